@@ -1,0 +1,36 @@
+//! Incremental splicing, resampling and encoding of mono speech.
+//!
+//! Every stage gives the same output however its input is divided into chunks.
+
+mod decode;
+mod encode;
+mod resample;
+mod splice;
+
+pub use decode::{Arrival, decode_mp3};
+pub use encode::{Encoder, Format};
+pub use resample::SAMPLE_RATES;
+pub use splice::{AUDIBLE, Splicer};
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum AudioError {
+    #[error("the format {0:?} is not supported; use mp3, wav or pcm")]
+    UnknownFormat(String),
+    #[error("the sample rate {0} is not supported; use one of {SAMPLE_RATES:?}")]
+    UnsupportedRate(u32),
+    #[error("the audio codec failed: {0}")]
+    Codec(String),
+}
+
+impl AudioError {
+    fn codec(cause: impl std::fmt::Display) -> Self {
+        Self::Codec(cause.to_string())
+    }
+}
+
+#[cfg(test)]
+fn tone(hertz: f32, rate: u32, samples: usize) -> Vec<f32> {
+    let step = f64::from(hertz) * std::f64::consts::TAU / f64::from(rate);
+    (0..samples).map(|at| 0.5 * (at as f64 * step).sin() as f32).collect()
+}

@@ -1,0 +1,30 @@
+//! Pointwise functions that kernels apply on the way in or out.
+
+use rten_simd::ops::{BitOps, NumOps};
+use rten_simd::{Isa, SimdUnaryOp};
+use rten_vecmath::{Gelu, Tanh};
+
+/// A pointwise function. All map zero to zero, so they commute with zero padding.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Activation {
+    #[default]
+    Identity,
+    /// The slope below zero, from 0 (a plain ReLU) to 1.
+    LeakyRelu(f32),
+    Tanh,
+    /// The exact form, by the error function.
+    Gelu,
+}
+
+impl Activation {
+    #[inline(always)]
+    pub(crate) fn apply<I: Isa>(self, isa: I, x: I::F32) -> I::F32 {
+        let ops = isa.f32();
+        match self {
+            Self::Identity => x,
+            Self::LeakyRelu(slope) => ops.max(x, ops.mul(x, ops.splat(slope))),
+            Self::Tanh => Tanh {}.eval(isa, x),
+            Self::Gelu => Gelu {}.eval(isa, x),
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! Convolution over time, batched across streams.
+//!
+//! One kernel serves plain, dilated and transposed convolutions and matrix products: a transposed
+//! convolution is a plain one with `stride` times the outputs, and a product is one with a single tap.
+
+mod plan;
+mod task;
+
+use rayon::prelude::*;
+
+use crate::{Activation, Cpu};
+use task::{Output, Task};
+
+/// Values in a cache line. Input channels are handled in blocks of this many.
+const LINE: usize = 16;
+
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+struct Line([f32; LINE]);
+
+/// The shape of a convolution and the functions fused into it.
+///
+/// Output row `t` is `after(bias + Σ weight[tap] · before(input[t + tap · dilation])) + Σ residuals[t]`.
+#[derive(Clone, Copy, Debug)]
+pub struct ConvSpec {
+    pub inputs: usize,
+    pub outputs: usize,
+    pub taps: usize,
+    pub dilation: usize,
+    pub before: Activation,
+    pub after: Activation,
+    /// Halves the channels: `after(first half) · sigmoid(second half)`.
+    pub gated: bool,
+}
+
+impl ConvSpec {
+    /// A matrix product with nothing fused.
+    pub fn linear(inputs: usize, outputs: usize) -> Self {
+        let identity = Activation::Identity;
+        Self { inputs, outputs, taps: 1, dilation: 1, before: identity, after: identity, gated: false }
+    }
+
+    /// How many more rows the input has than the output.
+    pub fn span(&self) -> usize {
+        (self.taps - 1) * self.dilation
+    }
+
+    /// Channels in a row of the result.
+    pub fn width(&self) -> usize {
+        if self.gated { self.outputs / 2 } else { self.outputs }
+    }
+
+    /// Multiply-adds for one row of the result.
+    pub fn row_cost(&self) -> usize {
+        self.inputs * self.outputs * self.taps
+    }
+}
+
+/// A window on a stream, read in place: `padding` rows of zeros, the rows carried over from earlier
+/// chunks, the fresh rows, then zeros without end.
+#[derive(Clone, Copy, Default)]
+pub struct Rows<'a> {
+    pub padding: usize,
+    pub carried: &'a [f32],
+    pub fresh: &'a [f32],
+}
+
+impl<'a> Rows<'a> {
+    pub fn new(fresh: &'a [f32]) -> Self {
+        Self { fresh, ..Self::default() }
+    }
+
+    /// `None` stands for a row of zeros.
+    #[inline(always)]
+    fn row(&self, index: usize, width: usize) -> Option<&'a [f32]> {
+        let start = index.checked_sub(self.padding)? * width;
+        match start.checked_sub(self.carried.len()) {
+            Some(start) => self.fresh.get(start..start + width),
+            None => self.carried.get(start..start + width),
+        }
+    }
+}
+
+/// One stream's part of a batch.
+pub struct Lane<'a> {
+    /// Rows to compute.
+    pub rows: usize,
+    pub input: Rows<'a>,
+    /// One value for each output. Lanes differ here when conditioned on different speakers.
+    pub bias: &'a [f32],
+    pub residuals: Vec<Rows<'a>>,
+}
+
+/// Weights laid out in the order that the kernel reads them.
+pub struct PackedConv {
+    cpu: Cpu,
+    spec: ConvSpec,
+    /// `[panel][input block][tap][input in block][two vectors of outputs]`, or `[input block][tap]` for
+    /// a single output.
+    weights: Vec<Line>,
+}
+
+impl PackedConv {
+    /// Packs `weight(output, input, tap)`.
+    pub fn new(cpu: Cpu, spec: ConvSpec, weight: impl Fn(usize, usize, usize) -> f32) -> Self {
+        assert!(spec.inputs > 0 && spec.outputs > 0 && spec.taps > 0, "empty convolution");
+        assert!(!spec.gated || spec.outputs.is_multiple_of(2), "a gate needs two equal halves");
+        let mut conv = Self { cpu, spec, weights: Vec::new() };
+        let columns = conv.panel_columns();
+        let mut weights = vec![Line([0.0; LINE]); conv.panels() * conv.panel_lines()];
+        for (panel, lines) in weights.chunks_mut(conv.panel_lines()).enumerate() {
+            let outputs: Vec<_> = (0..columns).map(|column| conv.output_at(panel, column)).collect();
+            for input in 0..spec.inputs {
+                for tap in 0..spec.taps {
+                    let first = ((input / LINE * spec.taps + tap) * LINE + input % LINE) * columns;
+                    for (at, output) in (first..).zip(&outputs) {
+                        if let Some(output) = *output {
+                            lines[at / LINE].0[at % LINE] = weight(output, input, tap);
+                        }
+                    }
+                }
+            }
+        }
+        conv.weights = weights;
+        conv
+    }
+
+    /// Computes every lane's rows, on the current rayon pool when that pays.
+    pub fn run(&self, lanes: &[Lane]) -> Vec<Vec<f32>> {
+        assert!(lanes.iter().all(|lane| lane.bias.len() == self.spec.outputs), "one bias for each output");
+        let len = |lane: &Lane| lane.rows.checked_mul(self.spec.width()).expect("output size overflows");
+        let mut results: Vec<Vec<f32>> = lanes.iter().map(|lane| Vec::with_capacity(len(lane))).collect();
+        let outputs: Vec<_> = results.iter_mut().map(|result| Output(result.as_mut_ptr())).collect();
+
+        let rows: Vec<_> = lanes.iter().map(|lane| lane.rows).collect();
+        let plan = plan::plan(&self.spec, self.panels(), &rows, rayon::current_num_threads());
+        let run_task = |index: usize| {
+            let (strips, panels) = plan.task(index);
+            // SAFETY: each output has room for its lane, and a plan's tasks share no (row, panel) pair.
+            self.cpu.run(unsafe { Task::new(self, lanes, &outputs, strips, panels) });
+        };
+        if plan.is_parallel {
+            (0..plan.tasks()).into_par_iter().for_each(run_task);
+        } else {
+            (0..plan.tasks()).for_each(run_task);
+        }
+
+        for (result, lane) in results.iter_mut().zip(lanes) {
+            // SAFETY: a plan's tasks cover every row and panel, so every value has been written.
+            unsafe { result.set_len(len(lane)) };
+        }
+        results
+    }
+
+    fn input_blocks(&self) -> usize {
+        self.spec.inputs.div_ceil(LINE)
+    }
+
+    /// A panel is two vectors of outputs: what one tile keeps in registers for each of its rows.
+    fn panels(&self) -> usize {
+        let vectors = self.spec.width().div_ceil(self.cpu.vector_len());
+        if self.spec.gated { vectors } else { vectors.div_ceil(2) }
+    }
+
+    fn panel_columns(&self) -> usize {
+        if self.spec.outputs == 1 { 1 } else { 2 * self.cpu.vector_len() }
+    }
+
+    fn panel_lines(&self) -> usize {
+        self.input_blocks() * self.spec.taps * self.panel_columns()
+    }
+
+    fn panel(&self, index: usize) -> &[Line] {
+        &self.weights[index * self.panel_lines()..][..self.panel_lines()]
+    }
+
+    /// The output in a panel's column. A gate's two halves sit side by side, one in each vector.
+    fn output_at(&self, panel: usize, column: usize) -> Option<usize> {
+        let (len, width) = (self.cpu.vector_len(), self.spec.width());
+        let (half, channel) = match self.spec.gated {
+            true => (column / len, panel * len + column % len),
+            false => (0, panel * 2 * len + column),
+        };
+        (channel < width).then_some(half * width + channel)
+    }
+}

@@ -1,0 +1,22 @@
+//! SIMD kernels as safe functions over slices.
+//!
+//! Signals are row-major with channels last: one row per time step. Each kernel is written once, over
+//! `rten-simd`, and compiled for AVX-512, AVX2 and NEON.
+//!
+//! Every output value is summed in one fixed order, so it never depends on how rows were chunked,
+//! batched or spread over threads.
+
+#![allow(unsafe_code)]
+
+mod activation;
+mod attention;
+mod conv;
+mod cpu;
+mod rowwise;
+mod vector;
+
+pub use activation::Activation;
+pub use attention::RelativeAttention;
+pub use conv::{ConvSpec, Lane, PackedConv, Rows};
+pub use cpu::Cpu;
+pub use rowwise::{Depthwise, LayerNorm};

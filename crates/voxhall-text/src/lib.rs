@@ -1,0 +1,7 @@
+//! Turns a caller's text into what a model reads: segments and phonemes.
+
+mod phonemes;
+mod segment;
+
+pub use phonemes::{PhonemeError, Phonemizer};
+pub use segment::{Boundary, Segment, Segmenter};
