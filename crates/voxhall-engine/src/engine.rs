@@ -1,0 +1,211 @@
+//! The engine's threads, and the handle that callers share.
+
+use std::sync::mpsc::{self, Receiver, SyncSender, TryRecvError, TrySendError};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::catalog::{self, Choice};
+use crate::pipeline::{Order, TextTask};
+use crate::schedule::{Clock, Job, Scheduler, Time, Turn};
+use crate::speech::Outlet;
+use crate::sync::{Bell, Watchdog, lock};
+use crate::{Error, Event, Model, ModelInfo, Request, Speech, Stats};
+
+/// Requests that may arrive during one turn, and spare room for the tasks of cancelled ones.
+const HAND_OVER_CAPACITY: usize = 1024;
+/// Digits can be read in any language.
+const WARM_UP_TEXT: &str = "1 2 3 4 5, 6 7 8 9.";
+
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub struct Limits {
+    /// Requests worked on at once. Fewer are let in if more would make listeners stall.
+    pub max_streams: usize,
+    /// Streams in one forward pass.
+    pub max_batch: usize,
+    /// Requests that may wait for room.
+    pub max_queue: usize,
+    /// How long one of them may wait.
+    pub max_wait: Duration,
+    /// In characters, or 0 for no limit.
+    pub max_text_length: usize,
+    /// How long a caller may read nothing, once the audio they already have would have ended.
+    pub reader_timeout: Duration,
+    /// How long one step may take before the engine counts as stuck.
+    pub step_timeout: Duration,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_streams: 64,
+            max_batch: 64,
+            max_queue: 256,
+            // LiveKit's client gives up after 30 seconds, and a refusal is more use to it than that.
+            max_wait: Duration::from_secs(25),
+            max_text_length: 200_000,
+            reader_timeout: Duration::from_secs(60),
+            step_timeout: Duration::from_secs(30),
+        }
+    }
+}
+
+/// What the handle and both threads see.
+struct Shared {
+    started: Instant,
+    bell: Arc<Bell>,
+    stats: Arc<Mutex<Stats>>,
+    engine_watchdog: Watchdog,
+    text_watchdog: Watchdog,
+}
+
+impl Clock for Shared {
+    fn now(&self) -> Time {
+        self.started.elapsed().as_secs_f64()
+    }
+}
+
+/// Dropping the engine stops its threads and fails the requests in progress.
+pub struct Engine {
+    models: Vec<Model>,
+    limits: Limits,
+    inbox: SyncSender<Box<dyn Job>>,
+    text_thread: SyncSender<TextTask>,
+    shared: Arc<Shared>,
+    /// Declared after `inbox`, so that the engine thread wakes to find it closed.
+    _farewell: RingOnDrop,
+}
+
+struct RingOnDrop(Arc<Bell>);
+
+impl Drop for RingOnDrop {
+    fn drop(&mut self) {
+        self.0.ring();
+    }
+}
+
+impl Engine {
+    /// Starts the threads. Call [`warm_up`](Self::warm_up) next if latency matters.
+    pub fn start(models: Vec<Model>, limits: Limits) -> Result<Self, Error> {
+        if models.is_empty() {
+            return Err(Error::invalid("model", "at least one model is needed"));
+        }
+        let (bell, stats, engine_watchdog, text_watchdog) = Default::default();
+        let shared =
+            Arc::new(Shared { started: Instant::now(), bell, stats, engine_watchdog, text_watchdog });
+        let (inbox, jobs) = mpsc::sync_channel(HAND_OVER_CAPACITY);
+        let (text_thread, tasks) = mpsc::sync_channel(HAND_OVER_CAPACITY + limits.max_streams.min(1 << 16));
+
+        let scheduler = Scheduler::new(limits, models.len());
+        spawn("voxhall-engine", &shared, move |shared| run_engine(shared, scheduler, &jobs))?;
+        spawn("voxhall-text", &shared, move |shared| run_text(shared, &tasks))?;
+        let _farewell = RingOnDrop(shared.bell.clone());
+        Ok(Self { models, limits, inbox, text_thread, shared, _farewell })
+    }
+
+    /// Has every model speak, which fills caches and teaches the scheduler this hardware. Returns each
+    /// model's speed for one stream, as a multiple of real time. Call it outside an async runtime.
+    pub fn warm_up(&self) -> Result<Vec<f64>, Error> {
+        let time = |model: usize| -> Result<f64, Error> {
+            let (started, mut samples) = (Instant::now(), 0);
+            let voice = self.models[model].info().default_voice;
+            let mut speech =
+                self.submit(Request::new(WARM_UP_TEXT), &Choice { model, voice, language: None })?;
+            while let Some(Event::Audio(chunk)) = speech.blocking_next()? {
+                samples += chunk.len();
+            }
+            Ok(samples as f64 / f64::from(speech.sample_rate()) / started.elapsed().as_secs_f64())
+        };
+        // The first run pays for lazy set-up.
+        let speeds = (0..self.models.len()).map(|model| time(model).and_then(|_| time(model))).collect();
+        *lock(&self.shared.stats) = Stats::default();
+        speeds
+    }
+
+    /// Checks a request and hands it over. If there is no room, its first event is [`Error::Busy`].
+    pub fn speak(&self, request: Request) -> Result<Speech, Error> {
+        request.check(self.limits.max_text_length)?;
+        let choice = catalog::choose(&self.models().collect::<Vec<_>>(), &request)?;
+        self.submit(request, &choice)
+    }
+
+    pub fn models(&self) -> impl Iterator<Item = &ModelInfo> {
+        self.models.iter().map(Model::info)
+    }
+
+    pub fn limits(&self) -> &Limits {
+        &self.limits
+    }
+
+    pub fn stats(&self) -> Stats {
+        lock(&self.shared.stats).clone()
+    }
+
+    /// Whether a step has outlasted [`Limits::step_timeout`]. New requests are refused meanwhile.
+    pub fn is_stuck(&self) -> bool {
+        let watchdogs = [&self.shared.engine_watchdog, &self.shared.text_watchdog];
+        watchdogs.iter().any(|watchdog| watchdog.is_stuck(self.limits.step_timeout))
+    }
+
+    fn submit(&self, request: Request, choice: &Choice) -> Result<Speech, Error> {
+        if self.is_stuck() {
+            return Err(Error::Unavailable);
+        }
+        let (model, shared) = (&self.models[choice.model], &self.shared);
+        let options = request.options(choice.voice, choice.language);
+        let (outlet, mut speech) = Outlet::open(model.info(), shared.bell.clone(), shared.stats.clone());
+        (speech.seed, speech.ignored) = (options.seed, request.ignored_by(model.info()));
+        let job = model.job(Order {
+            model: choice.model,
+            text: request.text,
+            options,
+            delivery: request.delivery,
+            arrival: shared.now(),
+            reader_timeout: self.limits.reader_timeout.as_secs_f64(),
+            outlet,
+            text_thread: self.text_thread.clone(),
+        });
+        match self.inbox.try_send(job) {
+            Ok(()) => shared.bell.ring(),
+            Err(TrySendError::Full(job)) => job.conclude(Err(Error::Busy)),
+            Err(TrySendError::Disconnected(job)) => job.conclude(Err(Error::Unavailable)),
+        }
+        Ok(speech)
+    }
+}
+
+fn spawn(name: &str, shared: &Arc<Shared>, run: impl FnOnce(&Shared) + Send + 'static) -> Result<(), Error> {
+    let shared = shared.clone();
+    let spawned = thread::Builder::new().name(name.to_owned()).spawn(move || run(&shared));
+    spawned.map(drop).map_err(|_| Error::Unavailable)
+}
+
+fn run_engine(shared: &Shared, mut scheduler: Scheduler, inbox: &Receiver<Box<dyn Job>>) {
+    loop {
+        for _ in 0..HAND_OVER_CAPACITY {
+            match inbox.try_recv() {
+                Ok(job) => scheduler.submit(job, shared.now()),
+                Err(TryRecvError::Empty) => break,
+                Err(TryRecvError::Disconnected) => return,
+            }
+        }
+        let turn = shared.engine_watchdog.watch(|| scheduler.turn(shared));
+        {
+            let mut stats = lock(&shared.stats);
+            (stats.active, stats.queued, stats.load) =
+                (scheduler.active(), scheduler.queued(), scheduler.load());
+        }
+        if let Turn::Idle(until) = turn {
+            let timeout = until.and_then(|at| Duration::try_from_secs_f64((at - shared.now()).max(0.0)).ok());
+            shared.bell.wait(timeout.unwrap_or(Duration::MAX));
+        }
+    }
+}
+
+fn run_text(shared: &Shared, tasks: &Receiver<TextTask>) {
+    for task in tasks {
+        shared.text_watchdog.watch(task);
+        shared.bell.ring();
+    }
+}

@@ -1,0 +1,137 @@
+//! The one trait between the scheduler and a model.
+
+use crate::{Fault, Options};
+
+/// A loaded speech model. Tokens, logits and tensors stay behind this trait.
+///
+/// [`prepare`](Self::prepare) runs on the text thread and everything else on the engine thread, where
+/// only `advance` and `render` may take noticeable time. An error from either fails its whole batch.
+pub trait Family: Send + Sync + 'static {
+    /// A piece of text, ready for the model.
+    type Segment: Send;
+    /// A segment being spoken. Dropping it returns whatever it leased.
+    type Stream: Send;
+    /// What a request's next segment inherits to keep its voice steady.
+    type Carry: Send;
+
+    fn info(&self) -> &ModelInfo;
+
+    /// Prepares about a sentence of text. The result is empty if there is nothing to say.
+    fn prepare(&self, text: &str, options: &Options) -> Result<Vec<Self::Segment>, Fault>;
+
+    /// Whether the model's pools have room for this segment now. It must be true when no stream is open.
+    fn can_open(&self, _segment: &Self::Segment) -> bool {
+        true
+    }
+
+    fn open(
+        &self,
+        segment: Self::Segment,
+        options: &Options,
+        carry: Option<Self::Carry>,
+    ) -> Result<Self::Stream, Fault>;
+
+    fn close(&self, stream: Self::Stream) -> Self::Carry;
+
+    fn progress(&self, stream: &Self::Stream) -> Progress;
+
+    fn cost(&self, stream: &Self::Stream, step: Step) -> Cost;
+
+    /// The cost of all the steps behind one second of audio.
+    fn cost_per_second(&self) -> Cost;
+
+    /// Takes one step of the language or acoustic model for every stream. Long work, such as a prefill,
+    /// is spread over several calls that yield no audio yet.
+    fn advance(&self, streams: &mut [&mut Self::Stream]) -> Result<(), Fault>;
+
+    /// Decodes the next audio of every stream. Each count is a whole number of frames that are ready.
+    fn render(&self, streams: &mut [(&mut Self::Stream, usize)]) -> Result<Vec<Vec<f32>>, Fault>;
+}
+
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct ModelInfo {
+    pub id: String,
+    pub sample_rate: u32,
+    /// Samples in the smallest piece that the model can render.
+    pub frame: usize,
+    pub voices: Vec<String>,
+    pub default_voice: usize,
+    /// Empty if unknown, in which case any language is accepted.
+    pub languages: Vec<Language>,
+    /// Whether `top_p`, `top_k` and `repetition_penalty` have any effect.
+    pub samples_tokens: bool,
+    pub follows_instructions: bool,
+}
+
+impl ModelInfo {
+    /// A model with one voice, which shares its name.
+    pub fn new(id: impl Into<String>, sample_rate: u32, frame: usize) -> Self {
+        let id = id.into();
+        Self {
+            voices: vec![id.clone()],
+            id,
+            sample_rate,
+            frame,
+            default_voice: 0,
+            languages: Vec::new(),
+            samples_tokens: false,
+            follows_instructions: false,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Language {
+    /// ISO 639, without a region.
+    pub code: String,
+    /// In English.
+    pub name: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Progress {
+    /// Samples that `render` could give now.
+    pub ready: usize,
+    /// Set once `advance` has nothing left to do.
+    pub end: Option<End>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum End {
+    Stop,
+    /// The stream used up its budget before the model chose to stop.
+    Limit,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    Advance,
+    Render { samples: usize },
+}
+
+/// An estimate in seconds. Only its proportions need be right: the engine times every step and scales
+/// each model's estimates to the hardware.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Cost {
+    /// Paid once by a batch of any size, such as reading the weights.
+    pub shared: f64,
+    /// Paid by each stream.
+    pub own: f64,
+}
+
+impl Cost {
+    pub(crate) fn alone(self) -> f64 {
+        self.shared + self.own
+    }
+
+    pub(crate) fn scaled(self, factor: f64) -> Self {
+        Self { shared: self.shared * factor, own: self.own * factor }
+    }
+
+    /// The cost of doing both in one batch.
+    pub(crate) fn with(self, other: Self) -> Self {
+        Self { shared: self.shared.max(other.shared), own: self.own + other.own }
+    }
+}

@@ -1,0 +1,25 @@
+//! Runs speech models for many callers at once, serving each before their player runs dry.
+//!
+//! A model implements [`Family`]. [`Engine::start`] takes the loaded models, and [`Engine::speak`] turns
+//! a [`Request`] into a stream of [`Event`]s.
+
+mod catalog;
+mod engine;
+mod error;
+mod family;
+mod pipeline;
+mod request;
+mod schedule;
+#[cfg(test)]
+mod simulation;
+mod speech;
+mod stats;
+mod sync;
+
+pub use catalog::Model;
+pub use engine::{Engine, Limits};
+pub use error::{Error, Fault};
+pub use family::{Cost, End, Family, Language, ModelInfo, Progress, Step};
+pub use request::{Delivery, Options, Request};
+pub use speech::{Event, Speech};
+pub use stats::Stats;

@@ -1,0 +1,131 @@
+//! Sends a request's audio, and models the listener who plays it.
+
+use voxhall_audio::Splicer;
+
+use crate::schedule::{Conditions, Time, policy};
+use crate::speech::Outlet;
+use crate::{Delivery, Error};
+
+/// A new stream's deadline, after its arrival.
+const FIRST_AUDIO_TARGET: f64 = 0.05;
+/// How far behind real time a whole file may fall before it competes with listeners.
+const WHOLE_FILE_SLACK: f64 = 2.0;
+/// Work that cannot be on time is due this long after its last step, or it would always be the most
+/// overdue and hold up every new stream.
+const PATIENCE: f64 = 0.25;
+/// Chat clients send scraps such as `...`, and retry if the audio is empty.
+const SILENT_CLIP: f64 = 0.1;
+
+pub(super) struct Playback {
+    pub outlet: Outlet,
+    delivery: Delivery,
+    sample_rate: f64,
+    splicer: Splicer,
+    /// Audio that is final but not yet sent.
+    unsent: Vec<f32>,
+    /// The least that the first event may hold, in seconds.
+    first_chunk: f64,
+    arrival: Time,
+    /// When a listener would reach the end of what has been sent.
+    runs_dry_at: Option<Time>,
+    pub last_step: Option<Time>,
+}
+
+impl Playback {
+    pub fn new(outlet: Outlet, delivery: Delivery, sample_rate: u32, arrival: Time) -> Self {
+        Self {
+            outlet,
+            delivery,
+            sample_rate: sample_rate.into(),
+            splicer: Splicer::new(sample_rate),
+            unsent: Vec::new(),
+            first_chunk: 0.0,
+            arrival,
+            runs_dry_at: None,
+            last_step: None,
+        }
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.runs_dry_at.is_some()
+    }
+
+    /// Until the first event is sent: the seconds of audio that it still lacks.
+    pub fn plan_first_chunk(&mut self, load: f64) -> Option<f64> {
+        self.first_chunk = policy::first_chunk(load) + self.outlet.holdback();
+        let lacking = self.first_chunk + self.splicer.latency() - self.seconds(self.unsent.len());
+        (!self.has_started()).then_some(lacking)
+    }
+
+    /// When someone who is listening now will hear a gap, if this stream can be kept from having one.
+    pub fn firm_deadline(&self, conditions: &Conditions) -> Option<Time> {
+        let is_live = self.delivery == Delivery::Live && conditions.is_real_time;
+        self.runs_dry_at.filter(|_| is_live).map(|dry| dry - self.outlet.holdback())
+    }
+
+    pub fn soft_deadline(&self, conditions: &Conditions) -> Time {
+        let wanted = match self.delivery {
+            Delivery::Live => self.runs_dry_at.unwrap_or(self.arrival + FIRST_AUDIO_TARGET),
+            Delivery::Whole => self.runs_dry_at.unwrap_or(self.arrival) + WHOLE_FILE_SLACK,
+        };
+        match self.last_step {
+            Some(last_step) if !conditions.is_real_time => wanted.max(last_step + PATIENCE),
+            _ => wanted,
+        }
+    }
+
+    /// When to give up on a reader who takes nothing more. One who has minutes of audio in hand is not
+    /// stalled, so the wait starts when that audio would have been played.
+    pub fn reader_deadline(&self, now: Time, timeout: f64) -> Result<Time, Error> {
+        let deadline =
+            self.runs_dry_at.into_iter().chain(self.last_step).reduce(f64::max).unwrap_or(now) + timeout;
+        if now < deadline { Ok(deadline) } else { Err(Error::ReaderStalled) }
+    }
+
+    /// This and the next two methods each send at most one event.
+    pub fn push(&mut self, samples: &[f32], now: Time) {
+        self.splicer.push(samples, &mut self.unsent);
+        self.send_if_enough(now);
+    }
+
+    pub fn end_segment(&mut self, pause: f64, now: Time) {
+        self.splicer.end_segment(&mut self.unsent);
+        if self.splicer.has_sounded() {
+            self.add_silence(pause);
+        }
+        self.send_if_enough(now);
+    }
+
+    pub fn finish(&mut self, now: Time) {
+        if !self.splicer.has_sounded() {
+            self.add_silence(SILENT_CLIP);
+        }
+        self.send(now);
+    }
+
+    fn add_silence(&mut self, seconds: f64) {
+        self.unsent.resize(self.unsent.len() + (seconds * self.sample_rate) as usize, 0.0);
+    }
+
+    fn send_if_enough(&mut self, now: Time) {
+        if self.has_started() || self.seconds(self.unsent.len()) >= self.first_chunk {
+            self.send(now);
+        }
+    }
+
+    fn send(&mut self, now: Time) {
+        if !self.unsent.is_empty() {
+            let starts_at = match self.delivery {
+                // A listener who ran dry resumes from now, and is owed nothing for the gap.
+                Delivery::Live => self.runs_dry_at.map_or(now, |dry| dry.max(now)),
+                Delivery::Whole => self.runs_dry_at.unwrap_or(self.arrival),
+            };
+            self.runs_dry_at = Some(starts_at + self.seconds(self.unsent.len()));
+            self.outlet.send_audio(std::mem::take(&mut self.unsent));
+        }
+    }
+
+    pub fn seconds(&self, samples: usize) -> f64 {
+        samples as f64 / self.sample_rate
+    }
+}

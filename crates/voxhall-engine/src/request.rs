@@ -1,0 +1,111 @@
+//! What a caller asks for, whichever API they used.
+
+use std::ops::RangeInclusive;
+
+use crate::{Error, ModelInfo};
+
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Request {
+    pub text: String,
+    /// Picks among the loaded models. Any other name leaves the choice to the voice.
+    pub model: Option<String>,
+    pub voice: Option<String>,
+    /// A name in English or an ISO code, in any case.
+    pub language: Option<String>,
+    pub instructions: Option<String>,
+    /// From 0.25 to 4.
+    pub speed: Option<f32>,
+    pub seed: Option<u64>,
+    /// From 0, which removes all randomness, to 2.
+    pub temperature: Option<f32>,
+    pub top_p: Option<f32>,
+    pub top_k: Option<usize>,
+    pub repetition_penalty: Option<f32>,
+    pub delivery: Delivery,
+}
+
+/// How the audio will be used, which decides how urgent it is.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Delivery {
+    /// Played as it arrives.
+    #[default]
+    Live,
+    /// Used only when complete, so it yields to live streams.
+    Whole,
+}
+
+/// A request's settings as a model sees them: checked, with names resolved.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Options {
+    /// An index into [`ModelInfo::voices`].
+    pub voice: usize,
+    /// An index into [`ModelInfo::languages`].
+    pub language: Option<usize>,
+    pub instructions: Option<String>,
+    pub speed: f32,
+    pub seed: u64,
+    pub temperature: Option<f32>,
+    pub top_p: Option<f32>,
+    pub top_k: Option<usize>,
+    pub repetition_penalty: Option<f32>,
+}
+
+impl Request {
+    pub fn new(text: impl Into<String>) -> Self {
+        Self { text: text.into(), ..Self::default() }
+    }
+
+    pub(crate) fn check(&self, max_text_length: usize) -> Result<(), Error> {
+        if self.text.is_empty() {
+            return Err(Error::invalid("input", "the text is empty"));
+        }
+        let length = self.text.chars().count();
+        if max_text_length > 0 && length > max_text_length {
+            let message = format!("the text has {length} characters, and the limit is {max_text_length}");
+            return Err(Error::invalid("input", message));
+        }
+        check_range("speed", self.speed, 0.25..=4.0)?;
+        check_range("temperature", self.temperature, 0.0..=2.0)?;
+        check_range("top_p", self.top_p, 0.0..=1.0)?;
+        check_range("repetition_penalty", self.repetition_penalty, 0.0..=10.0)
+    }
+
+    pub(crate) fn options(&self, voice: usize, language: Option<usize>) -> Options {
+        Options {
+            voice,
+            language,
+            instructions: self.instructions.clone(),
+            speed: self.speed.unwrap_or(1.0),
+            // Small enough to survive a JSON parser that reads every number as a float.
+            seed: self.seed.unwrap_or_else(|| fastrand::u32(..).into()),
+            temperature: self.temperature,
+            top_p: self.top_p,
+            top_k: self.top_k,
+            repetition_penalty: self.repetition_penalty,
+        }
+    }
+
+    /// The fields that were set but mean nothing to this model.
+    pub(crate) fn ignored_by(&self, model: &ModelInfo) -> Vec<&'static str> {
+        let fields = [
+            ("instructions", self.instructions.is_some() && !model.follows_instructions),
+            ("top_p", self.top_p.is_some() && !model.samples_tokens),
+            ("top_k", self.top_k.is_some() && !model.samples_tokens),
+            ("repetition_penalty", self.repetition_penalty.is_some() && !model.samples_tokens),
+        ];
+        fields.into_iter().filter_map(|(name, is_ignored)| is_ignored.then_some(name)).collect()
+    }
+}
+
+fn check_range(field: &'static str, value: Option<f32>, range: RangeInclusive<f32>) -> Result<(), Error> {
+    match value {
+        Some(value) if !range.contains(&value) => {
+            let (low, high) = range.into_inner();
+            Err(Error::invalid(field, format!("{field} must be from {low} to {high}, not {value}")))
+        }
+        _ => Ok(()),
+    }
+}

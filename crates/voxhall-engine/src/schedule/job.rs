@@ -1,0 +1,72 @@
+//! All that the scheduler knows of a piece of work.
+
+use std::any::Any;
+
+use crate::{Cost, Error};
+
+/// Seconds since an arbitrary start.
+pub(crate) type Time = f64;
+
+pub(crate) trait Clock {
+    fn now(&self) -> Time;
+}
+
+/// Steps with equal keys can run as one batch, and belong to jobs of one type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct BatchKey {
+    pub model: usize,
+    pub verb: u8,
+}
+
+/// A job's claim on the device for one step.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ticket {
+    pub key: BatchKey,
+    pub deadline: Time,
+    /// Missing a firm deadline is a gap in someone's audio. Missing a soft one is only a longer wait.
+    pub is_firm: bool,
+    /// False for a step that is not yet worth a turn of its own, but may share another's.
+    pub leads: bool,
+    /// In seconds on this hardware.
+    pub cost: Cost,
+}
+
+pub(crate) enum Poll {
+    /// The steps that could be taken now, each with a different key.
+    Ready(Vec<Ticket>),
+    /// Waiting for something that will ring the bell, or else until the given time.
+    Blocked(Option<Time>),
+    Done,
+}
+
+/// The state of the device, as it bears on one job.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Conditions {
+    pub now: Time,
+    /// Multiplies the estimates of the job's model into seconds on this hardware.
+    pub pace: f64,
+    /// Device seconds needed to give every active stream one more second of audio.
+    pub load: f64,
+    /// How many jobs are active.
+    pub jobs: usize,
+    /// Whether the job's model is fast enough for a single listener.
+    pub is_real_time: bool,
+}
+
+pub(crate) trait Job: Any + Send {
+    fn model(&self) -> usize;
+
+    /// The estimated cost of each second that the job must keep up with. Zero if it has no listener.
+    fn demand(&self) -> Cost;
+
+    /// Whether the caller has left.
+    fn is_abandoned(&self) -> bool;
+
+    fn poll(&mut self, conditions: &Conditions) -> Result<Poll, Error>;
+
+    /// Takes one of the steps that the last poll offered, together with `followers`.
+    fn step(&mut self, verb: u8, followers: Vec<&mut dyn Job>, clock: &dyn Clock) -> Result<(), Error>;
+
+    /// Reports how the job ended. It is dropped next.
+    fn conclude(&self, outcome: Result<(), Error>);
+}

@@ -1,0 +1,163 @@
+//! Who runs next, who is let in and how much audio to make: pure functions of plain data.
+
+use super::{BatchKey, Ticket, Time};
+use crate::Cost;
+
+/// How long a turn may hold the device, unless a single step takes longer.
+pub(crate) const TURN: f64 = 0.02;
+/// Kept in hand before every firm deadline, for a turn already running and for wrong estimates.
+const MARGIN: f64 = 2.0 * TURN;
+/// A stream this far ahead sits batches out while another is in danger.
+const AMPLE_LEAD: f64 = 0.25;
+/// The rest of the device is for starting new streams and for getting ahead.
+const MAX_LOAD: f64 = 0.8;
+const MAX_CHUNK_SECONDS: f64 = 2.0;
+/// Chunks stay small enough for this many to share a turn. Cores that each take whole streams waste less
+/// than cores that divide every layer of one.
+const STREAMS_PER_TURN: usize = 2;
+
+/// The indices of the tickets to run as the next batch, the most urgent first.
+pub(crate) fn next_batch(now: Time, tickets: &[Ticket], max_batch: usize) -> Vec<usize> {
+    let mut order: Vec<_> = (0..tickets.len()).collect();
+    order.sort_by(|&a, &b| tickets[a].deadline.total_cmp(&tickets[b].deadline));
+    let mut leaders = order.iter().copied().filter(|&index| tickets[index].leads);
+    let Some(earliest) = leaders.clone().next() else { return Vec::new() };
+    let spare = spare_time(now, order.iter().map(|&index| &tickets[index]).filter(|ticket| ticket.is_firm));
+
+    // However late a soft job is, it goes first only if every listener can afford to wait for it.
+    let can_go_first = tickets[earliest].cost.alone() <= spare;
+    let first_firm = leaders.find(|&index| tickets[index].is_firm);
+    let leader = first_firm.filter(|_| !can_go_first).unwrap_or(earliest);
+
+    let Ticket { key, deadline, mut cost, .. } = tickets[leader];
+    let mut batch = vec![leader];
+    for &index in order.iter().filter(|&&index| index != leader && tickets[index].key == key) {
+        if batch.len() >= max_batch {
+            break;
+        }
+        let follower = &tickets[index];
+        let length = cost.with(follower.cost).alone();
+        // Joining such a batch costs less than half of what a turn of its own would.
+        let is_bargain = follower.cost.own <= cost.shared;
+        let joins = if is_bargain {
+            length <= spare || follower.is_firm && follower.deadline - now < AMPLE_LEAD
+        } else {
+            length <= TURN.min(spare).min(deadline - now)
+        };
+        if joins {
+            cost = cost.with(follower.cost);
+            batch.push(index);
+        }
+    }
+    batch
+}
+
+/// How long these tickets, sorted by deadline, could all be put off and still be served in time.
+fn spare_time<'a>(now: Time, tickets: impl Iterator<Item = &'a Ticket>) -> f64 {
+    let mut paid_for: Vec<BatchKey> = Vec::new();
+    let (mut finish, mut spare) = (now, f64::INFINITY);
+    for ticket in tickets {
+        if !paid_for.contains(&ticket.key) {
+            paid_for.push(ticket.key);
+            finish += ticket.cost.shared;
+        }
+        finish += ticket.cost.own;
+        spare = spare.min(ticket.deadline - MARGIN - finish);
+    }
+    spare
+}
+
+/// Whether a model with this cost for a second of audio can keep up with one listener.
+pub(crate) fn is_real_time(demand: Cost) -> bool {
+    demand.alone() < 1.0
+}
+
+/// The share of the device that these `(model, demand)` pairs need. A model that cannot keep up anyway
+/// is left out: it runs for throughput in whatever time remains.
+pub(crate) fn load(demands: impl Iterator<Item = (usize, Cost)>) -> f64 {
+    let mut by_model: Vec<Cost> = Vec::new();
+    for (model, demand) in demands.filter(|(_, demand)| is_real_time(*demand)) {
+        by_model.resize(by_model.len().max(model + 1), Cost::default());
+        by_model[model] = by_model[model].with(demand);
+    }
+    by_model.iter().fold(0.0, |load, cost| load + cost.alone())
+}
+
+/// Whether a job that would take the load from `before` to `after` may start.
+pub(crate) fn admits(before: f64, after: f64) -> bool {
+    after <= MAX_LOAD || before == 0.0 || after <= before
+}
+
+/// The shortest first chunk, in seconds, that lasts until a second of its size is ready.
+pub(crate) fn first_chunk(load: f64) -> f64 {
+    MARGIN / (1.0 - load.min(MAX_LOAD))
+}
+
+/// Whether a listener with this many seconds left should get what is ready, short of a whole chunk.
+pub(crate) fn is_urgent(lead: f64) -> bool {
+    lead < MARGIN
+}
+
+/// What making a chunk of some size would take.
+pub(crate) struct Chunk {
+    pub seconds: f64,
+    /// The time until the stream has enough ready for it.
+    pub wait: f64,
+    pub render: Cost,
+}
+
+/// The frames in a stream's next chunk, given those in its last and the seconds of audio that its
+/// listener has left.
+pub(crate) fn next_chunk(last: usize, lead: f64, jobs: usize, estimate: impl Fn(usize) -> Chunk) -> usize {
+    let share = TURN / jobs.clamp(1, STREAMS_PER_TURN) as f64;
+    let fits = |chunk: &Chunk| chunk.render.own <= share.max(chunk.render.shared);
+    let double = estimate(2 * last);
+    let is_in_time = double.wait + double.render.alone() + TURN <= lead;
+    if is_in_time && fits(&double) && double.seconds <= MAX_CHUNK_SECONDS {
+        2 * last
+    } else if is_in_time && !fits(&estimate(last)) {
+        last.div_ceil(2)
+    } else {
+        last
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn ticket(model: usize, deadline: f64, is_firm: bool, shared: f64, own: f64) -> Ticket {
+        Ticket {
+            key: BatchKey { model, verb: 0 },
+            deadline,
+            is_firm,
+            leads: true,
+            cost: Cost { shared, own },
+        }
+    }
+
+    #[test]
+    fn a_late_newcomer_goes_first_unless_a_listener_would_run_dry() {
+        let newcomer = ticket(0, -1.0, false, 0.0, 0.015);
+        assert_eq!(next_batch(0.0, &[newcomer, ticket(1, 0.5, true, 0.0, 0.01)], 8), [0]);
+        assert_eq!(next_batch(0.0, &[newcomer, ticket(1, 0.06, true, 0.0, 0.01)], 8), [1]);
+    }
+
+    #[test]
+    fn a_batch_fills_by_deadline_up_to_the_turn_or_the_cap() {
+        let tickets = [3.0, 1.0, 4.0, 2.0].map(|deadline| ticket(0, deadline, true, 0.001, 0.006));
+        assert_eq!(next_batch(0.0, &tickets, 8), [1, 3, 0]);
+        assert_eq!(next_batch(0.0, &tickets, 2), [1, 3]);
+    }
+
+    #[test]
+    fn a_step_that_is_mostly_shared_takes_everyone_however_long() {
+        assert_eq!(next_batch(0.0, &[ticket(0, -1.0, false, 0.08, 0.01); 16], 64).len(), 16);
+    }
+
+    #[test]
+    fn shared_cost_counts_once_for_each_model_and_a_hopeless_model_not_at_all() {
+        let (fast, slow) = (Cost { shared: 0.25, own: 0.125 }, Cost { shared: 1.5, own: 0.125 });
+        assert_eq!(load([(0, fast), (0, fast), (1, slow), (2, fast)].into_iter()), 0.875);
+    }
+}

@@ -1,0 +1,206 @@
+//! Stand-ins that spend simulated time as real models spend real time.
+
+use std::sync::{Arc, OnceLock};
+
+use super::Device;
+use crate::schedule::{BatchKey, Clock, Conditions, Job, Poll, Ticket, Time};
+use crate::{Cost, End, Error, Family, Fault, ModelInfo, Options, Progress, Step};
+
+pub const RATE: u32 = 1000;
+pub const FRAME: usize = 80;
+pub const FRAMES_PER_WORD: usize = 4;
+const PREFILL_WORDS_PER_STEP: usize = 8;
+
+#[derive(Clone, Copy)]
+pub struct Profile {
+    pub tokens_per_frame: usize,
+    pub token: Cost,
+    /// `own` is for each frame.
+    pub render: Cost,
+    /// How much longer steps take than the model estimates.
+    pub slowness: f64,
+    /// Streams that the state pool has room for.
+    pub slots: usize,
+    pub max_frames: usize,
+    /// The stream with this seed panics in `render`.
+    pub cursed_seed: Option<u64>,
+}
+
+/// Prefills in slices, then steps a ragged batch one token at a time.
+pub struct TokenModel {
+    index: usize,
+    info: ModelInfo,
+    profile: Profile,
+    device: Arc<Device>,
+    pool: Arc<()>,
+}
+
+pub struct Stream {
+    seed: u64,
+    prefill_steps: usize,
+    tokens: usize,
+    frames: usize,
+    rendered: usize,
+    /// Samples in the request's earlier segments.
+    offset: usize,
+    _lease: Arc<()>,
+}
+
+/// Tells apart every caller and position, so that a lost, repeated or misrouted sample shows.
+pub fn sample(seed: u64, position: usize) -> f32 {
+    (1 + seed as usize * 100_000 + position) as f32
+}
+
+impl TokenModel {
+    pub fn new(index: usize, profile: Profile, device: &Arc<Device>) -> Self {
+        let info = ModelInfo::new(format!("model {index}"), RATE, FRAME);
+        Self { index, info, profile, device: device.clone(), pool: Arc::default() }
+    }
+
+    fn spend(&self, costs: impl ExactSizeIterator<Item = Cost>) {
+        let streams = costs.len();
+        self.device.work(
+            self.index,
+            streams,
+            costs.reduce(Cost::with).unwrap().alone() * self.profile.slowness,
+        );
+    }
+}
+
+impl Family for TokenModel {
+    type Segment = usize;
+    type Stream = Stream;
+    type Carry = usize;
+
+    fn info(&self) -> &ModelInfo {
+        &self.info
+    }
+
+    fn prepare(&self, text: &str, _: &Options) -> Result<Vec<usize>, Fault> {
+        Ok(vec![text.split(' ').count()])
+    }
+
+    fn can_open(&self, _: &usize) -> bool {
+        Arc::strong_count(&self.pool) <= self.profile.slots
+    }
+
+    fn open(&self, words: usize, options: &Options, carry: Option<usize>) -> Result<Stream, Fault> {
+        Ok(Stream {
+            seed: options.seed,
+            prefill_steps: words.div_ceil(PREFILL_WORDS_PER_STEP),
+            tokens: 0,
+            frames: words * FRAMES_PER_WORD,
+            rendered: 0,
+            offset: carry.unwrap_or(0),
+            _lease: self.pool.clone(),
+        })
+    }
+
+    fn close(&self, stream: Stream) -> usize {
+        stream.offset + stream.rendered
+    }
+
+    fn progress(&self, stream: &Stream) -> Progress {
+        let frames = stream.tokens / self.profile.tokens_per_frame;
+        let limit = (frames == self.profile.max_frames).then_some(End::Limit);
+        Progress {
+            ready: frames * FRAME - stream.rendered,
+            end: (frames == stream.frames).then_some(End::Stop).or(limit),
+        }
+    }
+
+    fn cost(&self, stream: &Stream, step: Step) -> Cost {
+        let Profile { token, render, .. } = self.profile;
+        match step {
+            Step::Advance if stream.prefill_steps > 0 => {
+                Cost { own: token.own * PREFILL_WORDS_PER_STEP as f64, ..token }
+            }
+            Step::Advance => token,
+            Step::Render { samples } => Cost { own: render.own * (samples / FRAME) as f64, ..render },
+        }
+    }
+
+    fn cost_per_second(&self) -> Cost {
+        let (tokens, render) =
+            (self.profile.token.scaled(self.profile.tokens_per_frame as f64), self.profile.render);
+        Cost { shared: tokens.shared + render.shared, own: tokens.own + render.own }
+            .scaled(f64::from(RATE) / FRAME as f64)
+    }
+
+    fn advance(&self, streams: &mut [&mut Stream]) -> Result<(), Fault> {
+        self.spend(streams.iter().map(|stream| self.cost(stream, Step::Advance)));
+        for stream in streams {
+            assert_eq!(self.progress(stream).end, None);
+            match stream.prefill_steps {
+                0 => stream.tokens += 1,
+                _ => stream.prefill_steps -= 1,
+            }
+        }
+        Ok(())
+    }
+
+    fn render(&self, streams: &mut [(&mut Stream, usize)]) -> Result<Vec<Vec<f32>>, Fault> {
+        self.spend(
+            streams.iter().map(|(stream, samples)| self.cost(stream, Step::Render { samples: *samples })),
+        );
+        let chunks = streams.iter_mut().map(|(stream, samples)| {
+            assert_ne!(Some(stream.seed), self.profile.cursed_seed);
+            assert!(*samples > 0 && *samples % FRAME == 0 && *samples <= self.progress(stream).ready);
+            let start = stream.offset + stream.rendered;
+            stream.rendered += *samples;
+            (start..start + *samples).map(|position| sample(stream.seed, position)).collect()
+        });
+        Ok(chunks.collect())
+    }
+}
+
+/// Work that makes no audio, such as a transcription: a number of slices and one soft deadline.
+pub struct SilentJob {
+    pub model: usize,
+    pub slices: usize,
+    pub deadline: Time,
+    pub device: Arc<Device>,
+    pub finished_at: Arc<OnceLock<Time>>,
+}
+
+impl SilentJob {
+    pub const SLICE: f64 = 0.01;
+}
+
+impl Job for SilentJob {
+    fn model(&self) -> usize {
+        self.model
+    }
+
+    fn demand(&self) -> Cost {
+        Cost::default()
+    }
+
+    fn is_abandoned(&self) -> bool {
+        false
+    }
+
+    fn poll(&mut self, conditions: &Conditions) -> Result<Poll, Error> {
+        let cost = Cost { shared: 0.0, own: Self::SLICE * conditions.pace };
+        let ticket = Ticket {
+            key: BatchKey { model: self.model, verb: 0 },
+            deadline: self.deadline,
+            is_firm: false,
+            leads: true,
+            cost,
+        };
+        Ok(if self.slices == 0 { Poll::Done } else { Poll::Ready(vec![ticket]) })
+    }
+
+    fn step(&mut self, _: u8, followers: Vec<&mut dyn Job>, _: &dyn Clock) -> Result<(), Error> {
+        assert!(followers.is_empty());
+        self.device.work(self.model, 1, Self::SLICE);
+        self.slices -= 1;
+        Ok(())
+    }
+
+    fn conclude(&self, outcome: Result<(), Error>) {
+        outcome.unwrap();
+        self.finished_at.set(self.device.now()).unwrap();
+    }
+}

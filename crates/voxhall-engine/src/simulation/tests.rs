@@ -1,0 +1,212 @@
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use super::models::{FRAME, FRAMES_PER_WORD, Profile, SilentJob, sample};
+use super::{Caller, World};
+use crate::{Cost, Delivery, Error, Limits};
+
+/// One step for each frame, like Qwen3-TTS.
+const BY_FRAME: Profile = Profile {
+    tokens_per_frame: 1,
+    token: Cost { shared: 0.008, own: 0.0004 },
+    render: Cost { shared: 0.002, own: 0.0006 },
+    slowness: 1.0,
+    slots: usize::MAX,
+    max_frames: usize::MAX,
+    cursed_seed: None,
+};
+/// Seven steps for each frame, like Orpheus.
+const BY_TOKEN: Profile =
+    Profile { tokens_per_frame: 7, token: Cost { shared: 0.002, own: 0.00005 }, ..BY_FRAME };
+
+fn assert_whole(caller: &Caller) {
+    assert_eq!(caller.result(), Ok(()));
+    let seed = caller.request.seed.unwrap();
+    let spoken = caller.request.text.split_whitespace().count() * FRAMES_PER_WORD * FRAME;
+    let sentences = caller.request.text.matches('.').count();
+    // Pauses and fades aside, every sample arrives once, in order, at the right caller.
+    let mut expected = (0..spoken).map(|position| sample(seed, position));
+    let (samples, mut intact) = (caller.samples(), 0);
+    let sentence = spoken / sentences;
+    for piece in samples.chunks(sentence + 150) {
+        let wanted: Vec<_> = expected.by_ref().take(sentence).collect();
+        assert_eq!(piece[4..sentence - 4], wanted[4..sentence - 4]);
+        intact += sentence;
+    }
+    assert_eq!((intact, samples.len()), (spoken, spoken + 150 * (sentences - 1)));
+}
+
+fn assert_no_gaps(world: &World) {
+    for (index, caller) in world.listeners().enumerate().filter(|(_, caller)| !caller.chunks.is_empty()) {
+        assert_eq!(caller.longest_gap(), 0.0, "listener {index}");
+    }
+}
+
+#[test]
+fn two_token_families_and_a_silent_job_share_the_device_without_gaps() {
+    for seed in 0..10 {
+        let mut world = World::new(&[BY_FRAME, BY_TOKEN], Limits::default());
+        let mut rng = fastrand::Rng::with_seed(seed);
+        for index in 0..20 {
+            world.call(index % 2, rng.f64() * 3.0, rng.usize(1..4), rng.usize(5..25));
+        }
+        let finished_at = Arc::new(OnceLock::new());
+        let device = world.device.clone();
+        world.submit(SilentJob {
+            model: 2,
+            slices: 200,
+            deadline: 3.5,
+            device,
+            finished_at: finished_at.clone(),
+        });
+        world.run();
+
+        assert_no_gaps(&world);
+        world.callers.iter().for_each(assert_whole);
+        let slowest_start = world.listeners().map(Caller::first_audio).fold(0.0, f64::max);
+        assert!(slowest_start < 0.25, "seed {seed}: {slowest_start}");
+        assert!(world.largest_batch(0) >= 7 && world.largest_batch(1) >= 7);
+        let last_stream_ended =
+            world.callers.iter().map(|c| c.outcome.as_ref().unwrap().0).fold(0.0, f64::max);
+        assert!(*finished_at.get().unwrap() < last_stream_ended, "the silent job starved");
+    }
+}
+
+#[test]
+fn listeners_of_two_families_have_no_gaps_at_and_beyond_capacity() {
+    for (seed, callers) in (0..12).zip([40, 60, 100].into_iter().cycle()) {
+        let mut world = World::new(&[BY_FRAME, BY_TOKEN], Limits::default());
+        let mut rng = fastrand::Rng::with_seed(seed);
+        for _ in 0..callers {
+            world.call(rng.usize(..2), rng.f64() * 6.0, rng.usize(1..3), rng.usize(5..25));
+        }
+        world.run();
+        assert_no_gaps(&world);
+        world.callers.iter().for_each(assert_whole);
+    }
+}
+
+#[test]
+fn chunks_start_at_one_frame_and_at_most_double() {
+    let mut world = World::new(&[BY_FRAME], Limits::default());
+    world.call(0, 0.0, 1, 40);
+    world.run();
+    let frames: Vec<_> =
+        world.callers[0].chunks.iter().map(|(_, samples)| samples.len().div_ceil(FRAME)).collect();
+    assert_eq!(frames[..6], [1, 2, 4, 8, 16, 16]);
+}
+
+#[test]
+fn a_crowd_beyond_capacity_waits_so_that_no_listener_stalls() {
+    // The estimates are three times too low, which the scheduler has to find out for itself.
+    let mut world = World::new(&[Profile { slowness: 3.0, ..BY_FRAME }], Limits::default());
+    world.call(0, 0.0, 1, 5);
+    for _ in 0..40 {
+        world.call(0, 2.0, 1, 15);
+    }
+    world.run();
+    assert_no_gaps(&world);
+    world.callers.iter().for_each(assert_whole);
+    assert!((8..=12).contains(&world.largest_batch(0)), "{}", world.largest_batch(0));
+}
+
+#[test]
+fn a_full_queue_refuses_at_once_and_a_long_wait_refuses_in_the_end() {
+    let limits =
+        Limits { max_streams: 1, max_queue: 2, max_wait: Duration::from_secs(2), ..Limits::default() };
+    let mut world = World::new(&[BY_FRAME], limits);
+    for sentences in [1, 20, 1, 1] {
+        world.call(0, 0.0, sentences, 10);
+    }
+    world.run();
+    world.callers[..2].iter().for_each(assert_whole);
+    let refused_at =
+        |caller: &Caller| caller.outcome.clone().filter(|(_, result)| *result == Err(Error::Busy)).unwrap().0;
+    assert!((2.0..2.05).contains(&refused_at(&world.callers[2])));
+    assert!(refused_at(&world.callers[3]) < 0.01);
+}
+
+#[test]
+fn hanging_up_frees_the_slot_and_the_place_in_the_queue() {
+    let mut world = World::new(&[BY_FRAME], Limits { max_streams: 1, max_queue: 1, ..Limits::default() });
+    world.call(0, 0.0, 100, 20).hangs_up = Some(1.0);
+    world.call(0, 0.1, 100, 20).hangs_up = Some(0.5);
+    world.call(0, 0.6, 1, 5);
+    world.run();
+    assert_whole(&world.callers[2]);
+    assert!(world.callers[2].chunks[0].0 < 1.1);
+}
+
+#[test]
+fn a_reader_who_pauses_resumes_intact_and_one_who_never_returns_is_dropped() {
+    let mut world =
+        World::new(&[BY_FRAME], Limits { reader_timeout: Duration::from_secs(10), ..Limits::default() });
+    world.call(0, 0.0, 5, 20).away = 0.0..8.0;
+    world.call(0, 0.0, 5, 20).away = 0.0..30.0;
+    for _ in 0..6 {
+        world.call(0, 0.0, 12, 20);
+    }
+    world.run();
+    assert_no_gaps(&world);
+    assert_eq!(world.callers[1].result(), Err(Error::ReaderStalled));
+    assert_eq!(world.callers[1].chunks.len(), 4, "only the buffer was filled");
+    world.callers.remove(1);
+    world.callers.iter().for_each(assert_whole);
+}
+
+#[test]
+fn a_whole_file_yields_to_new_listeners_but_keeps_moving() {
+    let mut world = World::new(&[BY_FRAME, BY_TOKEN], Limits::default());
+    world.call(0, 0.0, 3, 20).request.delivery = Delivery::Whole;
+    for index in 0..60 {
+        world.call(1, f64::from(index) * 0.5, 1, 20);
+    }
+    world.run();
+    assert_no_gaps(&world);
+    assert!(world.listeners().all(|caller| caller.first_audio() < 0.15));
+    assert_whole(&world.callers[0]);
+    let audio_seconds = world.callers[0].samples().len() as f64 / 1000.0;
+    assert!(world.callers[0].outcome.as_ref().unwrap().0 < audio_seconds + 2.0);
+}
+
+#[test]
+fn a_model_too_slow_for_anyone_is_batched_for_throughput_beside_live_listeners() {
+    let slow = Profile { token: Cost { shared: 0.1, own: 0.002 }, ..BY_FRAME };
+    let mut world = World::new(&[slow, BY_FRAME], Limits::default());
+    for index in 0..20 {
+        world.call(usize::from(index >= 16), f64::from(index) * 0.1, 1, 20);
+    }
+    world.run();
+    world.callers.iter().for_each(assert_whole);
+    assert_eq!(world.largest_batch(0), 16);
+    assert!(
+        world.callers[16..].iter().all(|caller| caller.longest_gap() == 0.0 && caller.first_audio() < 0.5)
+    );
+}
+
+#[test]
+fn streams_wait_for_a_full_state_pool_and_batches_respect_their_cap() {
+    for (slots, max_batch) in [(3, 64), (64, 3)] {
+        let mut world =
+            World::new(&[Profile { slots, ..BY_FRAME }], Limits { max_batch, ..Limits::default() });
+        for _ in 0..8 {
+            world.call(0, 0.0, 2, 10);
+        }
+        world.run();
+        world.callers.iter().for_each(assert_whole);
+        assert_eq!(world.largest_batch(0), 3);
+    }
+}
+
+#[test]
+fn a_panic_or_a_length_limit_fails_only_the_requests_concerned() {
+    let mut world =
+        World::new(&[Profile { cursed_seed: Some(0), max_frames: 50, ..BY_FRAME }], Limits::default());
+    world.call(0, 0.0, 1, 5);
+    world.call(0, 1.0, 1, 20);
+    world.call(0, 1.0, 1, 10);
+    world.run();
+    assert!(matches!(world.callers[0].result(), Err(Error::Model(_))));
+    assert_eq!(world.callers[1].result(), Err(Error::Truncated));
+    assert_whole(&world.callers[2]);
+}

@@ -1,0 +1,152 @@
+//! The bounded channel that carries one request's results from the engine to its caller.
+
+use std::sync::{Arc, Mutex, OnceLock};
+use std::time::{Duration, Instant};
+
+use tokio::sync::mpsc;
+
+use crate::sync::{Bell, lock};
+use crate::{Error, ModelInfo, Stats};
+
+/// Events that may wait for a slow reader before the engine stops working for it.
+const BUFFERED_EVENTS: usize = 4;
+
+#[derive(Clone, Debug, PartialEq)]
+#[non_exhaustive]
+pub enum Event {
+    /// Mono samples at [`Speech::sample_rate`].
+    Audio(Vec<f32>),
+}
+
+/// What the two ends of a request share besides its events.
+struct Link {
+    bell: Arc<Bell>,
+    outcome: OnceLock<Result<(), Error>>,
+    sample_rate: u32,
+    /// The reader's own delay, in seconds.
+    holdback: Mutex<f64>,
+}
+
+/// A request in progress. Dropping it cancels the request.
+pub struct Speech {
+    events: mpsc::Receiver<Event>,
+    link: Arc<Link>,
+    pub(crate) seed: u64,
+    pub(crate) ignored: Vec<&'static str>,
+}
+
+impl Speech {
+    pub fn sample_rate(&self) -> u32 {
+        self.link.sample_rate
+    }
+
+    /// The seed that repeats this take.
+    pub fn seed(&self) -> u64 {
+        self.seed
+    }
+
+    /// The request's fields that mean nothing to the chosen model.
+    pub fn ignored_fields(&self) -> &[&'static str] {
+        &self.ignored
+    }
+
+    /// Declares how much audio the reader keeps from the listener, as an encoder does, so that the
+    /// engine stays that much further ahead.
+    pub fn set_holdback(&self, holdback: Duration) {
+        *lock(&self.link.holdback) = holdback.as_secs_f64();
+    }
+
+    /// The next event, or `None` once the whole text has been spoken.
+    pub async fn next(&mut self) -> Result<Option<Event>, Error> {
+        let event = self.events.recv().await;
+        self.received(event)
+    }
+
+    /// Like [`next`](Self::next), for threads outside an async runtime.
+    pub fn blocking_next(&mut self) -> Result<Option<Event>, Error> {
+        let event = self.events.blocking_recv();
+        self.received(event)
+    }
+
+    /// The outer `None` means that nothing has happened yet.
+    #[cfg(test)]
+    pub(crate) fn try_next(&mut self) -> Option<Result<Option<Event>, Error>> {
+        match self.events.try_recv() {
+            Err(mpsc::error::TryRecvError::Empty) => None,
+            event => Some(self.received(event.ok())),
+        }
+    }
+
+    fn received(&self, event: Option<Event>) -> Result<Option<Event>, Error> {
+        if event.is_none() {
+            return self.link.outcome.get().cloned().unwrap_or(Err(Error::Unavailable)).map(|()| None);
+        }
+        self.link.bell.ring();
+        Ok(event)
+    }
+}
+
+impl Drop for Speech {
+    fn drop(&mut self) {
+        self.events.close();
+        self.link.bell.ring();
+    }
+}
+
+/// The engine's end of a request.
+pub(crate) struct Outlet {
+    events: mpsc::Sender<Event>,
+    link: Arc<Link>,
+    stats: Arc<Mutex<Stats>>,
+    opened: Instant,
+}
+
+impl Outlet {
+    pub fn open(model: &ModelInfo, bell: Arc<Bell>, stats: Arc<Mutex<Stats>>) -> (Self, Speech) {
+        let (sender, events) = mpsc::channel(BUFFERED_EVENTS);
+        let (outcome, holdback) = Default::default();
+        let link = Arc::new(Link { bell, outcome, sample_rate: model.sample_rate, holdback });
+        let speech = Speech { events, link: link.clone(), seed: 0, ignored: Vec::new() };
+        (Self { events: sender, link, stats, opened: Instant::now() }, speech)
+    }
+
+    pub fn is_abandoned(&self) -> bool {
+        self.events.is_closed()
+    }
+
+    pub fn has_room(&self) -> bool {
+        self.events.capacity() > 0
+    }
+
+    pub fn holdback(&self) -> f64 {
+        *lock(&self.link.holdback)
+    }
+
+    /// Call only while there is room.
+    pub fn send_audio(&self, samples: Vec<f32>) {
+        assert!(self.has_room(), "audio would be lost");
+        lock(&self.stats).audio_seconds += samples.len() as f64 / f64::from(self.link.sample_rate);
+        // With room, this fails only if the caller has left, which the next turn notices.
+        let _ = self.events.try_send(Event::Audio(samples));
+    }
+
+    /// Sets what the caller learns after the last event, once this outlet is dropped.
+    pub fn conclude(&self, outcome: Result<(), Error>) {
+        self.link.outcome.get_or_init(|| outcome);
+    }
+}
+
+impl Drop for Outlet {
+    fn drop(&mut self) {
+        let mut stats = lock(&self.stats);
+        match self.link.outcome.get() {
+            Some(Ok(())) => {
+                stats.completed += 1;
+                stats.latency_seconds += self.opened.elapsed().as_secs_f64();
+            }
+            Some(Err(Error::Busy)) => stats.refused += 1,
+            Some(Err(_)) => stats.failed += 1,
+            None => stats.cancelled += 1,
+        }
+    }
+}
