@@ -1,0 +1,214 @@
+//! Convolutions and linear layers, with bias, activations and residuals fused in.
+
+use anyhow::{Result, ensure};
+use candle_core::{DType, Device, Tensor};
+use voxhall_kernels::{self as kernels, ConvSpec, PackedConv};
+
+use super::tape::Window;
+use super::values::{Values, from_rows};
+use super::{Activation, Backend, activate};
+
+/// A convolution as a checkpoint stores it, open to algebra before it is packed.
+#[derive(Clone)]
+pub(crate) struct ConvWeights {
+    /// `[outputs, inputs, taps]`.
+    pub weight: Tensor,
+    pub bias: Option<Tensor>,
+    pub dilation: usize,
+}
+
+impl ConvWeights {
+    pub fn outputs(&self) -> Result<usize> {
+        Ok(self.weight.dim(0)?)
+    }
+
+    /// The same layer for an input multiplied by `factor`.
+    pub fn scale_input(self, factor: f64) -> Result<Self> {
+        Ok(Self { weight: (self.weight * factor)?, ..self })
+    }
+
+    pub fn scale_output(self, factor: f64) -> Result<Self> {
+        let bias = self.bias.as_ref().map(|bias| bias * factor).transpose()?;
+        Self { bias, ..self }.scale_input(factor)
+    }
+
+    pub fn narrow_inputs(&self, start: usize, len: usize) -> Result<Self> {
+        Ok(Self { weight: self.weight.narrow(1, start, len)?, ..self.clone() })
+    }
+
+    pub fn narrow_outputs(&self, start: usize, len: usize) -> Result<Self> {
+        let bias = self.bias.as_ref().map(|bias| bias.narrow(0, start, len)).transpose()?;
+        Ok(Self { weight: self.weight.narrow(0, start, len)?, bias, ..*self })
+    }
+
+    pub fn flip_inputs(self) -> Result<Self> {
+        Ok(Self { weight: self.weight.flip(&[1])?, ..self })
+    }
+
+    pub fn flip_outputs(self) -> Result<Self> {
+        let bias = self.bias.map(|bias| bias.flip(&[0])).transpose()?;
+        Ok(Self { weight: self.weight.flip(&[0])?, bias, ..self })
+    }
+
+    pub fn without_bias(self) -> Self {
+        Self { bias: None, ..self }
+    }
+
+    /// Several layers with one input, as one layer with their outputs side by side.
+    pub fn stack(layers: &[Self]) -> Result<Self> {
+        let weights: Vec<_> = layers.iter().map(|layer| &layer.weight).collect();
+        let biases = layers.iter().map(Self::bias_or_zeros).collect::<Result<Vec<_>>>()?;
+        Ok(Self { weight: Tensor::cat(&weights, 0)?, bias: Some(Tensor::cat(&biases, 0)?), dilation: 1 })
+    }
+
+    /// This single-tap layer followed by another, as one.
+    pub fn then(&self, next: &Self) -> Result<Self> {
+        // Sums in f64 come out the same in f32 whichever order the matrix library takes.
+        let matrix = |layer: &Self| layer.weight.contiguous()?.squeeze(2)?.to_dtype(DType::F64);
+        let times_next = |x: Tensor| matrix(next)?.matmul(&x)?.to_dtype(DType::F32);
+        let bias = times_next(self.bias_or_zeros()?.to_dtype(DType::F64)?.unsqueeze(1)?)?.squeeze(1)?;
+        let bias = Some((bias + next.bias_or_zeros()?)?);
+        Ok(Self { weight: times_next(matrix(self)?)?.unsqueeze(2)?, bias, dilation: 1 })
+    }
+
+    /// Rewrites a transposed convolution, stored as `[inputs, outputs, taps]`, as a plain one that
+    /// gives `stride` output rows side by side for each input row.
+    pub(super) fn unfold_transposed(self, stride: usize) -> Result<Self> {
+        let (inputs, outputs, size) = self.weight.dims3()?;
+        let taps = size.div_ceil(stride);
+        let phases = self
+            .weight
+            .pad_with_zeros(2, 0, taps * stride - size)?
+            .reshape((inputs, outputs, taps, stride))?;
+        let weight = phases.flip(&[2])?.permute((3, 1, 0, 2))?.reshape((stride * outputs, inputs, taps))?;
+        Ok(Self { weight, bias: self.bias.map(|bias| bias.repeat(stride)).transpose()?, dilation: 1 })
+    }
+
+    pub(super) fn bias_or_zeros(&self) -> Result<Tensor> {
+        Ok(match &self.bias {
+            Some(bias) => bias.force_contiguous()?,
+            None => Tensor::zeros(self.outputs()?, DType::F32, &Device::Cpu)?,
+        })
+    }
+}
+
+/// The functions applied around a convolution. See [`ConvSpec`].
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Fused {
+    pub before: Activation,
+    pub after: Activation,
+    pub gated: bool,
+}
+
+impl Fused {
+    pub fn before(before: Activation) -> Self {
+        Self { before, ..Self::default() }
+    }
+}
+
+pub(crate) struct Conv {
+    pub(super) spec: ConvSpec,
+    pub(super) bias: Tensor,
+    body: Body,
+}
+
+enum Body {
+    Portable(Tensor),
+    Tuned(PackedConv),
+}
+
+/// One stream's part of a batch.
+pub(super) struct Lane {
+    pub rows: usize,
+    pub input: Window,
+    pub bias: Tensor,
+    pub residuals: Vec<Window>,
+}
+
+impl Conv {
+    pub fn new(backend: Backend, weights: ConvWeights, fused: Fused) -> Result<Self> {
+        let (outputs, inputs, taps) = weights.weight.dims3()?;
+        let (bias, Fused { before, after, gated }) = (weights.bias_or_zeros()?, fused);
+        let is_sound =
+            weights.weight.elem_count() > 0 && bias.dims() == [outputs] && !(gated && outputs % 2 == 1);
+        ensure!(is_sound, "a layer has weights {:?} and a bias {:?}", weights.weight.dims(), bias.dims());
+
+        let spec = ConvSpec { inputs, outputs, taps, dilation: weights.dilation, before, after, gated };
+        let weight = weights.weight.contiguous()?;
+        let body = match backend.0 {
+            None => Body::Portable(weight),
+            Some(cpu) => {
+                let values = &*Values::of(&weight)?;
+                Body::Tuned(PackedConv::new(cpu, spec, |output, input, tap| {
+                    values[(output * inputs + input) * taps + tap]
+                }))
+            }
+        };
+        Ok(Self { spec, bias, body })
+    }
+
+    pub fn plain(backend: Backend, weights: ConvWeights) -> Result<Self> {
+        Self::new(backend, weights, Fused::default())
+    }
+
+    /// Multiply-adds for one row, which is also the number of weights.
+    pub fn row_cost(&self) -> usize {
+        self.spec.row_cost()
+    }
+
+    /// Convolves a whole signal, zero-padded to keep its length, and adds `residual`.
+    pub fn forward(&self, x: &Tensor, residual: Option<&Tensor>) -> Result<Tensor> {
+        let lane = Lane {
+            rows: x.dim(0)?,
+            input: Window { padding: self.spec.span() / 2, ..Window::whole(x) },
+            bias: self.bias.clone(),
+            residuals: residual.map(Window::whole).into_iter().collect(),
+        };
+        Ok(self.run(&[lane])?.swap_remove(0))
+    }
+
+    pub(super) fn run(&self, lanes: &[Lane]) -> Result<Vec<Tensor>> {
+        for lane in lanes {
+            lane.input.check_width(self.spec.inputs)?;
+            lane.residuals.iter().try_for_each(|residual| residual.check_width(self.spec.width()))?;
+        }
+        match &self.body {
+            Body::Portable(weight) => lanes.iter().map(|lane| self.run_portable(weight, lane)).collect(),
+            Body::Tuned(packed) => self.run_tuned(packed, lanes),
+        }
+    }
+
+    fn run_portable(&self, weight: &Tensor, lane: &Lane) -> Result<Tensor> {
+        let (spec, width) = (self.spec, self.spec.width());
+        let x = activate(&lane.input.to_tensor(lane.rows + spec.span(), spec.inputs)?, spec.before)?;
+        let sums = x.t()?.unsqueeze(0)?.contiguous()?.conv1d(weight, 0, 1, spec.dilation, 1)?;
+        let sums = sums.squeeze(0)?.t()?.broadcast_add(&lane.bias)?;
+        let mut y = activate(&sums.narrow(1, 0, width)?, spec.after)?;
+        if spec.gated {
+            y = (y / (sums.narrow(1, width, width)?.neg()?.exp()? + 1.0)?)?;
+        }
+        for residual in &lane.residuals {
+            y = (y + residual.to_tensor(lane.rows, width)?)?;
+        }
+        Ok(y.contiguous()?)
+    }
+
+    fn run_tuned(&self, packed: &PackedConv, lanes: &[Lane]) -> Result<Vec<Tensor>> {
+        let borrowed = lanes.iter().map(|lane| {
+            let residuals = lane.residuals.iter().map(Window::borrow).collect::<Result<Vec<_>>>()?;
+            Ok((lane.rows, lane.input.borrow()?, Values::of(&lane.bias)?, residuals))
+        });
+        let borrowed = borrowed.collect::<Result<Vec<_>>>()?;
+        let lanes = borrowed.iter().map(|(rows, input, bias, residuals)| kernels::Lane {
+            rows: *rows,
+            input: input.rows(),
+            bias,
+            residuals: residuals.iter().map(|residual| residual.rows()).collect(),
+        });
+        packed
+            .run(&lanes.collect::<Vec<_>>())
+            .into_iter()
+            .map(|rows| from_rows(rows, self.spec.width()))
+            .collect()
+    }
+}

@@ -1,0 +1,218 @@
+//! A network of convolutions that runs a chunk at a time.
+//!
+//! A model describes its layers once. The graph then works back from the output that is wanted to the
+//! rows that each layer must compute, so no row is computed twice and any chunking gives the result of
+//! one pass.
+
+use anyhow::{Context, Result, ensure};
+use candle_core::Tensor;
+
+use super::conv::Lane;
+use super::tape::Tape;
+use super::{Backend, Conv, ConvWeights, Fused};
+
+/// An input, or the output of a layer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Signal(usize);
+
+/// Step `n` of a layer reads its input from row `n - padding`, and gives `stride` rows from row
+/// `n * stride - trim`.
+struct Layer {
+    conv: Conv,
+    input: Signal,
+    residuals: Vec<Signal>,
+    padding: usize,
+    stride: usize,
+    trim: usize,
+    /// Projects a stream's condition, such as its speaker, onto this layer's bias.
+    conditioning: Option<Conv>,
+}
+
+/// The first signals are the inputs, each layer adds one, and the last is the output.
+pub(crate) struct ConvGraph {
+    backend: Backend,
+    inputs: usize,
+    layers: Vec<Layer>,
+    /// For each signal: its rows for each input row.
+    rates: Vec<usize>,
+    /// For each signal: the layers that read it, in order, and how far back each looks.
+    readers: Vec<Vec<(usize, usize)>>,
+}
+
+/// One stream's place in a graph.
+pub(crate) struct GraphState {
+    /// Rows in the whole input.
+    len: usize,
+    tapes: Vec<Tape>,
+    steps_done: Vec<usize>,
+    biases: Vec<Tensor>,
+}
+
+impl ConvGraph {
+    pub fn new<const INPUTS: usize>(backend: Backend) -> (Self, [Signal; INPUTS]) {
+        let (rates, readers) = (vec![1; INPUTS], vec![Vec::new(); INPUTS]);
+        (Self { backend, inputs: INPUTS, layers: Vec::new(), rates, readers }, std::array::from_fn(Signal))
+    }
+
+    /// Adds a centred convolution, which keeps the length.
+    pub fn conv(
+        &mut self,
+        input: Signal,
+        weights: ConvWeights,
+        fused: Fused,
+        residuals: &[Signal],
+    ) -> Result<Signal> {
+        let conv = Conv::new(self.backend, weights, fused)?;
+        let (padding, residuals) = (conv.spec.span() / 2, residuals.to_vec());
+        Ok(self.add(Layer { conv, input, residuals, padding, stride: 1, trim: 0, conditioning: None }))
+    }
+
+    /// Adds a transposed convolution, which multiplies the length by `stride`. The first `trim` rows of
+    /// its full result are dropped.
+    pub fn upsample(
+        &mut self,
+        input: Signal,
+        weights: ConvWeights,
+        fused: Fused,
+        stride: usize,
+        trim: usize,
+    ) -> Result<Signal> {
+        let conv = Conv::new(self.backend, weights.unfold_transposed(stride)?, fused)?;
+        let padding = conv.spec.span();
+        Ok(self.add(Layer { conv, input, residuals: Vec::new(), padding, stride, trim, conditioning: None }))
+    }
+
+    /// Makes the layer behind `signal` add a projection of each stream's condition to its bias.
+    pub fn condition(&mut self, signal: Signal, projection: ConvWeights) -> Result<()> {
+        self.layers[signal.0 - self.inputs].conditioning = Some(Conv::plain(self.backend, projection)?);
+        Ok(())
+    }
+
+    fn add(&mut self, layer: Layer) -> Signal {
+        let index = self.layers.len();
+        self.readers[layer.input.0].push((index, layer.padding));
+        layer.residuals.iter().for_each(|residual| self.readers[residual.0].push((index, 0)));
+        self.rates.push(self.rates[layer.input.0] * layer.stride);
+        self.readers.push(Vec::new());
+        self.layers.push(layer);
+        Signal(self.inputs + index)
+    }
+
+    /// Output rows for each input row.
+    pub fn rate(&self) -> usize {
+        self.rates[self.rates.len() - 1]
+    }
+
+    pub fn weight_count(&self) -> usize {
+        self.layers.iter().map(|layer| layer.conv.row_cost()).sum()
+    }
+
+    /// The multiply-adds behind the first `rows` of a long output, and the input rows that they read.
+    pub fn cost_of_first(&self, rows: usize) -> (usize, usize) {
+        let (steps, input) = self.demand(usize::MAX, rows);
+        (self.layers.iter().zip(steps).map(|(layer, steps)| steps * layer.conv.row_cost()).sum(), input)
+    }
+
+    /// Begins a stream of `len` input rows. `condition` is `[1, channels]`.
+    pub fn start(&self, len: usize, condition: Option<&Tensor>) -> Result<GraphState> {
+        let biases = self.layers.iter().map(|Layer { conv, conditioning, .. }| match conditioning {
+            None => Ok(conv.bias.clone()),
+            Some(projection) => {
+                let condition = condition.context("the model needs a speaker")?;
+                Ok(projection.forward(condition, Some(&conv.bias.unsqueeze(0)?))?.squeeze(0)?)
+            }
+        });
+        let (tapes, steps_done) = (vec![Tape::default(); self.rates.len()], vec![0; self.layers.len()]);
+        Ok(GraphState { len, tapes, steps_done, biases: biases.collect::<Result<_>>()? })
+    }
+
+    /// How many input rows, from the start, the output up to row `end` depends on.
+    pub fn input_needed(&self, state: &GraphState, end: usize) -> usize {
+        self.demand(state.len, end).1
+    }
+
+    /// Brings each stream's output up to its given row, and returns the rows that are new. Each layer
+    /// runs once for the whole batch.
+    pub fn run(&self, streams: &mut [(&mut GraphState, usize)]) -> Result<Vec<Option<Tensor>>> {
+        let mut targets = Vec::new();
+        for (state, end) in streams.iter() {
+            let (steps, input) = self.demand(state.len, *end);
+            ensure!(input <= state.fed(), "the graph needs {input} rows and was fed {}", state.fed());
+            targets.push(steps);
+        }
+        for (index, layer) in self.layers.iter().enumerate() {
+            let mut due: Vec<_> =
+                streams.iter_mut().zip(&targets).map(|((state, _), steps)| (state, steps[index])).collect();
+            due.retain(|(state, steps)| state.steps_done[index] < *steps);
+            let lanes = due.iter().map(|(state, steps)| state.lane(index, layer, *steps));
+            let results = layer.conv.run(&lanes.collect::<Result<Vec<_>>>()?)?;
+            for ((state, steps), rows) in due.into_iter().zip(results) {
+                self.store(state, index, steps, rows)?;
+            }
+        }
+        Ok(streams.iter_mut().map(|(state, _)| state.tapes.last_mut().and_then(Tape::take)).collect())
+    }
+
+    /// The steps that each layer must have taken for the output to reach `end`, and the input they read.
+    fn demand(&self, len: usize, end: usize) -> (Vec<usize>, usize) {
+        let mut needed = vec![0; self.rates.len()];
+        needed[self.rates.len() - 1] = end;
+        let mut steps = vec![0; self.layers.len()];
+        for (index, layer) in self.layers.iter().enumerate().rev() {
+            let output = self.inputs + index;
+            let rows = needed[output].min(len.saturating_mul(self.rates[output]));
+            if rows > 0 {
+                steps[index] = (rows + layer.trim).div_ceil(layer.stride);
+                let lookahead = layer.conv.spec.span() - layer.padding;
+                needed[layer.input.0] = needed[layer.input.0].max(steps[index] + lookahead);
+                layer.residuals.iter().for_each(|residual| needed[residual.0] = needed[residual.0].max(rows));
+            }
+        }
+        (steps, needed[..self.inputs].iter().fold(0, |most, &rows| rows.max(most)).min(len))
+    }
+
+    /// Files a layer's new rows, and frees what it was the last to read while that is still in cache.
+    fn store(&self, state: &mut GraphState, index: usize, steps: usize, rows: Tensor) -> Result<()> {
+        let (layer, output) = (&self.layers[index], self.inputs + index);
+        let (from, to) = (state.steps_done[index] * layer.stride, steps * layer.stride);
+        let (start, end) = (from.max(layer.trim), to.min(state.len * self.rates[output] + layer.trim));
+        state.tapes[output].push(rows.reshape((to - from, ()))?.narrow(0, start - from, end - start)?)?;
+        state.steps_done[index] = steps;
+
+        for signal in layer.residuals.iter().chain([&layer.input]) {
+            let readers = &self.readers[signal.0];
+            if readers.last().is_some_and(|&(last, _)| last == index) {
+                let next_reads =
+                    readers.iter().map(|&(reader, back)| state.steps_done[reader].saturating_sub(back));
+                state.tapes[signal.0].forget_before(next_reads.min().unwrap_or(0))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl GraphState {
+    /// Input rows given so far.
+    pub fn fed(&self) -> usize {
+        self.tapes[0].end
+    }
+
+    /// Appends equally many rows to each input.
+    pub fn feed(&mut self, inputs: impl IntoIterator<Item = Tensor>) -> Result<()> {
+        self.tapes.iter_mut().zip(inputs).try_for_each(|(tape, rows)| tape.push(rows))
+    }
+
+    fn lane(&self, index: usize, layer: &Layer, steps: usize) -> Result<Lane> {
+        let done = self.steps_done[index];
+        Ok(Lane {
+            rows: steps - done,
+            input: self.tapes[layer.input.0].window(done, layer.padding)?,
+            bias: self.biases[index].clone(),
+            residuals: layer
+                .residuals
+                .iter()
+                .map(|r| self.tapes[r.0].window(done, 0))
+                .collect::<Result<_>>()?,
+        })
+    }
+}

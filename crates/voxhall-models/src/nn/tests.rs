@@ -1,0 +1,174 @@
+//! Every tuned body against the portable one, and every chunking against one pass.
+
+use candle_core::{Device, Tensor};
+use fastrand::Rng;
+
+use super::*;
+
+const PORTABLE: Backend = Backend(None);
+const ACTIVATIONS: [Activation; 4] =
+    [Activation::Identity, Activation::LeakyRelu(0.1), Activation::Tanh, Activation::Gelu];
+
+/// How far the error lies below the signal, in decibels.
+pub fn agreement(found: &[f32], wanted: &[f32]) -> f64 {
+    assert_eq!(found.len(), wanted.len());
+    let signal: f64 = wanted.iter().map(|&x| f64::from(x).powi(2)).sum();
+    let error: f64 = found.iter().zip(wanted).map(|(&a, &b)| f64::from(a - b).powi(2)).sum();
+    10.0 * (signal / error).log10()
+}
+
+fn flat(tensor: &Tensor) -> Vec<f32> {
+    tensor.flatten_all().unwrap().to_vec1().unwrap()
+}
+
+fn random(rng: &mut Rng, shape: &[usize]) -> Tensor {
+    let values = (0..shape.iter().product()).map(|_| rng.f32() * 2.0 - 1.0).collect();
+    Tensor::from_vec(values, shape, &Device::Cpu).unwrap()
+}
+
+fn layer(rng: &mut Rng, outputs: usize, inputs: usize, taps: usize, dilation: usize) -> ConvWeights {
+    let weight = (random(rng, &[outputs, inputs, taps]) * (3.0 / (inputs * taps) as f64).sqrt()).unwrap();
+    ConvWeights { weight, bias: Some(random(rng, &[outputs])), dilation }
+}
+
+fn assert_tuned_equals_portable(case: usize, run: impl Fn(Backend) -> Result<Tensor>) {
+    let wanted = run(PORTABLE).unwrap();
+    for backend in Backend::available().into_iter().filter(|backend| backend.0.is_some()) {
+        let found = run(backend).unwrap();
+        assert_eq!(found.dims(), wanted.dims());
+        let decibels = agreement(&flat(&found), &flat(&wanted));
+        assert!(decibels > 100.0, "case {case} on {}: {decibels} dB", backend.name());
+    }
+}
+
+#[test]
+fn convolution_equals_portable() {
+    let rng = &mut Rng::with_seed(1);
+    for case in 0..200 {
+        let gated = case % 4 == 0;
+        let width = if case % 5 == 0 { 1 } else { rng.usize(1..80) };
+        let (rows, inputs, taps, dilation) =
+            (rng.usize(1..150), rng.usize(1..70), rng.usize(1..8), rng.usize(1..13));
+        let weights = layer(rng, width << usize::from(gated), inputs, taps, dilation);
+        let fused = Fused {
+            before: rng.choice(ACTIVATIONS).unwrap(),
+            after: rng.choice(ACTIVATIONS).unwrap(),
+            gated,
+        };
+        let (x, residual) = (random(rng, &[rows, inputs]), rng.bool().then(|| random(rng, &[rows, width])));
+        assert_tuned_equals_portable(case, |backend| {
+            Conv::new(backend, weights.clone(), fused)?.forward(&x, residual.as_ref())
+        });
+    }
+}
+
+#[test]
+fn norm_and_depthwise_equal_portable() {
+    let rng = &mut Rng::with_seed(2);
+    for case in 0..40 {
+        let (rows, width, after) = (rng.usize(1..30), rng.usize(3..70), rng.choice(ACTIVATIONS).unwrap());
+        let (x, residual) = (random(rng, &[rows, width]), rng.bool().then(|| random(rng, &[rows, width])));
+        let (scale, shift) = (random(rng, &[width]), random(rng, &[width]));
+        assert_tuned_equals_portable(case, |backend| {
+            LayerNorm::new(backend, scale.clone(), shift.clone(), after)?.forward(&x, residual.as_ref())
+        });
+        let filters = layer(rng, width, 1, 1 + 2 * (case % 4), 1 + case % 9);
+        assert_tuned_equals_portable(case, |backend| Depthwise::new(backend, filters.clone())?.forward(&x));
+    }
+}
+
+#[test]
+fn attention_equals_portable() {
+    let rng = &mut Rng::with_seed(3);
+    for case in 0..30 {
+        let (heads, head_width, offsets) = (rng.usize(1..4), rng.usize(1..40), 1 + 2 * rng.usize(0..5));
+        let layers = [(); 4].map(|()| layer(rng, heads * head_width, heads * head_width, 1, 1));
+        let [keys, values] = [(); 2].map(|()| random(rng, &[offsets, head_width]));
+        let x = random(rng, &[1 + 2 * case, heads * head_width]);
+        assert_tuned_equals_portable(case, |backend| {
+            RelativeAttention::new(backend, layers.clone(), keys.clone(), values.clone())?.forward(&x)
+        });
+    }
+}
+
+/// Runs streams together, each to its own random series of ends, feeding only what the graph asks for.
+fn stream(
+    graph: &ConvGraph,
+    inputs: &[(Tensor, Tensor)],
+    rng: &mut Rng,
+    longest_chunk: usize,
+) -> Vec<Vec<f32>> {
+    let len = |input: &(Tensor, Tensor)| input.0.dim(0).unwrap();
+    let mut states: Vec<_> =
+        inputs.iter().map(|input| graph.start(len(input), Some(&input.1)).unwrap()).collect();
+    let (mut ends, mut outputs) = (vec![0; inputs.len()], vec![Vec::new(); inputs.len()]);
+    while inputs.iter().zip(&ends).any(|(input, &end)| end < len(input) * graph.rate()) {
+        for ((state, end), input) in states.iter_mut().zip(&mut ends).zip(inputs) {
+            *end += rng.usize(..=longest_chunk);
+            let (fed, needed) = (state.fed(), graph.input_needed(state, *end));
+            state.feed([input.0.narrow(0, fed, needed - fed).unwrap()]).unwrap();
+        }
+        let chunks = graph.run(&mut states.iter_mut().zip(ends.clone()).collect::<Vec<_>>()).unwrap();
+        outputs.iter_mut().zip(chunks).for_each(|(output, chunk)| output.extend(chunk.iter().flat_map(flat)));
+    }
+    outputs
+}
+
+#[test]
+fn upsampling_equals_a_transposed_convolution() {
+    let rng = &mut Rng::with_seed(4);
+    for (stride, size, trim) in [(8, 16, 4), (2, 4, 1), (3, 7, 2), (5, 10, 0), (4, 4, 0), (2, 8, 3)] {
+        let (x, weight, bias) = (random(rng, &[11, 20]), random(rng, &[20, 9, size]), random(rng, &[9]));
+        let full = x
+            .t()
+            .unwrap()
+            .unsqueeze(0)
+            .unwrap()
+            .contiguous()
+            .unwrap()
+            .conv_transpose1d(&weight, 0, 0, stride, 1, 1);
+        let full = full.unwrap().squeeze(0).unwrap().t().unwrap().broadcast_add(&bias).unwrap();
+        let wanted = flat(&full.narrow(0, trim, 11 * stride).unwrap());
+        for backend in Backend::available() {
+            let (mut graph, [input]) = ConvGraph::new(backend);
+            let weights = ConvWeights { weight: weight.clone(), bias: Some(bias.clone()), dilation: 1 };
+            graph.upsample(input, weights, Fused::default(), stride, trim).unwrap();
+            let found = stream(&graph, &[(x.clone(), x.clone())], rng, 9).remove(0);
+            assert!(agreement(&found, &wanted) > 100.0, "stride {stride} on {}", backend.name());
+        }
+    }
+}
+
+fn small_vocoder(backend: Backend) -> Result<ConvGraph> {
+    let rng = &mut Rng::with_seed(5);
+    let leaky = Fused::before(Activation::LeakyRelu(0.1));
+    let (mut graph, [x]) = ConvGraph::new(backend);
+    let gated = graph.conv(x, layer(rng, 80, 40, 5, 1), Fused { gated: true, ..leaky }, &[x])?;
+    graph.condition(gated, layer(rng, 80, 6, 1, 1))?;
+    let up = graph.upsample(gated, ConvWeights { bias: None, ..layer(rng, 40, 33, 8, 1) }, leaky, 4, 2)?;
+    let near = graph.conv(up, layer(rng, 33, 33, 3, 1), leaky, &[up])?;
+    let far = graph.conv(up, layer(rng, 33, 33, 7, 12), leaky, &[up, near])?;
+    graph.conv(far, layer(rng, 1, 33, 7, 1), leaky, &[])?;
+    Ok(graph)
+}
+
+#[test]
+fn any_chunking_in_any_company_equals_one_pass_alone() {
+    let rng = &mut Rng::with_seed(6);
+    let inputs = [1, 2, 9, 40, 170].map(|len| (random(rng, &[len, 40]), random(rng, &[1, 6])));
+    let one_pass = |graph: &ConvGraph| {
+        let alone =
+            |input| stream(graph, std::slice::from_ref(input), &mut Rng::with_seed(0), 1 << 30).remove(0);
+        inputs.iter().map(alone).collect::<Vec<_>>().concat()
+    };
+    let reference = one_pass(&small_vocoder(PORTABLE).unwrap());
+    for backend in Backend::available() {
+        let graph = small_vocoder(backend).unwrap();
+        let wanted = one_pass(&graph);
+        for longest_chunk in [2, 17, 300] {
+            let found = stream(&graph, &inputs, rng, longest_chunk).concat();
+            assert!(agreement(&found, &reference) > 100.0, "{}", backend.name());
+            assert!(backend.0.is_none() || found == wanted, "{} is not exact", backend.name());
+        }
+    }
+}

@@ -1,0 +1,162 @@
+//! Piper voices: small VITS models that speak many times faster than real time on a CPU.
+
+mod config;
+mod decoder;
+mod duration;
+mod encoder;
+mod files;
+mod level;
+mod source;
+mod spline;
+mod symbols;
+#[cfg(test)]
+mod tests;
+mod vits;
+
+use std::path::Path;
+
+use anyhow::Result;
+use rayon::prelude::*;
+use voxhall_engine::{Cost, End, Family, Fault, Model, ModelInfo, Options, Progress, Step};
+
+use crate::nn::Backend;
+use crate::noise::Noise;
+use crate::onnx::OnnxWeights;
+use config::{Config, Inference};
+use level::Level;
+use source::Source;
+use symbols::Symbols;
+use vits::{Take, Utterance, Vits};
+
+pub(crate) const LOADER: crate::Loader = crate::Loader {
+    recognises: files::recognises,
+    fetch: files::fetch,
+    load: |path, backend| Ok(Model::new(Piper::load(path, backend)?)),
+};
+
+/// Digits can be read in any language.
+const LEVEL_TEXT: &str = "1 2 3 4 5, 6 7 8 9.";
+
+/// Nominal rates for cost estimates, which the engine scales to the hardware.
+const MULTIPLY_ADDS_PER_SECOND: f64 = 150e9;
+const WEIGHTS_READ_PER_SECOND: f64 = 6e9;
+const IDS_PER_AUDIO_SECOND: usize = 35;
+const RENDERS_PER_AUDIO_SECOND: f64 = 10.0;
+
+struct Piper {
+    info: ModelInfo,
+    symbols: Symbols,
+    vits: Vits,
+    scales: Inference,
+    level: Level,
+    /// Multiply-adds for each frame, and for the lookahead that an utterance's first chunk adds.
+    frame_cost: usize,
+    lookahead_cost: usize,
+}
+
+impl Piper {
+    fn load(path: &Path, backend: Backend) -> Result<Self> {
+        let config = Config::read(&files::config_of(path)?)?;
+        let vits = Vits::load(&Source { onnx: OnnxWeights::read(path)?, backend })?;
+        let id = path.file_stem().unwrap_or_default().to_string_lossy();
+        let info = config.describe(&id, vits.decoder.hop(), vits.speaker_count());
+        let symbols = Symbols::new(&config, vits.encoder.vocabulary())?;
+
+        let take =
+            Take { speaker: info.default_voice, scales: config.inference, speed: 1.0, noise: Noise::new(0) };
+        let utterances = symbols.encode(LEVEL_TEXT)?;
+        let sample = utterances.par_iter().map(|ids| vits.speak(ids, take)).collect::<Result<Vec<_>>>()?;
+
+        let frame_cost = vits.decoder.cost_of_first(2) - vits.decoder.cost_of_first(1);
+        let lookahead_cost = vits.decoder.cost_of_first(1) - frame_cost;
+        let level = Level::of(&sample.concat());
+        Ok(Self { info, symbols, vits, scales: config.inference, level, frame_cost, lookahead_cost })
+    }
+
+    fn advance_cost(&self, layer: usize, ids: usize) -> usize {
+        match self.vits.encoder.layers.get(layer) {
+            Some(layer) => layer.cost(ids),
+            // Norms and splines, not the multiply-adds, take most of the duration predictor's time.
+            None => 3 * ids * self.vits.durations.row_cost(),
+        }
+    }
+
+    fn render_cost(&self, renders: f64, multiply_adds: usize) -> Cost {
+        let shared = renders * self.vits.decoder.shared_weights() as f64 / WEIGHTS_READ_PER_SECOND;
+        Cost { shared, own: multiply_adds as f64 / MULTIPLY_ADDS_PER_SECOND }
+    }
+}
+
+impl Family for Piper {
+    type Segment = Vec<u32>;
+    /// An utterance and its number within the request, which gives each its own noise.
+    type Stream = (Utterance, u64);
+    type Carry = u64;
+
+    fn info(&self) -> &ModelInfo {
+        &self.info
+    }
+
+    fn prepare(&self, text: &str, _: &Options) -> Result<Vec<Vec<u32>>, Fault> {
+        Ok(self.symbols.encode(text)?)
+    }
+
+    fn open(&self, ids: Vec<u32>, options: &Options, previous: Option<u64>) -> Result<Self::Stream, Fault> {
+        let (number, temperature) =
+            (previous.map_or(0, |number| number + 1), options.temperature.unwrap_or(1.0));
+        let mut scales = self.scales;
+        scales.noise_scale *= temperature;
+        scales.duration_noise *= temperature;
+        let noise = Noise::new(options.seed).fork(number);
+        Ok((
+            self.vits.open(&ids, Take { speaker: options.voice, scales, speed: options.speed, noise })?,
+            number,
+        ))
+    }
+
+    fn close(&self, (_, number): Self::Stream) -> u64 {
+        number
+    }
+
+    fn progress(&self, (utterance, _): &Self::Stream) -> Progress {
+        let remaining = self.vits.remaining(utterance);
+        Progress { ready: remaining.unwrap_or(0), end: remaining.map(|_| End::Stop) }
+    }
+
+    fn cost(&self, (utterance, _): &Self::Stream, step: Step) -> Cost {
+        match (step, utterance) {
+            (Step::Advance, Utterance::Encoding { hidden, layers_done, .. }) => {
+                self.render_cost(0.0, self.advance_cost(*layers_done, hidden.dims()[0]))
+            }
+            (Step::Advance, Utterance::Decoding { .. }) => Cost::default(),
+            (Step::Render { samples }, _) => {
+                let has_begun =
+                    matches!(utterance, Utterance::Decoding { decoder, .. } if decoder.position > 0);
+                let lookahead = if has_begun { 0 } else { self.lookahead_cost };
+                self.render_cost(1.0, samples / self.info.frame * self.frame_cost + lookahead)
+            }
+        }
+    }
+
+    fn cost_per_second(&self) -> Cost {
+        let steps = 0..=self.vits.encoder.layers.len();
+        let encoding: usize = steps.map(|layer| self.advance_cost(layer, IDS_PER_AUDIO_SECOND)).sum();
+        let frames = self.info.sample_rate as usize / self.info.frame;
+        self.render_cost(RENDERS_PER_AUDIO_SECOND, encoding + frames * self.frame_cost)
+    }
+
+    // Both verbs move onto the thread pool once, instead of handing over to it at every layer.
+
+    fn advance(&self, streams: &mut [&mut Self::Stream]) -> Result<(), Fault> {
+        Ok(rayon::scope(|_| {
+            streams.par_iter_mut().try_for_each(|(utterance, _)| self.vits.advance(utterance))
+        })?)
+    }
+
+    fn render(&self, streams: &mut [(&mut Self::Stream, usize)]) -> Result<Vec<Vec<f32>>, Fault> {
+        let utterances = streams.iter_mut().map(|((utterance, _), samples)| (utterance, *samples)).collect();
+        let mut chunks = rayon::scope(|_| self.vits.render(utterances))?;
+        chunks.iter_mut().for_each(|chunk| self.level.apply(chunk));
+        Ok(chunks)
+    }
+}
