@@ -1,0 +1,139 @@
+//! Turns a request's speech into an HTTP reply, streamed or whole.
+
+use std::io::{self, Seek, Write};
+
+use axum::body::{Body, Bytes};
+use axum::http::header;
+use axum::response::Response;
+use futures_util::{StreamExt, stream};
+use tempfile::SpooledTempFile;
+use tracing::Instrument;
+use voxhall_audio::{Encoder, Format};
+use voxhall_engine::{Delivery, Engine, Event, Request, Speech};
+
+use crate::error::ApiError;
+
+/// A whole reply that grows past this waits in a temporary file.
+const IN_MEMORY_BYTES: usize = 1 << 20;
+const READ_BYTES: u64 = 256 << 10;
+
+/// Nothing is sent until there is audio, so a refusal or an early failure gets its own status.
+pub(crate) async fn reply(
+    engine: &Engine,
+    request: Request,
+    format: Format,
+    sample_rate: u32,
+) -> Result<Response, ApiError> {
+    Encoder::check_rate(sample_rate)?;
+    let delivery = request.delivery;
+    let speech = engine.speak(request)?;
+
+    let mut head = Response::builder()
+        .header(header::CONTENT_TYPE, format.media_type())
+        .header("x-audio-sample-rate", sample_rate)
+        .header("x-audio-channels", 1)
+        .header("x-voxhall-seed", speech.seed());
+    if !speech.ignored_fields().is_empty() {
+        head = head.header("x-voxhall-ignored", speech.ignored_fields().join(", "));
+    }
+    let mut audio = EncodedSpeech::new(speech, format, sample_rate).await?;
+
+    let response = if delivery == Delivery::Whole {
+        let (length, body) = spool(&mut audio).await?;
+        let seconds = audio.encoder()?.duration().as_secs_f64();
+        head.header(header::CONTENT_LENGTH, length)
+            .header("x-audio-duration-seconds", format!("{seconds:.3}"))
+            .body(body)
+    } else {
+        // Without these, nginx and its like would gather the stream before passing it on.
+        let head = head.header(header::CACHE_CONTROL, "no-cache").header("x-accel-buffering", "no");
+        head.body(stream_body(audio.next().await?, audio))
+    };
+    response.map_err(ApiError::internal)
+}
+
+/// An error ends the body without its last chunk, which every HTTP client reports.
+fn stream_body(first: Option<Bytes>, rest: EncodedSpeech) -> Body {
+    let span = tracing::Span::current();
+    let rest = stream::try_unfold(rest, move |mut audio| {
+        async move { Ok::<_, ApiError>(audio.next().await?.map(|bytes| (bytes, audio))) }
+            .instrument(span.clone())
+    });
+    Body::from_stream(stream::iter(first.map(Ok)).chain(rest))
+}
+
+async fn spool(audio: &mut EncodedSpeech) -> Result<(u64, Body), ApiError> {
+    let mut file = SpooledTempFile::new(IN_MEMORY_BYTES);
+    while let Some(bytes) = audio.next().await? {
+        file = blocking(move || file.write_all(&bytes).map(|()| file)).await?.map_err(ApiError::internal)?;
+    }
+    let exact_header = audio.encoder()?.exact_header();
+    let finish = move || {
+        let length = file.stream_position()?;
+        file.rewind()?;
+        file.write_all(&exact_header)?;
+        file.rewind().map(|()| (length, file))
+    };
+    let (length, file) = blocking(finish).await?.map_err(ApiError::internal)?;
+
+    let read = |mut file: SpooledTempFile| {
+        let mut bytes = Vec::new();
+        io::copy(&mut io::Read::take(&mut file, READ_BYTES), &mut bytes)?;
+        io::Result::Ok((!bytes.is_empty()).then_some((bytes, file)))
+    };
+    let chunks = stream::try_unfold(file, move |file| async move {
+        blocking(move || read(file)).await?.map_err(ApiError::internal)
+    });
+    Ok((length, Body::from_stream(chunks)))
+}
+
+struct EncodedSpeech {
+    /// `None` after the last sample.
+    speech: Option<Speech>,
+    /// `None` while on another thread.
+    encoder: Option<Encoder>,
+}
+
+impl EncodedSpeech {
+    async fn new(speech: Speech, format: Format, sample_rate: u32) -> Result<Self, ApiError> {
+        let model_rate = speech.sample_rate();
+        speech.set_holdback(Encoder::latency(format, model_rate, sample_rate));
+        let encoder = blocking(move || Encoder::new(format, model_rate, sample_rate)).await??;
+        Ok(Self { speech: Some(speech), encoder: Some(encoder) })
+    }
+
+    /// The next bytes, which are never empty.
+    async fn next(&mut self) -> Result<Option<Bytes>, ApiError> {
+        while let Some(speech) = &mut self.speech {
+            let samples = match speech.next().await? {
+                Some(Event::Audio(samples)) => Some(samples),
+                Some(_) => continue,
+                None => None,
+            };
+            self.speech.take_if(|_| samples.is_none());
+            let mut encoder = self.encoder.take().ok_or_else(lost_encoder)?;
+            let encode = move || {
+                (samples.map(|samples| encoder.push(&samples)).unwrap_or_else(|| encoder.finish()), encoder)
+            };
+            let (bytes, encoder) = blocking(encode).await?;
+            self.encoder = Some(encoder);
+            if let Some(bytes) = Some(bytes?).filter(|bytes| !bytes.is_empty()) {
+                return Ok(Some(bytes.into()));
+            }
+        }
+        Ok(None)
+    }
+
+    fn encoder(&self) -> Result<&Encoder, ApiError> {
+        self.encoder.as_ref().ok_or_else(lost_encoder)
+    }
+}
+
+fn lost_encoder() -> ApiError {
+    ApiError::internal("the encoder was used after it failed")
+}
+
+/// Keeps codecs and files off the threads that serve the sockets.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, ApiError> {
+    tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)
+}

@@ -1,0 +1,75 @@
+//! Voxhall's HTTP API. Each dialect is one module that translates to and from one request and one error.
+
+mod audio;
+mod body;
+mod error;
+mod health;
+mod openai;
+mod request_id;
+
+use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
+
+use axum::http::{Method, StatusCode, Uri};
+use axum::serve::ListenerExt;
+use axum::{Router, middleware};
+use tokio::net::TcpListener;
+use voxhall_engine::Engine;
+
+use error::ApiError;
+
+/// The HTTP server. It answers from the start, and speaks once it has been given an engine.
+#[derive(Clone)]
+pub struct Server {
+    engine: Arc<OnceLock<Engine>>,
+    /// In seconds since 1970.
+    started: u64,
+}
+
+impl Default for Server {
+    fn default() -> Self {
+        let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        Self { engine: Arc::default(), started }
+    }
+}
+
+impl Server {
+    /// Ends the loading phase. Only the first engine given is used.
+    pub fn set_engine(&self, engine: Engine) {
+        self.engine.get_or_init(|| engine);
+    }
+
+    /// Serves until `shutdown` completes and the replies in progress have ended.
+    pub async fn run(
+        self,
+        listener: TcpListener,
+        shutdown: impl Future<Output = ()> + Send + 'static,
+    ) -> std::io::Result<()> {
+        // Nagle's algorithm would hold a small first chunk back for up to 40 ms.
+        let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
+        let router = Router::new()
+            .merge(openai::routes())
+            .merge(health::routes())
+            .fallback(no_such_route)
+            .method_not_allowed_fallback(wrong_method)
+            .layer(middleware::from_fn(request_id::tag))
+            .with_state(self);
+        axum::serve(listener, router).with_graceful_shutdown(shutdown).await
+    }
+
+    fn engine(&self) -> Result<&Engine, ApiError> {
+        self.engine.get().ok_or_else(|| ApiError::unavailable("the model is still loading"))
+    }
+}
+
+async fn no_such_route(uri: Uri) -> ApiError {
+    let path: String = uri.path().chars().take(100).collect();
+    ApiError::new(
+        StatusCode::NOT_FOUND,
+        format!("there is no route {path}; speech is at POST /v1/audio/speech"),
+    )
+}
+
+async fn wrong_method(method: Method) -> ApiError {
+    ApiError::new(StatusCode::METHOD_NOT_ALLOWED, format!("this route does not take {method}"))
+}

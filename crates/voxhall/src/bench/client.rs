@@ -1,0 +1,145 @@
+//! One request to an OpenAI-style server, judged as its listener would hear it.
+
+use std::io::Read;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use serde_json::json;
+use voxhall_audio::{AUDIBLE, Arrival, Format, decode_mp3};
+
+/// A player that runs dry for longer than this has a gap.
+const GAP_SECONDS: f64 = 0.02;
+const OPENAI_RATE: u32 = 24_000;
+/// Far more than one sentence, in case the server never stops.
+const MAX_REPLY_BYTES: u64 = 16 << 20;
+const TIMEOUT: Duration = Duration::from_secs(120);
+
+pub struct Client {
+    pub url: String,
+    pub model: String,
+    pub voice: String,
+    pub format: Format,
+}
+
+/// A reply's bytes, and for each read: the seconds since the request was sent, and the bytes so far.
+pub struct Recording {
+    bytes: Vec<u8>,
+    reads: Vec<(f64, usize)>,
+    sample_rate: u32,
+}
+
+/// Times are in seconds since the request was sent.
+#[derive(Debug, PartialEq)]
+pub struct Hearing {
+    pub audio_seconds: f64,
+    /// When a player that starts at the first sample reaches an audible one.
+    pub first_audio: f64,
+    pub has_gap: bool,
+    pub playback_ends: f64,
+}
+
+impl Client {
+    /// Each caller has a connection of its own.
+    pub fn connection() -> ureq::Agent {
+        ureq::AgentBuilder::new().timeout(TIMEOUT).build()
+    }
+
+    pub fn record(&self, connection: &ureq::Agent, text: &str) -> Result<Recording> {
+        let body = json!({"model": self.model, "voice": self.voice, "input": text, "response_format": self.format.name()});
+        let sent = Instant::now();
+        let response = connection.post(&self.url).send_json(body).map_err(|error| match error {
+            ureq::Error::Status(status, response) => {
+                let body: serde_json::Value = response.into_json().unwrap_or_default();
+                anyhow!("status {status}: {}", body["error"]["message"].as_str().unwrap_or("no message"))
+            }
+            ureq::Error::Transport(cause) => anyhow!("{cause}"),
+        })?;
+        let stated_rate = response.header("x-audio-sample-rate").and_then(|rate| rate.parse().ok());
+        let sample_rate = stated_rate.filter(|&rate| rate > 0).unwrap_or(OPENAI_RATE);
+
+        let mut recording = Recording { bytes: Vec::new(), reads: Vec::new(), sample_rate };
+        let (mut reader, mut buffer) = (response.into_reader().take(MAX_REPLY_BYTES), vec![0; 64 << 10]);
+        while let count @ 1.. = reader.read(&mut buffer)? {
+            recording.bytes.extend_from_slice(&buffer[..count]);
+            recording.reads.push((sent.elapsed().as_secs_f64(), recording.bytes.len()));
+        }
+        Ok(recording)
+    }
+}
+
+impl Recording {
+    /// Puts off decoding MP3, which is slow. PCM, which is large, is judged at once.
+    pub fn defer(self, format: Format) -> Box<dyn FnOnce() -> Result<Hearing> + Send> {
+        if format == Format::Mp3 {
+            return Box::new(move || self.hear(format));
+        }
+        let hearing = self.hear(format);
+        Box::new(move || hearing)
+    }
+
+    pub fn hear(self, format: Format) -> Result<Hearing> {
+        let (samples, rate, arrivals) = match format {
+            Format::Mp3 => decode_mp3(self.bytes)?,
+            _ => {
+                let samples = self
+                    .bytes
+                    .as_chunks()
+                    .0
+                    .iter()
+                    .map(|&pair| f32::from(i16::from_le_bytes(pair)) / 32767.0);
+                let arrivals = self.reads.iter().map(|&(_, bytes)| Arrival { bytes, samples: bytes / 2 });
+                (samples.collect(), self.sample_rate, arrivals.collect())
+            }
+        };
+        let seconds = |samples: usize| samples as f64 / f64::from(rate);
+        let audible =
+            samples.iter().position(|sample| sample.abs() >= AUDIBLE).context("the audio is silent")?;
+
+        let (mut played, mut dry_at, mut first_audio, mut has_gap) = (0, None::<f64>, 0.0, false);
+        for (time, bytes) in self.reads {
+            let complete = arrivals.partition_point(|arrival| arrival.bytes <= bytes);
+            let playable = arrivals[..complete].last().map_or(0, |arrival| arrival.samples);
+            if playable > played {
+                has_gap |= dry_at.is_some_and(|dry| time - dry > GAP_SECONDS);
+                let starts = dry_at.map_or(time, |dry| dry.max(time));
+                if (played..playable).contains(&audible) {
+                    first_audio = starts + seconds(audible - played);
+                }
+                (played, dry_at) = (playable, Some(starts + seconds(playable - played)));
+            }
+        }
+        Ok(Hearing {
+            audio_seconds: seconds(samples.len()),
+            first_audio,
+            has_gap,
+            playback_ends: dry_at.unwrap_or(0.0),
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A quarter of a second of silence, then three quarters of sound, read in two halves.
+    fn hear(first_read: f64, second_read: f64) -> Hearing {
+        let bytes = [vec![0; 500], vec![0x20; 1500]].concat();
+        Recording { bytes, reads: vec![(first_read, 1000), (second_read, 2000)], sample_rate: 1000 }
+            .hear(Format::Pcm)
+            .unwrap()
+    }
+
+    #[test]
+    fn leading_silence_counts_towards_first_audio() {
+        assert_eq!(
+            hear(0.125, 0.25),
+            Hearing { audio_seconds: 1.0, first_audio: 0.375, has_gap: false, playback_ends: 1.125 }
+        );
+    }
+
+    #[test]
+    fn a_gap_is_running_dry_for_more_than_twenty_milliseconds() {
+        assert!(!hear(0.0, 0.519).has_gap);
+        assert!(hear(0.0, 0.521).has_gap);
+    }
+}

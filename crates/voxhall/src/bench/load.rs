@@ -1,0 +1,114 @@
+//! The patterns in which callers arrive.
+
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+
+use super::client::{Client, Hearing};
+
+/// Listeners make their first requests within this time of each other.
+const START_WINDOW: f64 = 5.0;
+/// A listener who was refused asks again after this long.
+const RETRY_SECONDS: f64 = 1.0;
+/// With `--rate`, a caller who would be beyond this many at once counts as failed.
+const MAX_OPEN_CALLS: usize = 1024;
+
+/// How each request went, and the seconds that they took together.
+type Run = (Vec<Result<Hearing>>, f64);
+
+pub struct Load<'a> {
+    pub client: &'a Client,
+    pub seconds: f64,
+    /// Every request takes the next sentence, so callers at one moment have different ones.
+    pub requests: AtomicUsize,
+}
+
+impl Load<'_> {
+    /// Callers who ask again as soon as a reply has arrived.
+    pub fn flat_out(&self, callers: usize) -> Run {
+        let start = Instant::now();
+        let recordings = each_on_a_thread(callers, |_| {
+            let (connection, mut recordings) = (Client::connection(), Vec::new());
+            while start.elapsed().as_secs_f64() < self.seconds {
+                let recording = self.client.record(&connection, self.next_text());
+                // MP3 is decoded after the clock has stopped, so that the server has the processor.
+                recordings.push(recording.map(|recording| recording.defer(self.client.format)));
+                if recordings.last().is_some_and(Result::is_err) {
+                    sleep_until(Instant::now(), RETRY_SECONDS);
+                }
+            }
+            recordings
+        });
+        let elapsed = start.elapsed().as_secs_f64();
+        (recordings.into_iter().map(|deferred| deferred?()).collect(), elapsed)
+    }
+
+    /// Callers who play each reply in real time before they ask again.
+    pub fn listeners(&self, callers: usize) -> Run {
+        let start = Instant::now();
+        let hearings = each_on_a_thread(callers, |caller| {
+            let (connection, mut hearings) = (Client::connection(), Vec::new());
+            sleep_until(
+                start,
+                fastrand::Rng::with_seed(caller as u64).f64() * START_WINDOW.min(self.seconds / 2.0),
+            );
+            while start.elapsed().as_secs_f64() < self.seconds {
+                let (sent, hearing) = (Instant::now(), self.call(&connection));
+                let busy_for = hearing.as_ref().map_or(RETRY_SECONDS, |hearing| hearing.playback_ends);
+                hearings.push(hearing);
+                sleep_until(sent, busy_for.min(self.seconds - (sent - start).as_secs_f64()));
+            }
+            hearings
+        });
+        (hearings, start.elapsed().as_secs_f64())
+    }
+
+    /// Callers who arrive at random, `rate` a second on average, however the server is coping.
+    pub fn arrivals(&self, rate: f64) -> Run {
+        let (start, mut rng, mut at) = (Instant::now(), fastrand::Rng::with_seed(0), 0.0);
+        let mut hearings = Vec::new();
+        thread::scope(|scope| {
+            let mut open: Vec<thread::ScopedJoinHandle<_>> = Vec::new();
+            while at < self.seconds {
+                sleep_until(start, at);
+                hearings.extend(open.extract_if(.., |call| call.is_finished()).map(joined));
+                if open.len() < MAX_OPEN_CALLS {
+                    open.push(scope.spawn(|| self.call(&Client::connection())));
+                } else {
+                    hearings.push(Err(anyhow::anyhow!("{MAX_OPEN_CALLS} requests were already waiting")));
+                }
+                at -= (1.0 - rng.f64()).ln() / rate;
+            }
+            hearings.extend(open.into_iter().map(joined));
+        });
+        (hearings, start.elapsed().as_secs_f64().max(self.seconds))
+    }
+
+    pub fn call(&self, connection: &ureq::Agent) -> Result<Hearing> {
+        self.client.record(connection, self.next_text())?.hear(self.client.format)
+    }
+
+    fn next_text(&self) -> &'static str {
+        let sentences = include_str!("sentences.txt").lines();
+        let index = self.requests.fetch_add(1, Ordering::Relaxed) % sentences.clone().count();
+        sentences.clone().nth(index).unwrap_or_default()
+    }
+}
+
+fn each_on_a_thread<T: Send>(callers: usize, call: impl Fn(usize) -> Vec<T> + Sync) -> Vec<T> {
+    thread::scope(|scope| {
+        let call = &call;
+        let threads: Vec<_> = (0..callers).map(|caller| scope.spawn(move || call(caller))).collect();
+        threads.into_iter().flat_map(joined).collect()
+    })
+}
+
+fn joined<T>(thread: thread::ScopedJoinHandle<T>) -> T {
+    thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+}
+
+fn sleep_until(start: Instant, seconds: f64) {
+    thread::sleep(Duration::from_secs_f64(seconds.max(0.0)).saturating_sub(start.elapsed()));
+}

@@ -1,0 +1,100 @@
+//! `voxhall bench`.
+
+mod client;
+mod load;
+mod report;
+
+use std::io::Write;
+
+use anyhow::{Context, Result, ensure};
+use tokio::net::TcpListener;
+use tokio::runtime::Runtime;
+use voxhall_audio::Format;
+use voxhall_engine::Limits;
+use voxhall_server::Server;
+
+use crate::startup;
+use client::Client;
+use load::Load;
+use report::{Report, x_realtime};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A server with OpenAI's speech API, such as http://127.0.0.1:8000; without it, a model is loaded here
+    #[arg(long)]
+    url: Option<String>,
+    /// The model to load, or with --url the one to ask for [default: en_US-ljspeech-medium, or tts-1]
+    #[arg(long, short)]
+    model: Option<String>,
+    #[arg(long, short, default_value = "alloy")]
+    voice: String,
+    /// Callers at once: first flat out, for throughput, then as listeners, for first audio and gaps
+    #[arg(long, value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u16).range(1..=1024))]
+    streams: u16,
+    /// Run only one of those two phases, and take every figure from it
+    #[arg(long, value_name = "PHASE", conflicts_with = "rate")]
+    only: Option<Phase>,
+    /// Instead: callers who arrive at random, this many a second
+    #[arg(long, value_name = "R", conflicts_with = "streams")]
+    rate: Option<f64>,
+    /// How long callers keep asking, in each phase
+    #[arg(long, default_value_t = 20, value_parser = clap::value_parser!(u16).range(1..=3600))]
+    seconds: u16,
+    /// pcm or mp3
+    #[arg(long, default_value = "pcm")]
+    format: Format,
+    /// Print the figures as JSON
+    #[arg(long)]
+    json: bool,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Phase {
+    Throughput,
+    Listeners,
+}
+
+pub fn run(arguments: &Arguments) -> Result<()> {
+    let format = arguments.format;
+    ensure!(matches!(format, Format::Pcm | Format::Mp3), "--format must be pcm or mp3");
+    ensure!(
+        arguments.rate.is_none_or(|rate| (0.01..=10_000.0).contains(&rate)),
+        "--rate must be from 0.01 to 10000"
+    );
+    let (base, _local_server) = match &arguments.url {
+        Some(url) => (url.trim_end_matches('/').trim_end_matches("/v1").to_owned(), None),
+        None => serve_locally(arguments.model.as_deref()).map(|(url, runtime)| (url, Some(runtime)))?,
+    };
+    let model = arguments.model.clone().unwrap_or_else(|| "tts-1".to_owned());
+    let client =
+        Client { url: format!("{base}/v1/audio/speech"), model, voice: arguments.voice.clone(), format };
+    let load = Load { client: &client, seconds: arguments.seconds.into(), requests: 0.into() };
+    load.call(&Client::connection()).context("the first request failed")?;
+
+    let callers = arguments.streams.into();
+    let (mut hearings, elapsed) = match (arguments.rate, arguments.only) {
+        (Some(rate), _) => load.arrivals(rate),
+        (None, Some(Phase::Listeners)) => load.listeners(callers),
+        (None, _) => load.flat_out(callers),
+    };
+    let speed = x_realtime(&hearings, elapsed);
+    if arguments.rate.is_none() && arguments.only.is_none() {
+        (hearings, _) = load.listeners(callers);
+    }
+    let report = Report::new(format.name(), speed, &hearings);
+    let text = if arguments.json { serde_json::to_string(&report)? } else { report.to_string() };
+    Ok(writeln!(std::io::stdout(), "{text}")?)
+}
+
+/// Serves a model on a loopback port, so that the whole path is measured. It stops with the runtime.
+fn serve_locally(model: Option<&str>) -> Result<(String, Runtime)> {
+    let engine =
+        startup::engine(&[model.unwrap_or(voxhall_models::DEFAULT_MODEL).to_owned()], Limits::default())?;
+    engine.warm_up()?;
+    let (server, runtime) = (Server::default(), startup::runtime()?);
+    server.set_engine(engine);
+    let listener = runtime.block_on(TcpListener::bind("127.0.0.1:0"))?;
+    let url = format!("http://{}", listener.local_addr()?);
+    runtime.spawn(server.run(listener, std::future::pending()));
+    Ok((url, runtime))
+}

@@ -1,0 +1,79 @@
+//! The figures of a run.
+
+use std::fmt;
+
+use anyhow::Result;
+use serde::Serialize;
+
+use super::client::Hearing;
+
+#[derive(Serialize)]
+pub struct Report {
+    format: &'static str,
+    /// Seconds of audio received for each second that passed.
+    x_realtime: f64,
+    first_audio_ms_p50: Option<f64>,
+    first_audio_ms_p95: Option<f64>,
+    /// The share of requests that had a gap or failed.
+    gap_rate: f64,
+    requests: usize,
+    failures: usize,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    first_failure: Option<String>,
+}
+
+impl Report {
+    pub fn new(format: &'static str, x_realtime: f64, hearings: &[Result<Hearing>]) -> Self {
+        let mut waits: Vec<_> =
+            hearings.iter().flatten().map(|hearing| hearing.first_audio * 1000.0).collect();
+        waits.sort_by(f64::total_cmp);
+        let percentile =
+            |percent: usize| waits.get((waits.len() * percent).div_ceil(100).checked_sub(1)?).copied();
+        let smooth = hearings.iter().flatten().filter(|hearing| !hearing.has_gap).count();
+        Self {
+            format,
+            x_realtime,
+            first_audio_ms_p50: percentile(50),
+            first_audio_ms_p95: percentile(95),
+            gap_rate: (hearings.len() - smooth) as f64 / hearings.len().max(1) as f64,
+            requests: hearings.len(),
+            failures: hearings.len() - waits.len(),
+            first_failure: hearings.iter().find_map(|hearing| Some(format!("{:#}", hearing.as_ref().err()?))),
+        }
+    }
+}
+
+pub fn x_realtime(hearings: &[Result<Hearing>], elapsed: f64) -> f64 {
+    hearings.iter().flatten().map(|hearing| hearing.audio_seconds).sum::<f64>() / elapsed
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        writeln!(out, "throughput   {:.1}x real time, as {}", self.x_realtime, self.format)?;
+        if let Some((p50, p95)) = self.first_audio_ms_p50.zip(self.first_audio_ms_p95) {
+            writeln!(out, "first audio  {p50:.0} ms (p50), {p95:.0} ms (p95)")?;
+        }
+        write!(out, "gaps         {:.1}% of {} requests", self.gap_rate * 100.0, self.requests)?;
+        match &self.first_failure {
+            Some(cause) => write!(out, "\nfailures     {}, the first with {cause}", self.failures),
+            None => Ok(()),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn percentiles_are_by_nearest_rank_and_a_refusal_counts_as_a_gap() {
+        let hearing = |n: u8| {
+            Ok(Hearing { audio_seconds: 1.0, first_audio: n.into(), has_gap: n == 1, playback_ends: 0.0 })
+        };
+        let hearings: Vec<_> =
+            (1..=39).rev().map(hearing).chain([Err(anyhow::anyhow!("status 429"))]).collect();
+        let report = Report::new("pcm", x_realtime(&hearings, 3.0), &hearings);
+        assert_eq!((report.first_audio_ms_p50, report.first_audio_ms_p95), (Some(20_000.0), Some(38_000.0)));
+        assert_eq!((report.x_realtime, report.gap_rate, report.failures), (13.0, 0.05, 1));
+    }
+}

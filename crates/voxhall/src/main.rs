@@ -1,0 +1,74 @@
+//! The `voxhall` command.
+
+mod bench;
+mod say;
+mod serve;
+mod settings;
+mod startup;
+
+use std::io::{IsTerminal, Write};
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::{Parser, Subcommand};
+use tracing_subscriber::EnvFilter;
+
+/// Model code makes and frees a buffer for every layer of every chunk, which the system allocator
+/// would turn into page faults.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// A speech server that batches its callers and streams to each in time
+#[derive(Parser)]
+#[command(version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the HTTP server
+    Serve(settings::Settings),
+    /// Speak a text into an audio file
+    Say(say::Arguments),
+    /// Measure throughput, first audio and gaps
+    Bench(bench::Arguments),
+    /// Download models ahead of time, and print where they are
+    Pull {
+        #[arg(default_value = voxhall_models::DEFAULT_MODEL)]
+        models: Vec<String>,
+    },
+}
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    let filter = EnvFilter::try_from_env("VOXHALL_LOG").unwrap_or_else(|_| "warn,voxhall=info".into());
+    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
+    log.with_ansi(std::io::stderr().is_terminal()).with_writer(std::io::stderr).init();
+
+    match run(command) {
+        Ok(()) => ExitCode::SUCCESS,
+        // The reader of a pipe, such as `head`, has all that it wants.
+        Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(command: Command) -> Result<()> {
+    match command {
+        Command::Serve(settings) => serve::run(settings),
+        Command::Say(arguments) => say::run(arguments),
+        Command::Bench(arguments) => bench::run(&arguments),
+        Command::Pull { models } => models.iter().try_for_each(|model| {
+            Ok(writeln!(std::io::stdout(), "{}", voxhall_models::pull(model)?.display())?)
+        }),
+    }
+}
+
+fn is_broken_pipe(error: &std::io::Error) -> bool {
+    error.kind() == std::io::ErrorKind::BrokenPipe
+}

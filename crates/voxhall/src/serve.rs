@@ -1,0 +1,101 @@
+//! `voxhall serve`.
+
+use std::io::Write;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use tokio::net::TcpListener;
+use tokio::sync::oneshot;
+use voxhall_engine::Engine;
+use voxhall_server::Server;
+
+use crate::settings::Settings;
+use crate::startup;
+
+/// How long replies in progress may take once the server has been told to stop.
+const DRAIN_TIME: Duration = Duration::from_secs(10);
+
+pub fn run(settings: Settings) -> Result<()> {
+    let (settings, runtime) = (settings.with_file()?, startup::runtime()?);
+    let result = runtime.block_on(serve(settings));
+    // A download in progress cannot be interrupted, and must not delay the exit.
+    runtime.shutdown_background();
+    result
+}
+
+async fn serve(settings: Settings) -> Result<()> {
+    let (host, port) = settings.address();
+    let context = || format!("cannot listen on {host}:{port}; choose another --port or --host");
+    let listener = TcpListener::bind((host, port)).await.with_context(context)?;
+    let (address, server) = (listener.local_addr()?, Server::default());
+    let (stop, stopped) = oneshot::channel::<()>();
+    let serving = tokio::spawn(server.clone().run(listener, async { drop(stopped.await) }));
+    tracing::info!("listening on http://{address}");
+
+    let loading = tokio::task::spawn_blocking(move || {
+        let engine = startup::engine(&settings.models(), settings.limits())?;
+        let banner = banner(address, &engine, &engine.warm_up()?)?;
+        server.set_engine(engine);
+        // A closed standard output is no reason to stop serving.
+        drop(std::io::stdout().write_all(banner.as_bytes()));
+        anyhow::Ok(())
+    });
+    let failure = async {
+        loading.await??;
+        std::future::pending::<Result<()>>().await
+    };
+    tokio::select! {
+        failed = failure => failed?,
+        signalled = stop_signal() => signalled?,
+    }
+
+    drop(stop);
+    tokio::select! {
+        _ = tokio::time::timeout(DRAIN_TIME, serving) => Ok(()),
+        signalled_again = stop_signal() => Ok(signalled_again?),
+    }
+}
+
+async fn stop_signal() -> std::io::Result<()> {
+    #[cfg(unix)]
+    {
+        use tokio::signal::unix::{SignalKind, signal};
+        let mut terminate = signal(SignalKind::terminate())?;
+        tokio::select! {
+            _ = terminate.recv() => Ok(()),
+            interrupted = tokio::signal::ctrl_c() => interrupted,
+        }
+    }
+    #[cfg(not(unix))]
+    tokio::signal::ctrl_c().await
+}
+
+fn banner(mut address: SocketAddr, engine: &Engine, speeds: &[f64]) -> Result<String> {
+    let mut lines = vec![
+        format!("Voxhall {} is ready", env!("CARGO_PKG_VERSION")),
+        format!("  address  http://{address}"),
+    ];
+    for (model, &speed) in engine.models().zip(speeds) {
+        let voices = if model.voices.len() == 1 {
+            "1 voice".to_owned()
+        } else {
+            format!("{} voices", model.voices.len())
+        };
+        lines.push(format!("  model    {} ({voices}, {speed:.1}x real time)", model.id));
+        if speed < 1.0 {
+            tracing::warn!(
+                "{} is slower than real time here, so its streams will have gaps; callers are batched for throughput instead",
+                model.id
+            );
+        }
+    }
+    if address.ip().is_unspecified() {
+        address.set_ip(Ipv4Addr::LOCALHOST.into());
+    }
+    lines.push(format!("  kernels  {}\n\nTry it:", startup::backend()?.name()));
+    lines.push(format!(
+        "  curl http://{address}/v1/audio/speech -d '{{\"input\": \"Hello from Voxhall.\"}}' -o hello.mp3\n"
+    ));
+    Ok(lines.join("\n"))
+}

@@ -1,0 +1,11 @@
+//! The built binary and the real server, used as their users use them.
+//!
+//! Nothing here asserts on speed. Waits are long, and exist only so that a hang fails.
+
+mod api;
+mod audio;
+mod commands;
+mod model_faults;
+mod serving;
+mod support;
+mod text;

@@ -1,0 +1,174 @@
+use std::io::{BufRead, BufReader, Read, Write};
+use std::net::TcpStream;
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+
+/// The default voice's own rate, at which nothing is resampled.
+pub const NATIVE_RATE: usize = 22_050;
+const PATIENCE: Duration = Duration::from_secs(300);
+
+pub fn voxhall(arguments: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_voxhall"));
+    for (name, _) in
+        std::env::vars().filter(|(name, _)| name.starts_with("VOXHALL_") && name != "VOXHALL_ESPEAK")
+    {
+        command.env_remove(name);
+    }
+    command.args(arguments).stdin(Stdio::null());
+    command
+}
+
+pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < PATIENCE, "it never happened that {what}");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
+/// A `voxhall serve` that is killed when dropped.
+pub struct Process {
+    pub child: Child,
+    pub api: Api,
+}
+
+impl Process {
+    pub fn ready(flags: &[&str]) -> Self {
+        Self::listening(voxhall(&["serve", "--port", "0", "--max-wait", "300"]).args(flags)).once_ready()
+    }
+
+    pub fn listening(command: &mut Command) -> Self {
+        let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+        let mut log = BufReader::new(child.stderr.take().unwrap()).lines().map_while(Result::ok);
+        let address = log.find_map(|line| Some(line.split_once("listening on http://")?.1.to_owned()));
+        std::thread::spawn(move || log.for_each(|line| eprintln!("{line}")));
+        Self { api: Api { address: address.expect("the server did not start") }, child }
+    }
+
+    pub fn once_ready(self) -> Self {
+        eventually("the server was ready", || self.api.get("/health").status == 200);
+        self
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+    }
+}
+
+pub struct Api {
+    pub address: String,
+}
+
+pub struct Reply {
+    pub status: u16,
+    headers: Vec<(String, String)>,
+    pub body: Vec<u8>,
+}
+
+impl Api {
+    /// Returns as soon as the headers have arrived.
+    pub fn open(&self, method: &str, path: &str, body: &[u8]) -> ureq::Response {
+        let request = ureq::request(method, &format!("http://{}{path}", self.address)).timeout(PATIENCE);
+        ureq::OrAnyStatus::or_any_status(request.send_bytes(body)).unwrap()
+    }
+
+    pub fn open_speech(&self, body: &Value) -> ureq::Response {
+        self.open("POST", "/v1/audio/speech", body.to_string().as_bytes())
+    }
+
+    pub fn get(&self, path: &str) -> Reply {
+        self.open("GET", path, b"").into()
+    }
+
+    pub fn speak(&self, body: &Value) -> Reply {
+        self.open_speech(body).into()
+    }
+
+    pub fn samples(&self, body: &Value) -> Vec<i16> {
+        samples(&self.speak(body).audio())
+    }
+
+    /// Sends a request and reads nothing.
+    pub fn send(&self, body: &Value) -> TcpStream {
+        let (mut socket, body) = (TcpStream::connect(&self.address).unwrap(), body.to_string());
+        let head = "POST /v1/audio/speech HTTP/1.1\r\nHost: localhost\r\nConnection: close";
+        socket
+            .write_all(format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes())
+            .unwrap();
+        socket.set_read_timeout(Some(PATIENCE)).unwrap();
+        socket
+    }
+
+    pub fn stat(&self, name: &str) -> u64 {
+        self.get("/health").json()["engine_stats"][name].as_u64().unwrap()
+    }
+
+    pub fn await_stat(&self, name: &str, value: u64) {
+        eventually(&format!("{name} was {value}"), || self.stat(name) == value);
+    }
+
+    pub fn seconds_spoken(&self) -> f64 {
+        self.get("/health").json()["cache_stats"]["total_audio_seconds"].as_f64().unwrap()
+    }
+}
+
+impl From<ureq::Response> for Reply {
+    fn from(response: ureq::Response) -> Self {
+        let header = |name: String| (name.clone(), response.header(&name).unwrap().to_owned());
+        let headers = response.headers_names().into_iter().map(header).collect();
+        let mut reply = Self { status: response.status(), headers, body: Vec::new() };
+        response.into_reader().read_to_end(&mut reply.body).unwrap();
+        reply
+    }
+}
+
+impl Reply {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.iter().find(|header| header.0 == name).map(|header| header.1.as_str())
+    }
+
+    pub fn json(&self) -> Value {
+        serde_json::from_slice(&self.body).unwrap()
+    }
+
+    pub fn audio(self) -> Vec<u8> {
+        assert_eq!(self.status, 200, "{}", String::from_utf8_lossy(&self.body));
+        self.body
+    }
+}
+
+/// A request for the model's own samples, with no randomness.
+pub fn pinned(text: &str) -> Value {
+    json!({"input": text, "response_format": "pcm", "sample_rate": NATIVE_RATE, "temperature": 0})
+}
+
+pub fn with(mut body: Value, fields: Value) -> Value {
+    body.as_object_mut().unwrap().extend(fields.as_object().unwrap().clone());
+    body
+}
+
+/// About three seconds of speech for each sentence.
+pub fn story(sentences: usize) -> String {
+    "The river ran past the mill and on to the sea. ".repeat(sentences)
+}
+
+pub fn samples(pcm: &[u8]) -> Vec<i16> {
+    let (pairs, odd) = pcm.as_chunks();
+    assert!(odd.is_empty(), "half a sample");
+    pairs.iter().map(|&pair| i16::from_le_bytes(pair)).collect()
+}
+
+pub fn peak(samples: &[i16]) -> u16 {
+    samples.iter().map(|sample| sample.unsigned_abs()).max().unwrap_or(0)
+}
+
+/// The two sizes and the sample rate that a WAV header states.
+pub fn wav_header(wav: &[u8]) -> [usize; 3] {
+    assert_eq!([&wav[..4], &wav[8..12], &wav[36..40]], [b"RIFF", b"WAVE", b"data"]);
+    [4, 40, 24].map(|at| u32::from_le_bytes(wav[at..at + 4].try_into().unwrap()) as usize)
+}
