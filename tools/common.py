@@ -1,0 +1,94 @@
+"""What the measurement scripts share: voices, texts and a running server."""
+
+from __future__ import annotations
+
+import os
+import socket
+import subprocess
+import time
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+Samples = NDArray[np.float32]
+
+ROOT = Path(__file__).resolve().parent.parent
+BINARY = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "release" / "voxhall"
+DEFAULT_VOICE = "en_US-ljspeech-medium"
+HIGH_VOICE = "en_GB-cori-high"
+START_TIMEOUT_SECONDS = 300
+
+
+def sentences() -> list[str]:
+    """The texts that `voxhall bench` sends."""
+    return (ROOT / "crates/voxhall/src/bench/sentences.txt").read_text().splitlines()
+
+
+def voice_path(name: str) -> Path:
+    """A voice's .onnx file, downloaded if need be."""
+    pulled = subprocess.run([BINARY, "pull", name], check=True, stdout=subprocess.PIPE, text=True)
+    return Path(pulled.stdout.strip())
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+@dataclass
+class Server:
+    url: str
+    pid: int
+
+    def peak_memory_mb(self) -> float:
+        """The highest resident size so far. Where there is no /proc, the present one."""
+        status = Path(f"/proc/{self.pid}/status")
+        if status.exists():
+            kilobytes = status.read_text().split("VmHWM:")[1].split()[0]
+        else:
+            kilobytes = subprocess.check_output(["ps", "-o", "rss=", "-p", str(self.pid)], text=True)
+        return int(kilobytes) * 1024 / 1e6
+
+
+@contextmanager
+def serving(command: list[str], environment: dict[str, str] | None = None) -> Iterator[Server]:
+    """Runs a command that takes `--port` until the block ends, once its /health answers."""
+    port = free_port()
+    url = f"http://127.0.0.1:{port}"
+    process = subprocess.Popen(
+        [*command, "--port", str(port)],
+        env={**os.environ, "VOXHALL_LOG": "warn", **(environment or {})},
+        stdout=subprocess.DEVNULL,
+    )
+    try:
+        deadline = time.monotonic() + START_TIMEOUT_SECONDS
+        while not is_healthy(url):
+            if process.poll() is not None or time.monotonic() > deadline:
+                raise RuntimeError(f"{command} did not start")
+            time.sleep(0.1)
+        yield Server(url, process.pid)
+    finally:
+        process.terminate()
+        process.wait()
+
+
+def voxhall(voice: str) -> list[str]:
+    return [str(BINARY), "serve", "--model", voice]
+
+
+def is_healthy(url: str) -> bool:
+    try:
+        with urllib.request.urlopen(f"{url}/health"):
+            return True
+    except OSError:
+        return False
+
+
+def from_pcm(pcm: bytes) -> Samples:
+    return np.frombuffer(pcm, "<i2").astype(np.float32) / np.float32(32767)
