@@ -98,8 +98,13 @@ impl Engine {
         let (text_thread, tasks) = mpsc::sync_channel(HAND_OVER_CAPACITY + limits.max_streams.min(1 << 16));
 
         let scheduler = Scheduler::new(limits, models.len());
-        spawn("voxhall-engine", &shared, move |shared| run_engine(shared, scheduler, &jobs))?;
-        spawn("voxhall-text", &shared, move |shared| run_text(shared, &tasks))?;
+        // The engine thread is one of the pool that models compute on, so a step begins with no hand-over.
+        let pool = rayon::ThreadPoolBuilder::new().thread_name(|index| format!("voxhall-model-{index}"));
+        let pool = pool.panic_handler(drop).build().map_err(|_| Error::Unavailable)?;
+        let (for_engine, for_text) = (shared.clone(), shared.clone());
+        pool.spawn(move || run_engine(&for_engine, scheduler, &jobs));
+        let text = thread::Builder::new().name("voxhall-text".to_owned());
+        text.spawn(move || run_text(&for_text, &tasks)).map_err(|_| Error::Unavailable)?;
         let _farewell = RingOnDrop(shared.bell.clone());
         Ok(Self { models, limits, inbox, text_thread, shared, _farewell })
     }
@@ -173,12 +178,6 @@ impl Engine {
         }
         Ok(speech)
     }
-}
-
-fn spawn(name: &str, shared: &Arc<Shared>, run: impl FnOnce(&Shared) + Send + 'static) -> Result<(), Error> {
-    let shared = shared.clone();
-    let spawned = thread::Builder::new().name(name.to_owned()).spawn(move || run(&shared));
-    spawned.map(drop).map_err(|_| Error::Unavailable)
 }
 
 fn run_engine(shared: &Shared, mut scheduler: Scheduler, inbox: &Receiver<Box<dyn Job>>) {

@@ -5,7 +5,8 @@ use crate::{Fault, Options};
 /// A loaded speech model. Tokens, logits and tensors stay behind this trait.
 ///
 /// [`prepare`](Self::prepare) runs on the text thread and everything else on the engine thread, where
-/// only `advance` and `render` may take noticeable time. An error from either fails its whole batch.
+/// only `advance` and `render` may take noticeable time. They may use rayon, whose pool that thread
+/// belongs to. An error from either fails its whole batch.
 pub trait Family: Send + Sync + 'static {
     /// A piece of text, ready for the model.
     type Segment: Send;

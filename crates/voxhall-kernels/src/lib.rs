@@ -3,8 +3,8 @@
 //! Signals are row-major with channels last: one row per time step. Each kernel is written once, over
 //! `rten-simd`, and compiled for AVX-512, AVX2 and NEON.
 //!
-//! Every output value is summed in one fixed order, so it never depends on how rows were chunked,
-//! batched or spread over threads.
+//! Every output value is summed in one fixed order, so it never depends on how rows were batched or
+//! spread over threads, nor on how they were chunked (see [`PackedConv::block_rows`]).
 
 #![allow(unsafe_code)]
 

@@ -2,14 +2,20 @@
 //!
 //! One kernel serves plain, dilated and transposed convolutions and matrix products: a transposed
 //! convolution is a plain one with `stride` times the outputs, and a product is one with a single tap.
+//! Wide layers of 3, 5, 7 or 11 taps take Winograd's method, which about halves their time.
 
+mod direct;
+mod epilogue;
 mod plan;
 mod task;
+mod tile;
+mod winograd;
 
 use rayon::prelude::*;
 
 use crate::{Activation, Cpu};
-use task::{Output, Task};
+use epilogue::Output;
+use task::Task;
 
 /// Values in a cache line. Input channels are handled in blocks of this many.
 const LINE: usize = 16;
@@ -54,6 +60,10 @@ impl ConvSpec {
     pub fn row_cost(&self) -> usize {
         self.inputs * self.outputs * self.taps
     }
+
+    fn input_blocks(&self) -> usize {
+        self.inputs.div_ceil(LINE)
+    }
 }
 
 /// A window on a stream, read in place: `padding` rows of zeros, the rows carried over from earlier
@@ -91,38 +101,55 @@ pub struct Lane<'a> {
     pub residuals: Vec<Rows<'a>>,
 }
 
+#[derive(Clone, Copy)]
+enum Method {
+    Direct,
+    Winograd(winograd::Shape),
+}
+
 /// Weights laid out in the order that the kernel reads them.
 pub struct PackedConv {
     cpu: Cpu,
     spec: ConvSpec,
-    /// `[panel][input block][tap][input in block][two vectors of outputs]`, or `[input block][tap]` for
-    /// a single output.
+    method: Method,
+    /// `[panel][point][input block][tap][input in block][column]`. The direct method has one point, and
+    /// Winograd's has a tap for each part.
     weights: Vec<Line>,
 }
 
 impl PackedConv {
     /// Packs `weight(output, input, tap)`.
     pub fn new(cpu: Cpu, spec: ConvSpec, weight: impl Fn(usize, usize, usize) -> f32) -> Self {
-        assert!(spec.inputs > 0 && spec.outputs > 0 && spec.taps > 0, "empty convolution");
+        assert!(
+            spec.inputs > 0 && spec.outputs > 0 && spec.taps > 0 && spec.dilation > 0,
+            "empty convolution"
+        );
         assert!(!spec.gated || spec.outputs.is_multiple_of(2), "a gate needs two equal halves");
-        let mut conv = Self { cpu, spec, weights: Vec::new() };
-        let columns = conv.panel_columns();
-        let mut weights = vec![Line([0.0; LINE]); conv.panels() * conv.panel_lines()];
-        for (panel, lines) in weights.chunks_mut(conv.panel_lines()).enumerate() {
-            let outputs: Vec<_> = (0..columns).map(|column| conv.output_at(panel, column)).collect();
-            for input in 0..spec.inputs {
-                for tap in 0..spec.taps {
-                    let first = ((input / LINE * spec.taps + tap) * LINE + input % LINE) * columns;
-                    for (at, output) in (first..).zip(&outputs) {
-                        if let Some(output) = *output {
-                            lines[at / LINE].0[at % LINE] = weight(output, input, tap);
-                        }
-                    }
-                }
+        let method = winograd::Shape::of(&spec).map_or(Method::Direct, Method::Winograd);
+        let mut conv = Self { cpu, spec, method, weights: Vec::new() };
+        conv.weights = match method {
+            Method::Direct => conv.pack(|output, input, _, tap| weight(output, input, tap)),
+            Method::Winograd(shape) => {
+                let parts =
+                    |point| (0..shape.parts).map(|part| shape.filter(point, part)).collect::<Vec<_>>();
+                let filters: Vec<_> = (0..shape.points()).map(parts).collect();
+                conv.pack(|output, input, point, part| {
+                    let factors = filters[point][part].iter().enumerate();
+                    factors.map(|(tap, factor)| factor * f64::from(weight(output, input, tap))).sum::<f64>()
+                        as f32
+                })
             }
-        }
-        conv.weights = weights;
+        };
         conv
+    }
+
+    /// Rows are computed in blocks of this many. A stream gives the same bits in any chunking, provided
+    /// that every chunk but its last is a whole number of blocks.
+    pub fn block_rows(&self) -> usize {
+        match self.method {
+            Method::Direct => 1,
+            Method::Winograd(_) => epilogue::ROWS * self.spec.dilation,
+        }
     }
 
     /// Computes every lane's rows, on the current rayon pool when that pays.
@@ -133,7 +160,7 @@ impl PackedConv {
         let outputs: Vec<_> = results.iter_mut().map(|result| Output(result.as_mut_ptr())).collect();
 
         let rows: Vec<_> = lanes.iter().map(|lane| lane.rows).collect();
-        let plan = plan::plan(&self.spec, self.panels(), &rows, rayon::current_num_threads());
+        let plan = plan::plan(self.layout(), &rows, rayon::current_num_threads());
         let run_task = |index: usize| {
             let (strips, panels) = plan.task(index);
             // SAFETY: each output has room for its lane, and a plan's tasks share no (row, panel) pair.
@@ -152,8 +179,44 @@ impl PackedConv {
         results
     }
 
-    fn input_blocks(&self) -> usize {
-        self.spec.inputs.div_ceil(LINE)
+    /// Lays out `weight(output, input, point, tap)`.
+    fn pack(&self, weight: impl Fn(usize, usize, usize, usize) -> f32) -> Vec<Line> {
+        let ((points, taps), columns) = (self.points_and_taps(), self.panel_columns());
+        let mut weights = vec![Line([0.0; LINE]); self.panels() * self.panel_lines()];
+        for (panel, lines) in weights.chunks_mut(self.panel_lines()).enumerate() {
+            let outputs: Vec<_> = (0..columns).map(|column| self.output_at(panel, column)).collect();
+            for input in 0..self.spec.inputs {
+                for (point, tap) in (0..points).flat_map(|point| (0..taps).map(move |tap| (point, tap))) {
+                    let block = point * self.spec.input_blocks() + input / LINE;
+                    let first = ((block * taps + tap) * LINE + input % LINE) * columns;
+                    for (at, output) in (first..).zip(&outputs) {
+                        if let Some(output) = *output {
+                            lines[at / LINE].0[at % LINE] = weight(output, input, point, tap);
+                        }
+                    }
+                }
+            }
+        }
+        weights
+    }
+
+    fn points_and_taps(&self) -> (usize, usize) {
+        match self.method {
+            Method::Direct => (1, self.spec.taps),
+            Method::Winograd(shape) => (shape.points(), shape.parts),
+        }
+    }
+
+    fn layout(&self) -> plan::Layout {
+        let rows_per_product = if matches!(self.method, Method::Direct) { 1 } else { epilogue::ROWS };
+        let mut full_tiles = (1..).map(|tiles| tiles * tile::TALLEST * rows_per_product);
+        plan::Layout {
+            panels: self.panels(),
+            weights: self.weights.len() * LINE,
+            staged_per_row: self.spec.inputs * self.points_and_taps().0 / rows_per_product,
+            row_cost: self.weights.len() * LINE / rows_per_product,
+            row_step: full_tiles.find(|rows| rows % self.block_rows() == 0).unwrap_or(1),
+        }
     }
 
     /// A panel is two vectors of outputs: what one tile keeps in registers for each of its rows.
@@ -167,7 +230,8 @@ impl PackedConv {
     }
 
     fn panel_lines(&self) -> usize {
-        self.input_blocks() * self.spec.taps * self.panel_columns()
+        let (points, taps) = self.points_and_taps();
+        points * self.spec.input_blocks() * taps * self.panel_columns()
     }
 
     fn panel(&self, index: usize) -> &[Line] {

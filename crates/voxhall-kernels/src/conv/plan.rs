@@ -2,16 +2,24 @@
 
 use std::ops::Range;
 
-use super::ConvSpec;
-
-/// Every tile height divides this, so only a lane's last tile is ever partly empty.
-const ROW_STEP: usize = 24;
-/// Input values a task stages: a quarter of a small L2 cache.
-const STAGED_VALUES: usize = 32 * 1024;
+/// Input values a task stages: few enough to stay in L2 beside a panel of weights.
+const STAGED_VALUES: usize = 16 * 1024;
 /// Below this many multiply-adds, waking another thread takes longer than the work.
-const PARALLEL_COST: usize = 1 << 20;
+const PARALLEL_COST: usize = 1 << 18;
 /// More tasks than threads, so that one delayed thread does not hold up the rest.
 const TASKS_PER_THREAD: usize = 2;
+
+/// The sizes of a packed convolution.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Layout {
+    pub panels: usize,
+    pub weights: usize,
+    /// Input values staged, and multiply-adds done, for each row.
+    pub staged_per_row: usize,
+    pub row_cost: usize,
+    /// Lanes are cut at multiples of this, so that only a lane's last tile is ever partly empty.
+    pub row_step: usize,
+}
 
 /// Consecutive rows of one lane.
 pub(super) struct Strip {
@@ -39,16 +47,17 @@ impl Plan {
     }
 }
 
-pub(super) fn plan(spec: &ConvSpec, panels: usize, lane_rows: &[usize], threads: usize) -> Plan {
-    let total_rows: usize = lane_rows.iter().sum();
-    let is_parallel = threads > 1 && total_rows * spec.row_cost() >= PARALLEL_COST;
+pub(super) fn plan(layout: Layout, lane_rows: &[usize], threads: usize) -> Plan {
+    let (panels, total_rows) = (layout.panels, lane_rows.iter().sum::<usize>());
+    let staged = total_rows * layout.staged_per_row;
+    let is_parallel = threads > 1 && total_rows * layout.row_cost >= PARALLEL_COST;
     let wanted_tasks = if is_parallel { threads * TASKS_PER_THREAD } else { 1 };
 
     // Threads divide whichever is larger, weights or input, and each reads all of the other.
-    let weights_dominate = spec.outputs * spec.taps > total_rows;
+    let weights_dominate = layout.weights > staged;
     let panel_ranges = if weights_dominate { wanted_tasks.min(panels) } else { 1 };
-    let groups = wanted_tasks.div_ceil(panel_ranges).max((total_rows * spec.inputs).div_ceil(STAGED_VALUES));
-    let group_rows = total_rows.div_ceil(groups).next_multiple_of(ROW_STEP);
+    let groups = wanted_tasks.div_ceil(panel_ranges).max(staged.div_ceil(STAGED_VALUES));
+    let group_rows = total_rows.div_ceil(groups).next_multiple_of(layout.row_step);
 
     let mut groups: Vec<Vec<Strip>> = Vec::new();
     let mut room = 0;
@@ -59,7 +68,7 @@ pub(super) fn plan(spec: &ConvSpec, panels: usize, lane_rows: &[usize], threads:
                 groups.push(Vec::new());
                 room = group_rows;
             }
-            let end = rows.min(start + room.next_multiple_of(ROW_STEP));
+            let end = rows.min(start + room.next_multiple_of(layout.row_step));
             groups.last_mut().expect("a group was just opened").push(Strip { lane, rows: start..end });
             room = room.saturating_sub(end - start);
             start = end;
@@ -77,21 +86,22 @@ mod tests {
     fn tasks_cover_every_row_and_panel_exactly_once() {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..500 {
-            let spec =
-                ConvSpec { taps: rng.usize(1..8), ..ConvSpec::linear(rng.usize(1..800), rng.usize(1..800)) };
-            let panels = spec.outputs.div_ceil(32);
+            let (panels, weights, row_step) = (rng.usize(1..30), rng.usize(1..500_000), rng.usize(1..100));
+            let layout =
+                Layout { panels, weights, staged_per_row: rng.usize(1..800), row_cost: weights, row_step };
             let lanes: Vec<_> = (0..rng.usize(0..5)).map(|_| rng.usize(0..300) * rng.usize(0..3)).collect();
-            let plan = plan(&spec, panels, &lanes, rng.usize(1..9));
+            let plan = plan(layout, &lanes, rng.usize(1..9));
 
             let mut visits: Vec<_> = lanes.iter().map(|rows| vec![0; rows * panels]).collect();
             for (strips, range) in (0..plan.tasks()).map(|index| plan.task(index)) {
                 for strip in strips {
+                    assert_eq!(strip.rows.start % row_step, 0);
                     for row in strip.rows.clone() {
                         range.clone().for_each(|panel| visits[strip.lane][row * panels + panel] += 1);
                     }
                 }
             }
-            assert!(visits.iter().flatten().all(|&count| count == 1), "{spec:?} {lanes:?}");
+            assert!(visits.iter().flatten().all(|&count| count == 1), "{layout:?} {lanes:?}");
         }
     }
 }

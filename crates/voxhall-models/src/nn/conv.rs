@@ -156,6 +156,14 @@ impl Conv {
         self.spec.row_cost()
     }
 
+    /// A stream's chunks must be multiples of this many rows, except its last.
+    pub(super) fn block_rows(&self) -> usize {
+        match &self.body {
+            Body::Portable(_) => 1,
+            Body::Tuned(packed) => packed.block_rows(),
+        }
+    }
+
     /// Convolves a whole signal, zero-padded to keep its length, and adds `residual`.
     pub fn forward(&self, x: &Tensor, residual: Option<&Tensor>) -> Result<Tensor> {
         let lane = Lane {

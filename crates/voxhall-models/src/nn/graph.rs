@@ -131,7 +131,7 @@ impl ConvGraph {
         self.demand(state.len, end).1
     }
 
-    /// Brings each stream's output up to its given row, and returns the rows that are new. Each layer
+    /// Brings each stream's output at least up to its given row, and returns the rows that are new. Each layer
     /// runs once for the whole batch.
     pub fn run(&self, streams: &mut [(&mut GraphState, usize)]) -> Result<Vec<Option<Tensor>>> {
         let mut targets = Vec::new();
@@ -160,11 +160,14 @@ impl ConvGraph {
         let mut steps = vec![0; self.layers.len()];
         for (index, layer) in self.layers.iter().enumerate().rev() {
             let output = self.inputs + index;
-            let rows = needed[output].min(len.saturating_mul(self.rates[output]));
-            if rows > 0 {
-                steps[index] = (rows + layer.trim).div_ceil(layer.stride);
+            if needed[output] > 0 && len > 0 {
+                let steps_for = |rows: usize| rows.saturating_add(layer.trim).div_ceil(layer.stride);
+                let all = len.saturating_mul(self.rates[output]);
+                let in_blocks = steps_for(needed[output].min(all)).next_multiple_of(layer.conv.block_rows());
+                let rows = in_blocks.min(steps_for(all));
+                steps[index] = rows;
                 let lookahead = layer.conv.spec.span() - layer.padding;
-                needed[layer.input.0] = needed[layer.input.0].max(steps[index] + lookahead);
+                needed[layer.input.0] = needed[layer.input.0].max(rows + lookahead);
                 layer.residuals.iter().for_each(|residual| needed[residual.0] = needed[residual.0].max(rows));
             }
         }

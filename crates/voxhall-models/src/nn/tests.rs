@@ -44,11 +44,14 @@ fn assert_tuned_equals_portable(case: usize, run: impl Fn(Backend) -> Result<Ten
 #[test]
 fn convolution_equals_portable() {
     let rng = &mut Rng::with_seed(1);
-    for case in 0..200 {
-        let gated = case % 4 == 0;
+    for case in 0..400 {
+        let gated = case % 3 == 0;
         let width = if case % 5 == 0 { 1 } else { rng.usize(1..80) };
         let (rows, inputs, taps, dilation) =
             (rng.usize(1..150), rng.usize(1..70), rng.usize(1..8), rng.usize(1..13));
+        // Half of the cases have the shapes that take Winograd's method.
+        let (inputs, taps) =
+            if case % 2 == 0 { (inputs, taps) } else { (16 * rng.usize(2..5), [3, 5, 7, 11][taps % 4]) };
         let weights = layer(rng, width << usize::from(gated), inputs, taps, dilation);
         let fused = Fused {
             before: rng.choice(ACTIVATIONS).unwrap(),
@@ -143,19 +146,19 @@ fn small_vocoder(backend: Backend) -> Result<ConvGraph> {
     let rng = &mut Rng::with_seed(5);
     let leaky = Fused::before(Activation::LeakyRelu(0.1));
     let (mut graph, [x]) = ConvGraph::new(backend);
-    let gated = graph.conv(x, layer(rng, 80, 40, 5, 1), Fused { gated: true, ..leaky }, &[x])?;
-    graph.condition(gated, layer(rng, 80, 6, 1, 1))?;
-    let up = graph.upsample(gated, ConvWeights { bias: None, ..layer(rng, 40, 33, 8, 1) }, leaky, 4, 2)?;
-    let near = graph.conv(up, layer(rng, 33, 33, 3, 1), leaky, &[up])?;
-    let far = graph.conv(up, layer(rng, 33, 33, 7, 12), leaky, &[up, near])?;
-    graph.conv(far, layer(rng, 1, 33, 7, 1), leaky, &[])?;
+    let gated = graph.conv(x, layer(rng, 96, 48, 5, 1), Fused { gated: true, ..leaky }, &[x])?;
+    graph.condition(gated, layer(rng, 96, 6, 1, 1))?;
+    let up = graph.upsample(gated, ConvWeights { bias: None, ..layer(rng, 48, 32, 8, 1) }, leaky, 4, 2)?;
+    let near = graph.conv(up, layer(rng, 32, 32, 11, 5), leaky, &[up])?;
+    let far = graph.conv(up, layer(rng, 32, 32, 7, 12), leaky, &[up, near])?;
+    graph.conv(far, layer(rng, 1, 32, 7, 1), leaky, &[])?;
     Ok(graph)
 }
 
 #[test]
 fn any_chunking_in_any_company_equals_one_pass_alone() {
     let rng = &mut Rng::with_seed(6);
-    let inputs = [1, 2, 9, 40, 170].map(|len| (random(rng, &[len, 40]), random(rng, &[1, 6])));
+    let inputs = [1, 2, 9, 40, 170].map(|len| (random(rng, &[len, 48]), random(rng, &[1, 6])));
     let one_pass = |graph: &ConvGraph| {
         let alone =
             |input| stream(graph, std::slice::from_ref(input), &mut Rng::with_seed(0), 1 << 30).remove(0);

@@ -15,6 +15,9 @@ use crate::nn::{Activation, ConvGraph, Fused, GraphState, Signal};
 const COUPLINGS: [usize; 4] = [6, 4, 2, 0];
 const LEAKY: Activation = Activation::LeakyRelu(0.1);
 const SLICE_SAMPLES: usize = 4096;
+/// With this many frames to itself, a thread does better to read all the weights than to meet the other
+/// threads at every layer.
+const FRAMES_PER_THREAD: usize = 24;
 
 pub(super) struct Decoder {
     front: ConvGraph,
@@ -91,6 +94,14 @@ impl Decoder {
     }
 
     pub fn run(&self, streams: &mut [(&mut DecoderState, usize)]) -> Result<Vec<Vec<f32>>> {
+        let frames = streams.iter().map(|(_, samples)| samples / self.hop()).sum::<usize>();
+        let groups = (frames / FRAMES_PER_THREAD).clamp(1, rayon::current_num_threads());
+        let audio =
+            streams.par_chunks_mut(streams.len().div_ceil(groups).max(1)).map(|group| self.run_group(group));
+        Ok(audio.collect::<Result<Vec<_>>>()?.into_iter().flatten().collect())
+    }
+
+    fn run_group(&self, streams: &mut [(&mut DecoderState, usize)]) -> Result<Vec<Vec<f32>>> {
         let fronts = streams.iter_mut().map(|(state, samples)| {
             let end = self.front_end(state, *samples);
             (&mut state.front, end)

@@ -67,8 +67,8 @@ impl Piper {
         let utterances = symbols.encode(LEVEL_TEXT)?;
         let sample = utterances.par_iter().map(|ids| vits.speak(ids, take)).collect::<Result<Vec<_>>>()?;
 
-        let frame_cost = vits.decoder.cost_of_first(2) - vits.decoder.cost_of_first(1);
-        let lookahead_cost = vits.decoder.cost_of_first(1) - frame_cost;
+        let frame_cost = vits.decoder.cost_of_first(1 << 16) >> 16;
+        let lookahead_cost = vits.decoder.cost_of_first(1);
         let level = Level::of(&sample.concat());
         Ok(Self { info, symbols, vits, scales: config.inference, level, frame_cost, lookahead_cost })
     }
@@ -145,17 +145,13 @@ impl Family for Piper {
         self.render_cost(RENDERS_PER_AUDIO_SECOND, encoding + frames * self.frame_cost)
     }
 
-    // Both verbs move onto the thread pool once, instead of handing over to it at every layer.
-
     fn advance(&self, streams: &mut [&mut Self::Stream]) -> Result<(), Fault> {
-        Ok(rayon::scope(|_| {
-            streams.par_iter_mut().try_for_each(|(utterance, _)| self.vits.advance(utterance))
-        })?)
+        Ok(streams.par_iter_mut().try_for_each(|(utterance, _)| self.vits.advance(utterance))?)
     }
 
     fn render(&self, streams: &mut [(&mut Self::Stream, usize)]) -> Result<Vec<Vec<f32>>, Fault> {
         let utterances = streams.iter_mut().map(|((utterance, _), samples)| (utterance, *samples)).collect();
-        let mut chunks = rayon::scope(|_| self.vits.render(utterances))?;
+        let mut chunks = self.vits.render(utterances)?;
         chunks.iter_mut().for_each(|chunk| self.level.apply(chunk));
         Ok(chunks)
     }

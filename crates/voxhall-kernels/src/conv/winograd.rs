@@ -1,0 +1,265 @@
+//! Convolution with fewer multiplications, by Winograd's minimal filtering (Toom-Cook).
+//!
+//! Four outputs of an `r`-tap filter take `r + 3` products instead of `4r`: filter and input are
+//! evaluated as polynomials at that many points, multiplied there, and interpolated back. The points are
+//! zero, infinity and pairs `±a`, which share their even and odd parts.
+//!
+//! The four outputs of a *group* lie `dilation` rows apart, so `dilation` interleaved groups cover
+//! `4 · dilation` consecutive rows.
+
+use std::ops::Range;
+
+use rten_simd::Isa;
+use rten_simd::ops::{BitOps, FloatOps, NumOps};
+
+use super::epilogue::{Epilogue, ROWS};
+use super::tile::{OVERHANG, Prefetch, Product, Staged, Sums, TALLEST};
+use super::{ConvSpec, LINE, Line, Rows};
+use crate::Activation;
+
+const MAX_PAIRS: usize = 4;
+const MAX_POINTS: usize = 2 * MAX_PAIRS + 2;
+/// With fewer channels, the transforms cost more than they save.
+const MIN_CHANNELS: usize = 32;
+
+/// How a filter is evaluated. A longer filter than seven taps is a sum of seven-tap parts, each one
+/// group further on, which share their transformed input.
+#[derive(Clone, Copy)]
+pub(super) struct Shape {
+    pairs: usize,
+    pub parts: usize,
+}
+
+impl Shape {
+    pub fn of(spec: &ConvSpec) -> Option<Self> {
+        let is_wide = spec.inputs.min(spec.outputs) >= MIN_CHANNELS && spec.inputs.is_multiple_of(LINE);
+        let is_rectified = matches!(spec.before, Activation::Identity | Activation::LeakyRelu(_));
+        match spec.taps {
+            _ if !is_wide || !is_rectified => None,
+            3 | 5 | 7 => Some(Self { pairs: spec.taps.div_ceil(2), parts: 1 }),
+            11 => Some(Self { pairs: MAX_PAIRS, parts: 2 }),
+            _ => None,
+        }
+    }
+
+    /// In order: zero, `+a` and `-a` of each pair, infinity.
+    pub fn points(self) -> usize {
+        2 * self.pairs + 2
+    }
+
+    /// The factor of each of the filter's taps in the weight for one point and part.
+    pub fn filter(self, point: usize, part: usize) -> Vec<f64> {
+        let (basis, len) = (Basis::new(self.pairs), 2 * self.pairs - 1);
+        let mut factors = vec![0.0; len + (self.parts - 1) * ROWS];
+        for (power, factor) in factors[part * ROWS..][..len].iter_mut().enumerate() {
+            // Parts overlap, and a shared tap belongs to the earlier one.
+            *factor = match point {
+                _ if part > 0 && power < len - ROWS => 0.0,
+                0 => f64::from(power == 0) / basis.all[0],
+                _ if point == self.points() - 1 => f64::from(power == len - 1),
+                _ => {
+                    let pair = (point - 1) / 2;
+                    let a = if point % 2 == 1 { basis.points[pair] } else { -basis.points[pair] };
+                    let others = basis.others[pair].iter().rev().fold(0.0, |value, c| value * a * a + c);
+                    a.powi(power as i32) / (2.0 * a * a * others)
+                }
+            };
+        }
+        factors
+    }
+}
+
+/// The polynomials in `z²` that vanish on the pairs of points, lowest power first.
+struct Basis {
+    points: [f64; MAX_PAIRS],
+    all: [f64; MAX_PAIRS + 1],
+    /// For each pair, the one that vanishes on all the others.
+    others: [[f64; MAX_PAIRS + 1]; MAX_PAIRS],
+}
+
+impl Basis {
+    const fn new(pairs: usize) -> Self {
+        // Of the multiples of 1/16, these amplify rounding error about the least: 2, 4 and 10 times.
+        let points = match pairs {
+            2 => [0.625, 1.5, 0.0, 0.0],
+            3 => [0.5, 1.0, 2.0, 0.0],
+            _ => [0.4375, 0.8125, 1.25, 2.5],
+        };
+        let mut others = [[0.0; MAX_PAIRS + 1]; MAX_PAIRS];
+        let mut pair = 0;
+        while pair < pairs {
+            others[pair] = Self::vanishing_on(points, pairs, pair);
+            pair += 1;
+        }
+        Self { points, all: Self::vanishing_on(points, pairs, pairs), others }
+    }
+
+    const fn vanishing_on(points: [f64; MAX_PAIRS], pairs: usize, except: usize) -> [f64; MAX_PAIRS + 1] {
+        let mut polynomial = [1.0, 0.0, 0.0, 0.0, 0.0];
+        let mut pair = 0;
+        while pair < pairs {
+            let mut power = polynomial.len();
+            while pair != except && power > 0 {
+                power -= 1;
+                let shifted = if power > 0 { polynomial[power - 1] } else { 0.0 };
+                polynomial[power] = shifted - points[pair] * points[pair] * polynomial[power];
+            }
+            pair += 1;
+        }
+        polynomial
+    }
+}
+
+/// The first row of each group, in order.
+struct Groups {
+    row: usize,
+    phase: usize,
+    dilation: usize,
+}
+
+impl Groups {
+    #[inline(always)]
+    fn next(&mut self) -> usize {
+        let row = self.row + self.phase;
+        self.phase += 1;
+        if self.phase == self.dilation {
+            (self.row, self.phase) = (self.row + ROWS * self.dilation, 0);
+        }
+        row
+    }
+}
+
+/// Transforms a strip's input into `[point][block][group]`.
+#[inline(always)]
+pub(super) fn stage<I: Isa>(
+    isa: I,
+    spec: &ConvSpec,
+    shape: Shape,
+    input: Rows,
+    strip: Range<usize>,
+) -> Staged {
+    let products = strip.len().div_ceil(ROWS * spec.dilation) * spec.dilation;
+    let rows = products + (shape.parts - 1) * spec.dilation + OVERHANG;
+    let lines = match shape.pairs {
+        2 => evaluate::<I, 2>(isa, spec, input, strip.start, rows),
+        3 => evaluate::<I, 3>(isa, spec, input, strip.start, rows),
+        _ => evaluate::<I, 4>(isa, spec, input, strip.start, rows),
+    };
+    Staged { lines, rows, products }
+}
+
+#[inline(always)]
+fn evaluate<I: Isa, const PAIRS: usize>(
+    isa: I,
+    spec: &ConvSpec,
+    input: Rows,
+    first: usize,
+    groups: usize,
+) -> Vec<Line> {
+    let (ops, points, basis) = (isa.f32(), 2 * PAIRS + 2, const { Basis::new(PAIRS) });
+    let slope = ops.splat(if let Activation::LeakyRelu(slope) = spec.before { slope } else { 1.0 });
+    let (zeros, lines_per_point) = (vec![0.0; spec.inputs], spec.input_blocks() * groups);
+    let mut lines = Vec::<Line>::with_capacity(points * lines_per_point);
+    let mut starts = Groups { row: first, phase: 0, dilation: spec.dilation };
+
+    for group in 0..groups {
+        let (row, mut sources) = (starts.next(), [zeros.as_ptr(); MAX_POINTS]);
+        for (index, source) in sources[..points].iter_mut().enumerate() {
+            *source = input.row(row + index * spec.dilation, spec.inputs).unwrap_or(&zeros).as_ptr();
+        }
+        for channel in (0..spec.inputs).step_by(ops.len()) {
+            let (mut x, mut values) = ([ops.zero(); MAX_POINTS], [ops.zero(); MAX_POINTS]);
+            for index in 0..points {
+                // SAFETY: each source has `inputs` values, which `Shape::of` made a whole number of lines.
+                let value = unsafe { ops.load_ptr(sources[index].add(channel)) };
+                x[index] = ops.max(value, ops.mul(value, slope));
+            }
+            values[0] = every_other(isa, &basis.all[..=PAIRS], &x);
+            values[points - 1] = every_other(isa, &basis.all[..=PAIRS], &x[1..]);
+            for pair in 0..PAIRS {
+                let (polynomial, a) = (&basis.others[pair][..PAIRS], ops.splat(basis.points[pair] as f32));
+                let (odd, even) =
+                    (every_other(isa, polynomial, &x[1..]), every_other(isa, polynomial, &x[2..]));
+                values[2 * pair + 1] = ops.mul_add(odd, a, even);
+                values[2 * pair + 2] = ops.mul_sub_from(odd, a, even);
+            }
+            for (point, &value) in values[..points].iter().enumerate() {
+                let line = point * lines_per_point + channel / LINE * groups + group;
+                // SAFETY: the point, block and group are in range, and a vector's length divides a line's.
+                unsafe {
+                    ops.store_ptr(value, lines.as_mut_ptr().add(line).cast::<f32>().add(channel % LINE))
+                };
+            }
+        }
+    }
+    // SAFETY: the loops above wrote every line.
+    unsafe { lines.set_len(points * lines_per_point) };
+    lines
+}
+
+/// `Σ polynomial[i] · x[2i]`, for a polynomial whose last coefficient is 1.
+#[inline(always)]
+fn every_other<I: Isa>(isa: I, polynomial: &[f64], x: &[I::F32]) -> I::F32 {
+    let (ops, degree) = (isa.f32(), polynomial.len() - 1);
+    let mut sum = x[2 * degree];
+    for power in 0..degree {
+        sum = ops.mul_add(x[2 * power], ops.splat(polynomial[power] as f32), sum);
+    }
+    sum
+}
+
+#[inline(always)]
+pub(super) fn panel<I: Isa>(
+    isa: I,
+    spec: &ConvSpec,
+    shape: Shape,
+    weights: &[Line],
+    staged: &Staged,
+    ahead: &mut Prefetch,
+    epilogue: &Epilogue<I>,
+) {
+    let (blocks, rows, taps, dilation) = (spec.input_blocks(), staged.rows, shape.parts, spec.dilation);
+    let weights_per_point = blocks * taps * 2 * isa.f32().len();
+    let mut sums = [[[isa.f32().zero(); 2]; TALLEST]; MAX_POINTS];
+    let (mut group, mut starts) = (0, Groups { row: 0, phase: 0, dilation });
+    while group < staged.products {
+        let (left, mut height) = (staged.products - group, 0);
+        for (point, sums) in sums[..shape.points()].iter_mut().enumerate() {
+            let (lines, weights) =
+                (&staged.lines[point * blocks * rows..], &weights[point * weights_per_point..]);
+            height =
+                Product { lines, rows, blocks, weights, taps, dilation }.tile(isa, group, left, ahead, sums);
+        }
+        for index in 0..height.min(left) {
+            let outputs = match shape.pairs {
+                2 => interpolate::<I, 2>(isa, &sums, index),
+                3 => interpolate::<I, 3>(isa, &sums, index),
+                _ => interpolate::<I, 4>(isa, &sums, index),
+            };
+            epilogue.write(outputs, starts.next(), dilation);
+        }
+        group += height;
+    }
+}
+
+/// Output `j` is the sum over the points of `point^j` times the product there.
+#[inline(always)]
+fn interpolate<I: Isa, const PAIRS: usize>(
+    isa: I,
+    sums: &[Sums<I>; MAX_POINTS],
+    group: usize,
+) -> [[I::F32; 2]; ROWS] {
+    let (ops, points) = (isa.f32(), const { Basis::new(PAIRS).points });
+    let mut outputs = [sums[0][group], [ops.zero(); 2], [ops.zero(); 2], sums[2 * PAIRS + 1][group]];
+    for (pair, &a) in points[..PAIRS].iter().enumerate() {
+        for vector in 0..2 {
+            let (plus, minus) = (sums[2 * pair + 1][group][vector], sums[2 * pair + 2][group][vector]);
+            let (even, odd) = (ops.add(plus, minus), ops.sub(plus, minus));
+            outputs[0][vector] = ops.add(even, outputs[0][vector]);
+            outputs[1][vector] = ops.mul_add(odd, ops.splat(a as f32), outputs[1][vector]);
+            outputs[2][vector] = ops.mul_add(even, ops.splat((a * a) as f32), outputs[2][vector]);
+            outputs[3][vector] = ops.mul_add(odd, ops.splat((a * a * a) as f32), outputs[3][vector]);
+        }
+    }
+    outputs
+}
