@@ -47,13 +47,16 @@ class Server:
     pid: int
 
     def peak_memory_mb(self) -> float:
-        """The highest resident size so far. Where there is no /proc, the present one."""
-        status = Path(f"/proc/{self.pid}/status")
-        if status.exists():
-            kilobytes = status.read_text().split("VmHWM:")[1].split()[0]
-        else:
-            kilobytes = subprocess.check_output(["ps", "-o", "rss=", "-p", str(self.pid)], text=True)
-        return int(kilobytes) * 1024 / 1e6
+        """The highest resident size so far, children included. Where there is no /proc, the present one."""
+        table = subprocess.check_output(["ps", "-A", "-o", "pid=,ppid=,rss="], text=True)
+        kilobytes = 0
+        for pid, parent, resident in map(str.split, table.splitlines()):
+            if str(self.pid) in (pid, parent):
+                status = Path(f"/proc/{pid}/status")
+                kilobytes += int(
+                    status.read_text().split("VmHWM:")[1].split()[0] if status.exists() else resident
+                )
+        return kilobytes * 1024 / 1e6
 
 
 @contextmanager

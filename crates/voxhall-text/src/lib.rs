@@ -3,5 +3,5 @@
 mod phonemes;
 mod segment;
 
-pub use phonemes::{PhonemeError, Phonemizer};
+pub use phonemes::{PhonemeError, Phonemizer, isolate_espeak};
 pub use segment::{Boundary, Segment, Segmenter};

@@ -42,6 +42,7 @@ enum Command {
 }
 
 fn main() -> ExitCode {
+    voxhall_text::isolate_espeak();
     let command = Cli::parse().command;
     let filter = EnvFilter::try_from_env("VOXHALL_LOG").unwrap_or_else(|_| "warn,voxhall=info".into());
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);

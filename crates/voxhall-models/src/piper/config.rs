@@ -3,18 +3,18 @@
 use std::collections::HashMap;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::Deserialize;
 use voxhall_engine::{Language, ModelInfo};
 
 #[derive(Deserialize)]
 pub(super) struct Config {
     audio: Audio,
-    pub espeak: Option<Espeak>,
+    espeak: Option<Espeak>,
     language: Option<VoiceLanguage>,
     #[serde(default)]
     pub inference: Inference,
-    pub phoneme_type: Option<String>,
+    phoneme_type: Option<String>,
     pub phoneme_id_map: HashMap<String, Vec<u32>>,
     pub vowel_clusters: Option<Vec<Vec<String>>>,
     #[serde(default)]
@@ -28,8 +28,8 @@ struct Audio {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Espeak {
-    pub voice: String,
+struct Espeak {
+    voice: String,
 }
 
 #[derive(Deserialize)]
@@ -60,7 +60,22 @@ impl Config {
         let config: Self = serde_json::from_str(text.trim_start_matches('\u{feff}')).with_context(context)?;
         let rate = config.audio.sample_rate;
         ensure!((8000..=48_000).contains(&rate), "its sample rate, {rate}, is not from 8000 to 48000");
+        config.espeak_voice()?;
         Ok(config)
+    }
+
+    /// `None` for a voice that reads letters.
+    pub fn espeak_voice(&self) -> Result<Option<&str>> {
+        // Some published voices spell the type as Python prints it: `PhonemeType.ESPEAK`.
+        let kind = self.phoneme_type.as_deref().unwrap_or("espeak").to_lowercase();
+        match (kind.trim_start_matches("phonemetype."), &self.espeak) {
+            ("text", _) => Ok(None),
+            ("espeak", Some(espeak)) => Ok(Some(&espeak.voice)),
+            ("espeak", None) => bail!("the voice's settings name no eSpeak voice"),
+            (other, _) => {
+                bail!("the voice needs {other:?} phonemes, and only \"espeak\" and \"text\" are supported")
+            }
+        }
     }
 
     /// A voice's index is its speaker id. Speakers that the file does not name go by their number.

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::config::Config;
 use crate::{DEFAULT_MODEL, hub};
 
 const REPO: &str = "rhasspy/piper-voices";
@@ -23,8 +24,8 @@ pub(super) fn fetch(name: &str) -> Result<PathBuf> {
     match (&onnx_files(path)[..], hub_path(name)) {
         ([file], _) => Ok(file.clone()),
         ([], Some(file)) => {
-            // The small file goes first, so that a wrong name fails quickly.
-            hub::fetch(REPO, &format!("{file}.json"))?;
+            // The small file goes first, so that a wrong name or an unsupported voice fails quickly.
+            Config::read(&hub::fetch(REPO, &format!("{file}.json"))?)?;
             hub::fetch(REPO, &file)
         }
         (files, _) => bail!("{name} holds {} voices; name one .onnx file", files.len()),

@@ -30,6 +30,10 @@ impl Level {
         }
     }
 
+    pub fn lower(self, other: Self) -> Self {
+        Self { gain: self.gain.min(other.gain) }
+    }
+
     pub fn apply(self, samples: &mut [f32]) {
         for sample in samples {
             *sample *= self.gain;

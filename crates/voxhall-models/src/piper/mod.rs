@@ -15,7 +15,7 @@ mod vits;
 
 use std::path::Path;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use rayon::prelude::*;
 use voxhall_engine::{Cost, End, Family, Fault, Model, ModelInfo, Options, Progress, Step};
 
@@ -34,12 +34,12 @@ pub(crate) const LOADER: crate::Loader = crate::Loader {
     load: |path, backend| Ok(Model::new(Piper::load(path, backend)?)),
 };
 
-/// Digits can be read in any language.
-const LEVEL_TEXT: &str = "1 2 3 4 5, 6 7 8 9.";
+/// A multi-speaker voice gets the gain that suits the loudest of this many of its speakers.
+const SPEAKERS_MEASURED: usize = 8;
 
 /// Nominal rates for cost estimates, which the engine scales to the hardware.
-const MULTIPLY_ADDS_PER_SECOND: f64 = 150e9;
-const WEIGHTS_READ_PER_SECOND: f64 = 6e9;
+const MULTIPLY_ADDS_PER_SECOND: f64 = 250e9;
+const WEIGHTS_READ_PER_SECOND: f64 = 4e9;
 const IDS_PER_AUDIO_SECOND: usize = 35;
 const RENDERS_PER_AUDIO_SECOND: f64 = 10.0;
 
@@ -62,14 +62,18 @@ impl Piper {
         let info = config.describe(&id, vits.decoder.hop(), vits.speaker_count());
         let symbols = Symbols::new(&config, vits.encoder.vocabulary())?;
 
-        let take =
-            Take { speaker: info.default_voice, scales: config.inference, speed: 1.0, noise: Noise::new(0) };
-        let utterances = symbols.encode(LEVEL_TEXT)?;
-        let sample = utterances.par_iter().map(|ids| vits.speak(ids, take)).collect::<Result<Vec<_>>>()?;
+        let (utterances, speakers) = (symbols.encode(&symbols.sample_text())?, vits.speaker_count());
+        let measure = |speaker| {
+            let take = Take { speaker, scales: config.inference, speed: 1.0, noise: Noise::new(0) };
+            let sample = utterances.iter().map(|ids| vits.speak(ids, take)).collect::<Result<Vec<_>>>()?;
+            anyhow::Ok(Level::of(&sample.concat()))
+        };
+        let measured = (0..speakers).into_par_iter().step_by(speakers.div_ceil(SPEAKERS_MEASURED).max(1));
+        let level =
+            measured.map(measure).try_reduce_with(|a, b| Ok(a.lower(b))).context("it has no speakers")??;
 
         let frame_cost = vits.decoder.cost_of_first(1 << 16) >> 16;
         let lookahead_cost = vits.decoder.cost_of_first(1);
-        let level = Level::of(&sample.concat());
         Ok(Self { info, symbols, vits, scales: config.inference, level, frame_cost, lookahead_cost })
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{Result, ensure};
 use unicode_normalization::UnicodeNormalization;
 use voxhall_text::Phonemizer;
 
@@ -24,16 +24,11 @@ pub(super) struct Symbols {
 
 impl Symbols {
     pub fn new(config: &Config, vocabulary: usize) -> Result<Self> {
-        // Some published voices spell the type as Python prints it: `PhonemeType.ESPEAK`.
-        let kind = config.phoneme_type.as_deref().unwrap_or("espeak").to_lowercase();
-        let phonemizer = match (kind.trim_start_matches("phonemetype."), &config.espeak) {
-            ("text", _) => None,
-            ("espeak", Some(espeak)) => Some(Phonemizer::new(&espeak.voice)?),
-            ("espeak", None) => bail!("its settings name no eSpeak voice"),
-            (other, _) => {
-                bail!("it needs {other:?} phonemes, and only \"espeak\" and \"text\" are supported")
-            }
-        };
+        let voice = config.espeak_voice()?;
+        if voice == Some("ar") {
+            tracing::warn!("Arabic is read as written, so send text that has its vowel marks");
+        }
+        let phonemizer = voice.map(Phonemizer::new).transpose()?;
         let ids = config.phoneme_id_map.clone();
         let has_marks =
             [PAD, BEGIN, END].iter().all(|mark| ids.get(*mark).is_some_and(|ids| !ids.is_empty()));
@@ -46,6 +41,17 @@ impl Symbols {
         clusters.retain(|cluster| !cluster.is_empty());
         clusters.sort_by_key(|cluster| std::cmp::Reverse(cluster.len()));
         Ok(Self { phonemizer, ids, clusters })
+    }
+
+    /// A few seconds of something that the voice can say, whatever its language.
+    pub fn sample_text(&self) -> String {
+        if self.phonemizer.is_some() {
+            return "1 2 3 4 5, 6 7 8 9.".to_owned();
+        }
+        let mut letters: Vec<_> = self.ids.keys().map(String::as_str).collect();
+        letters.retain(|letter| letter.chars().all(char::is_alphabetic));
+        letters.sort_unstable();
+        letters.chunks(4).take(10).map(|word| word.concat() + " ").collect()
     }
 
     /// One list of ids for each utterance.

@@ -144,7 +144,7 @@ fn write_voice(folder: &Path, model: &[u8], config: &str) -> PathBuf {
 }
 
 const CONFIG: &str = r#"{"audio": {"sample_rate": 16000}, "phoneme_type": "text",
-    "phoneme_id_map": {"_": [0], "^": [1], "$": [2], "1": [3]},
+    "phoneme_id_map": {"_": [0], "^": [1], "$": [2], "a": [3]},
     "speaker_id_map": {"Ada": 2, "Bo": 0}, "default_speaker_id": 2}"#;
 
 #[test]

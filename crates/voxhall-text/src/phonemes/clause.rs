@@ -3,6 +3,7 @@
 //! Piper voices were trained with it. Released versions of eSpeak do not report which mark ended a
 //! clause, so it is read from the text that the clause covered.
 
+#[derive(serde::Deserialize, serde::Serialize)]
 pub(super) struct Clause {
     pub text: String,
     pub phonemes: String,
@@ -14,7 +15,8 @@ pub(super) fn join(clauses: Vec<Clause>) -> Vec<String> {
     for clause in clauses {
         let (mark, ends_sentence) = ending(&clause.text);
         let sentence = sentences.last_mut().expect("there is always an open sentence");
-        sentence.push_str(&without_language_flags(&clause.phonemes));
+        // eSpeak 1.51 has no IPA for the vowel of the German "kurz".
+        sentence.push_str(&without_language_flags(&clause.phonemes).replace("??", "ʊɐ"));
         sentence.push_str(mark);
         if ends_sentence {
             sentences.push(String::new());

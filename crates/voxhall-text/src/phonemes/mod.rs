@@ -2,23 +2,30 @@
 
 mod clause;
 mod espeak;
+mod guard;
 mod lexicon;
+mod worker;
 
 use std::sync::Once;
 
+use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
 
-use espeak::Espeak;
+use clause::Clause;
 use lexicon::Accent;
+pub use worker::isolate_espeak;
 
 const INSTALL_HINT: &str = "install it with `sudo apt install espeak-ng` or `brew install espeak-ng`";
 
-#[derive(Debug, thiserror::Error)]
+#[derive(Debug, Deserialize, Serialize, thiserror::Error)]
+#[non_exhaustive]
 pub enum PhonemeError {
     #[error("the language {language:?} needs eSpeak NG, which did not load ({cause}); {INSTALL_HINT}")]
     EspeakMissing { language: String, cause: String },
     #[error("this version of eSpeak NG has no voice named {0:?}")]
     UnknownVoice(String),
+    #[error("eSpeak NG could not read the text: {0}")]
+    EspeakFailed(String),
     #[error("the built-in English lexicon failed: {0}")]
     Lexicon(String),
 }
@@ -26,7 +33,7 @@ pub enum PhonemeError {
 pub struct Phonemizer(Source);
 
 enum Source {
-    Espeak { library: &'static Espeak, voice: String },
+    Espeak { voice: String },
     Lexicon(Accent),
 }
 
@@ -34,12 +41,16 @@ impl Phonemizer {
     /// A phonemizer for an eSpeak NG voice, such as `en-us`. Without that library, English falls back
     /// on a built-in lexicon.
     pub fn new(voice: &str) -> Result<Self, PhonemeError> {
-        match (Espeak::shared(), Accent::of(voice)) {
-            (Ok(library), _) => {
-                library.clauses(voice, "")?;
-                Ok(Self(Source::Espeak { library, voice: voice.to_owned() }))
+        match (worker::clauses(voice, "你"), Accent::of(voice)) {
+            (Ok(probe), _) => {
+                // Some versions' default Mandarin reads its own pinyin as English.
+                let is_foreign = |clause: &Clause| clause.phonemes.contains("(en)");
+                let misreads = ["cmn", "zh"].contains(&voice) && probe.iter().any(is_foreign);
+                Ok(Self(Source::Espeak {
+                    voice: if misreads { "cmn-latn-pinyin" } else { voice }.to_owned(),
+                }))
             }
-            (Err(cause), Some(accent)) => {
+            (Err(PhonemeError::EspeakMissing { cause, .. }), Some(accent)) => {
                 static WARNING: Once = Once::new();
                 WARNING.call_once(|| {
                     tracing::warn!(
@@ -49,18 +60,17 @@ impl Phonemizer {
                 });
                 Ok(Self(Source::Lexicon(accent)))
             }
-            (Err(cause), None) => {
-                Err(PhonemeError::EspeakMissing { language: voice.to_owned(), cause: cause.to_owned() })
-            }
+            (Err(error), _) => Err(error),
         }
     }
 
     /// The phonemes of each sentence, decomposed so that each character is one symbol.
     pub fn sentences(&self, text: &str) -> Result<Vec<String>, PhonemeError> {
-        // eSpeak takes some control characters as commands.
-        let text = text.replace(char::is_control, " ");
+        let text = guard::tame(text);
         let sentences = match &self.0 {
-            Source::Espeak { library, voice } => clause::join(library.clauses(voice, &text)?),
+            Source::Espeak { voice } => {
+                clause::join(guard::whole_clauses(&text, &|text| worker::clauses(voice, text))?)
+            }
             Source::Lexicon(accent) => vec![lexicon::phonemes(*accent, &text)?],
         };
         let spoken = sentences.iter().filter(|sentence| sentence.chars().any(char::is_alphabetic));
@@ -73,7 +83,7 @@ mod tests {
     use super::*;
 
     fn espeak(voice: &str, text: &str) -> Vec<String> {
-        Espeak::shared().expect("the tests need eSpeak NG: run `make test`");
+        espeak::Espeak::shared().expect("the tests need eSpeak NG: run `make test`");
         Phonemizer::new(voice).unwrap().sentences(text).unwrap()
     }
 
@@ -97,6 +107,28 @@ mod tests {
             espeak("en-us", earlier);
             assert_eq!(espeak("en-us", "Good morning."), alone, "after {earlier:?}");
         }
+    }
+
+    #[test]
+    fn text_that_overruns_espeaks_buffers_is_spoken_to_the_end() {
+        for (piece, count) in [
+            ("a.", 140),
+            ("a .", 90),
+            ("é.", 140),
+            ("0001.", 58),
+            ("777777777 ", 28),
+            ("w", 280),
+            ("😀", 280),
+        ] {
+            let spoken = espeak("en-us", &format!("{} banana", piece.repeat(count))).concat();
+            assert!(spoken.ends_with("bɐnˈænə"), "{piece}: {spoken}");
+        }
+    }
+
+    #[test]
+    fn faults_of_older_espeak_versions_are_mended() {
+        assert_eq!(espeak("de", "kurz"), ["kˈʊɐts"]);
+        assert!(espeak("cmn", "你好")[0].contains('χ'));
     }
 
     #[test]

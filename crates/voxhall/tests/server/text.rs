@@ -62,3 +62,19 @@ fn awkward_text_is_spoken_without_harm() {
         assert!(peak(&server.api.samples(&with(pinned(&text), json!({"speed": 4})))) > 1000, "{text}");
     }
 }
+
+/// Each of these crashes eSpeak NG 1.51 in some language. Other versions may simply read them.
+#[test]
+fn text_that_crashes_espeak_costs_one_request_at_most() {
+    let server = Process::ready(&[]);
+    let before = server.api.samples(&pinned("Still here."));
+    for text in [
+        ".X.".repeat(99),
+        "a.a.".to_owned() + &"\u{200d}".repeat(200),
+        "[[I.[[I.".to_owned() + &",°".repeat(140),
+    ] {
+        let status = server.api.speak(&with(pinned(&text), json!({"speed": 4}))).status;
+        assert!([200, 500].contains(&status));
+        assert!(server.api.samples(&pinned("Still here.")) == before);
+    }
+}

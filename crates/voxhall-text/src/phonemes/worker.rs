@@ -1,0 +1,110 @@
+//! Runs eSpeak NG in a second copy of this program.
+//!
+//! Short, valid text can make eSpeak overwrite its stack, and no filter catches every such text. In a
+//! process of its own, that costs one request instead of the server.
+
+use std::io::{self, BufRead, BufReader, Write};
+#[cfg(unix)]
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, ChildStdin, Command, Stdio};
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Mutex, OnceLock, PoisonError};
+use std::time::Duration;
+
+use super::PhonemeError;
+use super::clause::Clause;
+use super::espeak::Espeak;
+
+const ARGUMENT: &str = "espeak-worker";
+/// Starts each reply, since eSpeak prints to standard output too.
+const MARK: char = '\u{1e}';
+/// A sentence takes about a millisecond.
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+type Reply = Result<Vec<Clause>, PhonemeError>;
+
+/// Set once isolation is on. The worker starts on first use, and again after a crash.
+static WORKER: OnceLock<Mutex<Option<Worker>>> = OnceLock::new();
+
+/// Moves eSpeak NG into a child process. Call it first thing in `main`: the child is this program
+/// again, and never returns from the call.
+pub fn isolate_espeak() {
+    if std::env::args_os().nth(1).is_some_and(|argument| argument == ARGUMENT) {
+        std::process::exit(answer_requests().is_err().into());
+    }
+    WORKER.get_or_init(Mutex::default);
+}
+
+/// Reads text with eSpeak, in the worker if isolation is on.
+pub(super) fn clauses(voice: &str, text: &str) -> Reply {
+    let Some(slot) = WORKER.get() else { return read_here(voice, text) };
+    let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
+    // An earlier text may have damaged the worker, so a failure counts only in a fresh one.
+    let answered = slot.take().and_then(|worker| worker.ask(voice, text).ok());
+    let (worker, reply) = answered
+        .map_or_else(|| Worker::start()?.ask(voice, text), Ok)
+        .map_err(|error| PhonemeError::EspeakFailed(error.to_string()))?;
+    *slot = Some(worker);
+    reply
+}
+
+fn read_here(voice: &str, text: &str) -> Reply {
+    let missing =
+        |cause: &str| PhonemeError::EspeakMissing { language: voice.to_owned(), cause: cause.to_owned() };
+    Espeak::shared().map_err(missing)?.clauses(voice, text)
+}
+
+/// Ends when the parent does, since that closes standard input.
+fn answer_requests() -> io::Result<()> {
+    for line in io::stdin().lines() {
+        let (voice, text): (String, String) = serde_json::from_str(&line?)?;
+        let reply = format!("{MARK}{}\n", serde_json::to_string(&read_here(&voice, &text))?);
+        io::stdout().write_all(reply.as_bytes())?;
+    }
+    Ok(())
+}
+
+struct Worker {
+    child: Child,
+    requests: ChildStdin,
+    replies: Receiver<String>,
+}
+
+impl Worker {
+    fn start() -> io::Result<Self> {
+        // On Linux this name still works after an upgrade has replaced the file.
+        let own_image = Some(PathBuf::from("/proc/self/exe")).filter(|path| path.exists());
+        let mut command = Command::new(own_image.map_or_else(std::env::current_exe, Ok)?);
+        command.arg(ARGUMENT).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
+        // Ctrl-C is for the parent, which may still have replies to finish.
+        #[cfg(unix)]
+        command.process_group(0).arg0("voxhall");
+        let mut child = command.spawn()?;
+
+        let (requests, output) = child.stdin.take().zip(child.stdout.take()).expect("both were piped");
+        let (sender, replies) = mpsc::sync_channel(1);
+        let worker = Self { child, requests, replies };
+        // A pipe cannot be read with a timeout, but a channel can.
+        std::thread::Builder::new().name("voxhall-espeak".to_owned()).spawn(move || {
+            let lines = BufReader::new(output).split(b'\n').map_while(Result::ok);
+            let mut replies =
+                lines.filter_map(|line| Some(String::from_utf8_lossy(&line).split_once(MARK)?.1.to_owned()));
+            replies.try_for_each(|reply| sender.send(reply))
+        })?;
+        Ok(worker)
+    }
+
+    /// A worker that fails is not given back.
+    fn ask(mut self, voice: &str, text: &str) -> io::Result<(Self, Reply)> {
+        self.requests.write_all((serde_json::to_string(&(voice, text))? + "\n").as_bytes())?;
+        let reply = self.replies.recv_timeout(TIMEOUT).map_err(|_| io::Error::other("it crashed or hung"))?;
+        Ok((self, serde_json::from_str(&reply)?))
+    }
+}
+
+impl Drop for Worker {
+    fn drop(&mut self) {
+        drop(self.child.kill().and_then(|()| self.child.wait()));
+    }
+}
