@@ -20,6 +20,8 @@ def bench(server: Server, streams: int, seconds: int, *flags: str) -> dict[str, 
     command = [str(BINARY), "bench", "--json", "--url", server.url, *flags]
     command += ["--streams", str(streams), "--seconds", str(seconds)]
     figures: dict[str, float] = json.loads(subprocess.check_output(command))
+    if figures["failures"]:
+        print(f"Some requests failed: {figures}", file=sys.stderr)
     return figures
 
 

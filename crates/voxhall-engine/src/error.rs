@@ -11,7 +11,7 @@ pub enum Error {
     Invalid { field: &'static str, message: String },
     #[error("the server is at capacity; try again shortly")]
     Busy,
-    #[error("the engine is not running")]
+    #[error("the engine is stuck or has stopped")]
     Unavailable,
     #[error("the audio was left unread for too long")]
     ReaderStalled,

@@ -60,7 +60,7 @@ pub struct ModelInfo {
     pub default_voice: usize,
     /// Empty if unknown, in which case any language is accepted.
     pub languages: Vec<Language>,
-    /// Whether `top_p`, `top_k` and `repetition_penalty` have any effect.
+    /// Whether `top_p`, `top_k`, `repetition_penalty` and `max_tokens` have any effect.
     pub samples_tokens: bool,
     pub follows_instructions: bool,
 }

@@ -22,6 +22,8 @@ pub struct Request {
     pub top_p: Option<f32>,
     pub top_k: Option<usize>,
     pub repetition_penalty: Option<f32>,
+    /// For each segment.
+    pub max_tokens: Option<usize>,
     pub delivery: Delivery,
 }
 
@@ -51,6 +53,8 @@ pub struct Options {
     pub top_p: Option<f32>,
     pub top_k: Option<usize>,
     pub repetition_penalty: Option<f32>,
+    /// For each segment.
+    pub max_tokens: Option<usize>,
 }
 
 impl Request {
@@ -85,6 +89,7 @@ impl Request {
             top_p: self.top_p,
             top_k: self.top_k,
             repetition_penalty: self.repetition_penalty,
+            max_tokens: self.max_tokens,
         }
     }
 
@@ -95,6 +100,7 @@ impl Request {
             ("top_p", self.top_p.is_some() && !model.samples_tokens),
             ("top_k", self.top_k.is_some() && !model.samples_tokens),
             ("repetition_penalty", self.repetition_penalty.is_some() && !model.samples_tokens),
+            ("max_new_tokens", self.max_tokens.is_some() && !model.samples_tokens),
         ];
         fields.into_iter().filter_map(|(name, is_ignored)| is_ignored.then_some(name)).collect()
     }

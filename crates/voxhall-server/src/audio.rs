@@ -1,32 +1,32 @@
 //! Turns a request's speech into an HTTP reply, streamed or whole.
 
-use std::io::{self, Seek, Write};
+use std::time::Duration;
 
 use axum::body::{Body, Bytes};
 use axum::http::header;
 use axum::response::Response;
 use futures_util::{StreamExt, stream};
-use tempfile::SpooledTempFile;
 use tracing::Instrument;
 use voxhall_audio::{Encoder, Format};
-use voxhall_engine::{Delivery, Engine, Event, Request, Speech};
+use voxhall_engine::{Delivery, Error, Event, Request, Speech};
 
 use crate::error::ApiError;
+use crate::spool::Spool;
+use crate::{Server, blocking};
 
-/// A whole reply that grows past this waits in a temporary file.
-const IN_MEMORY_BYTES: usize = 1 << 20;
-const READ_BYTES: u64 = 256 << 10;
+/// How often a waiting request checks that the engine is not stuck.
+const HEALTH_CHECK: Duration = Duration::from_secs(1);
 
 /// Nothing is sent until there is audio, so a refusal or an early failure gets its own status.
 pub(crate) async fn reply(
-    engine: &Engine,
+    server: Server,
     request: Request,
     format: Format,
     sample_rate: u32,
 ) -> Result<Response, ApiError> {
     Encoder::check_rate(sample_rate)?;
     let delivery = request.delivery;
-    let speech = engine.speak(request)?;
+    let speech = server.engine()?.speak(request)?;
 
     let mut head = Response::builder()
         .header(header::CONTENT_TYPE, format.media_type())
@@ -36,7 +36,7 @@ pub(crate) async fn reply(
     if !speech.ignored_fields().is_empty() {
         head = head.header("x-voxhall-ignored", speech.ignored_fields().join(", "));
     }
-    let mut audio = EncodedSpeech::new(speech, format, sample_rate).await?;
+    let mut audio = EncodedSpeech::new(server, speech, format, sample_rate).await?;
 
     let response = if delivery == Delivery::Whole {
         let (length, body) = spool(&mut audio).await?;
@@ -63,31 +63,15 @@ fn stream_body(first: Option<Bytes>, rest: EncodedSpeech) -> Body {
 }
 
 async fn spool(audio: &mut EncodedSpeech) -> Result<(u64, Body), ApiError> {
-    let mut file = SpooledTempFile::new(IN_MEMORY_BYTES);
+    let mut spool = Spool::new(&audio.server.spool_budget);
     while let Some(bytes) = audio.next().await? {
-        file = blocking(move || file.write_all(&bytes).map(|()| file)).await?.map_err(ApiError::internal)?;
+        spool = spool.append(bytes).await?;
     }
-    let exact_header = audio.encoder()?.exact_header();
-    let finish = move || {
-        let length = file.stream_position()?;
-        file.rewind()?;
-        file.write_all(&exact_header)?;
-        file.rewind().map(|()| (length, file))
-    };
-    let (length, file) = blocking(finish).await?.map_err(ApiError::internal)?;
-
-    let read = |mut file: SpooledTempFile| {
-        let mut bytes = Vec::new();
-        io::copy(&mut io::Read::take(&mut file, READ_BYTES), &mut bytes)?;
-        io::Result::Ok((!bytes.is_empty()).then_some((bytes, file)))
-    };
-    let chunks = stream::try_unfold(file, move |file| async move {
-        blocking(move || read(file)).await?.map_err(ApiError::internal)
-    });
-    Ok((length, Body::from_stream(chunks)))
+    spool.into_body(audio.encoder()?.exact_header()).await
 }
 
 struct EncodedSpeech {
+    server: Server,
     /// `None` after the last sample.
     speech: Option<Speech>,
     /// `None` while on another thread.
@@ -95,17 +79,23 @@ struct EncodedSpeech {
 }
 
 impl EncodedSpeech {
-    async fn new(speech: Speech, format: Format, sample_rate: u32) -> Result<Self, ApiError> {
+    async fn new(server: Server, speech: Speech, format: Format, sample_rate: u32) -> Result<Self, ApiError> {
         let model_rate = speech.sample_rate();
         speech.set_holdback(Encoder::latency(format, model_rate, sample_rate));
         let encoder = blocking(move || Encoder::new(format, model_rate, sample_rate)).await??;
-        Ok(Self { speech: Some(speech), encoder: Some(encoder) })
+        Ok(Self { server, speech: Some(speech), encoder: Some(encoder) })
     }
 
     /// The next bytes, which are never empty.
     async fn next(&mut self) -> Result<Option<Bytes>, ApiError> {
         while let Some(speech) = &mut self.speech {
-            let samples = match speech.next().await? {
+            let Ok(event) = tokio::time::timeout(HEALTH_CHECK, speech.next()).await else {
+                if self.server.engine()?.is_stuck() {
+                    return Err(Error::Unavailable.into());
+                }
+                continue;
+            };
+            let samples = match event? {
                 Some(Event::Audio(samples)) => Some(samples),
                 Some(_) => continue,
                 None => None,
@@ -131,9 +121,4 @@ impl EncodedSpeech {
 
 fn lost_encoder() -> ApiError {
     ApiError::internal("the encoder was used after it failed")
-}
-
-/// Keeps codecs and files off the threads that serve the sockets.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, ApiError> {
-    tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)
 }

@@ -1,12 +1,13 @@
 //! Reads a JSON body, with errors that name the field at fault and never repeat its value.
 
+use std::collections::HashMap;
 use std::time::Duration;
 
 use axum::body::Body;
 use axum::http::StatusCode;
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
-use serde_json::{Map, Value};
+use serde_json::value::RawValue;
 
 use crate::error::ApiError;
 
@@ -14,8 +15,8 @@ use crate::error::ApiError;
 const MAX_BYTES: usize = 4 << 20;
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// The fields of a JSON object. Unknown ones are ignored, and null means absent.
-pub(crate) struct Fields(Map<String, Value>);
+/// The fields of a JSON object. Unknown ones are never parsed, and null means absent.
+pub(crate) struct Fields(HashMap<String, Box<RawValue>>);
 
 impl Fields {
     /// The content type is not checked, since `curl -d` calls everything a form.
@@ -24,8 +25,8 @@ impl Fields {
         let bytes = tokio::time::timeout(READ_TIMEOUT, collect(body)).await.map_err(too_slow)??;
         let bad = |message: String| ApiError::new(StatusCode::BAD_REQUEST, message);
         match serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&bytes)) {
-            Ok(Value::Object(fields)) => Ok(Self(fields)),
-            Ok(_) => Err(bad("the body must be a JSON object".to_owned())),
+            Ok(fields) => Ok(Self(fields)),
+            Err(error) if error.is_data() => Err(bad("the body must be a JSON object".to_owned())),
             Err(error) => Err(bad(format!("the body is not valid JSON: {error}"))),
         }
     }
@@ -36,12 +37,17 @@ impl Fields {
         name: &'static str,
         kind: &str,
     ) -> Result<Option<T>, ApiError> {
-        let value = self.0.remove(name).unwrap_or_default();
-        serde_json::from_value(value).map_err(|_| ApiError::invalid(name, format!("{name} must be {kind}")))
+        let Some(value) = self.0.remove(name) else { return Ok(None) };
+        serde_json::from_str(value.get())
+            .map_err(|_| ApiError::invalid(name, format!("{name} must be {kind}")))
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.0.get(name).is_some_and(|value| !["null", "[]", "\"\""].contains(&value.get()))
     }
 
     pub fn string(&mut self, name: &'static str) -> Result<Option<String>, ApiError> {
-        self.take(name, "a string")
+        self.take(name, "a string of whole Unicode characters")
     }
 
     pub fn number(&mut self, name: &'static str) -> Result<Option<f32>, ApiError> {

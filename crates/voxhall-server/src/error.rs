@@ -88,6 +88,9 @@ impl IntoResponse for ApiError {
         if [StatusCode::TOO_MANY_REQUESTS, StatusCode::SERVICE_UNAVAILABLE].contains(&status) {
             response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from(1));
         }
+        if status == StatusCode::NOT_IMPLEMENTED {
+            response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
+        }
         response
     }
 }

@@ -2,16 +2,17 @@
 
 mod audio;
 mod body;
+mod connection;
 mod error;
 mod health;
 mod openai;
 mod request_id;
+mod spool;
 
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use axum::http::{Method, StatusCode, Uri};
-use axum::serve::ListenerExt;
 use axum::{Router, middleware};
 use tokio::net::TcpListener;
 use voxhall_engine::Engine;
@@ -22,6 +23,7 @@ use error::ApiError;
 #[derive(Clone)]
 pub struct Server {
     engine: Arc<OnceLock<Engine>>,
+    spool_budget: spool::Budget,
     /// In seconds since 1970.
     started: u64,
 }
@@ -29,7 +31,7 @@ pub struct Server {
 impl Default for Server {
     fn default() -> Self {
         let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        Self { engine: Arc::default(), started }
+        Self { engine: Arc::default(), spool_budget: spool::Budget::default(), started }
     }
 }
 
@@ -45,8 +47,6 @@ impl Server {
         listener: TcpListener,
         shutdown: impl Future<Output = ()> + Send + 'static,
     ) -> std::io::Result<()> {
-        // Nagle's algorithm would hold a small first chunk back for up to 40 ms.
-        let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
         let router = Router::new()
             .merge(openai::routes())
             .merge(health::routes())
@@ -54,7 +54,7 @@ impl Server {
             .method_not_allowed_fallback(wrong_method)
             .layer(middleware::from_fn(request_id::tag))
             .with_state(self);
-        axum::serve(listener, router).with_graceful_shutdown(shutdown).await
+        axum::serve(connection::Listener(listener), router).with_graceful_shutdown(shutdown).await
     }
 
     fn engine(&self) -> Result<&Engine, ApiError> {
@@ -72,4 +72,9 @@ async fn no_such_route(uri: Uri) -> ApiError {
 
 async fn wrong_method(method: Method) -> ApiError {
     ApiError::new(StatusCode::METHOD_NOT_ALLOWED, format!("this route does not take {method}"))
+}
+
+/// Keeps codecs and files off the threads that serve the sockets.
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> Result<T, ApiError> {
+    tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)
 }

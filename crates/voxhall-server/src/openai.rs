@@ -17,6 +17,8 @@ use crate::error::ApiError;
 use crate::{Server, audio};
 
 const OPENAI_MODELS: [&str; 4] = ["tts-1", "tts-1-hd", "gpt-4o-mini-tts", "gpt-4o-mini-tts-2025-12-15"];
+/// To ignore these would be to change the voice silently.
+const CLONING_FIELDS: [&str; 3] = ["ref_audio", "speaker_embedding", "references"];
 /// OpenAI's `pcm` has no header, so its clients assume this rate.
 const SAMPLE_RATE: u32 = 24_000;
 
@@ -52,10 +54,15 @@ async fn speech(State(server): State<Server>, body: Body) -> Result<Response, Ap
     if fields.string("stream_format")?.is_some_and(|kind| !kind.eq_ignore_ascii_case("audio")) {
         return Err(ApiError::invalid("stream_format", "the only stream_format supported is \"audio\""));
     }
-    audio::reply(server.engine()?, request(text, &mut fields)?, format, sample_rate).await
+    if let Some(field) = CLONING_FIELDS.iter().find(|field| fields.has(field)) {
+        let message = format!("no loaded model can clone a voice, so {field} cannot be used");
+        return Err(ApiError::new(StatusCode::NOT_IMPLEMENTED, message));
+    }
+    let request = request(text, fields)?;
+    audio::reply(server, request, format, sample_rate).await
 }
 
-fn request(text: String, fields: &mut Fields) -> Result<Request, ApiError> {
+fn request(text: String, mut fields: Fields) -> Result<Request, ApiError> {
     let mut request = Request::new(text);
     request.model = fields.string("model")?;
     let voice = fields.take("voice", "a string, or an object with an id")?;
@@ -67,6 +74,8 @@ fn request(text: String, fields: &mut Fields) -> Result<Request, ApiError> {
     request.temperature = fields.number("temperature")?;
     request.top_p = fields.number("top_p")?;
     request.repetition_penalty = fields.number("repetition_penalty")?;
+    let mut limit = |name| fields.take(name, "a whole number, not negative");
+    request.max_tokens = limit("max_new_tokens")?.or(limit("max_tokens")?);
     // Clients send -1 for "no limit" and "any seed".
     request.top_k = fields.take::<i64>("top_k", "a whole number")?.and_then(|k| k.try_into().ok());
     request.seed =

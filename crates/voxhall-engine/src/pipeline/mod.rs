@@ -138,7 +138,7 @@ impl<F: Family> Job for SpeechJob<F> {
     }
 
     fn demand(&self) -> Cost {
-        self.family.cost_per_second()
+        if self.playback.has_listener() { self.family.cost_per_second() } else { Cost::default() }
     }
 
     fn is_abandoned(&self) -> bool {
@@ -146,17 +146,20 @@ impl<F: Family> Job for SpeechJob<F> {
     }
 
     fn poll(&mut self, conditions: &Conditions) -> Result<Poll, Error> {
+        // Closing a stream may make room for a job that was polled earlier, so another turn must follow.
+        let mut turn_again = None;
         loop {
             self.script.refill()?;
             if !self.playback.outlet.has_room() {
-                let until = self.playback.reader_deadline(conditions.now, self.reader_timeout)?;
-                return Ok(Poll::Blocked(Some(until)));
+                let until = self.playback.wait_for_reader(conditions.now, self.reader_timeout)?;
+                return Ok(Poll::Blocked(turn_again.or(Some(until))));
             }
             if let Some(stream) = self.stream.take() {
                 match self.family.progress(&stream) {
                     Progress { ready: 0, end: Some(End::Limit) } => return Err(Error::Truncated),
                     Progress { ready: 0, end: Some(End::Stop) } => {
                         self.carry = Some(self.family.close(stream));
+                        turn_again = Some(conditions.now);
                         self.playback.end_segment(self.pause, conditions.now);
                     }
                     progress => {
@@ -174,7 +177,7 @@ impl<F: Family> Job for SpeechJob<F> {
                 self.playback.finish(conditions.now);
                 return Ok(Poll::Done);
             } else {
-                return Ok(Poll::Blocked(None));
+                return Ok(Poll::Blocked(turn_again));
             }
         }
     }

@@ -8,11 +8,11 @@ use crate::{Delivery, Error};
 
 /// A new stream's deadline, after its arrival.
 const FIRST_AUDIO_TARGET: f64 = 0.05;
-/// How far behind real time a whole file may fall before it competes with listeners.
-const WHOLE_FILE_SLACK: f64 = 2.0;
-/// Work that cannot be on time is due this long after its last step, or it would always be the most
-/// overdue and hold up every new stream.
-const PATIENCE: f64 = 0.25;
+/// How far behind real time a whole file may fall, and how long any job may go without a step.
+const SLACK: f64 = 2.0;
+/// Overdue work with nobody to keep up with lets new streams, and listeners with less audio in hand than
+/// this, go first.
+const COURTESY: f64 = 0.5;
 /// Chat clients send scraps such as `...`, and retry if the audio is empty.
 const SILENT_CLIP: f64 = 0.1;
 
@@ -28,6 +28,7 @@ pub(super) struct Playback {
     arrival: Time,
     /// When a listener would reach the end of what has been sent.
     runs_dry_at: Option<Time>,
+    is_paused: bool,
     pub last_step: Option<Time>,
 }
 
@@ -42,6 +43,7 @@ impl Playback {
             first_chunk: 0.0,
             arrival,
             runs_dry_at: None,
+            is_paused: false,
             last_step: None,
         }
     }
@@ -66,20 +68,30 @@ impl Playback {
     pub fn soft_deadline(&self, conditions: &Conditions) -> Time {
         let wanted = match self.delivery {
             Delivery::Live => self.runs_dry_at.unwrap_or(self.arrival + FIRST_AUDIO_TARGET),
-            Delivery::Whole => self.runs_dry_at.unwrap_or(self.arrival) + WHOLE_FILE_SLACK,
+            Delivery::Whole => self.runs_dry_at.unwrap_or(self.arrival) + SLACK,
         };
-        match self.last_step {
-            Some(last_step) if !conditions.is_real_time => wanted.max(last_step + PATIENCE),
-            _ => wanted,
+        if self.delivery == Delivery::Live && conditions.is_real_time {
+            return wanted;
         }
+        let starves_at = self.last_step.unwrap_or(self.arrival) + SLACK;
+        wanted.max(starves_at.min(conditions.now + COURTESY))
     }
 
-    /// When to give up on a reader who takes nothing more. One who has minutes of audio in hand is not
-    /// stalled, so the wait starts when that audio would have been played.
-    pub fn reader_deadline(&self, now: Time, timeout: f64) -> Result<Time, Error> {
-        let deadline =
-            self.runs_dry_at.into_iter().chain(self.last_step).reduce(f64::max).unwrap_or(now) + timeout;
-        if now < deadline { Ok(deadline) } else { Err(Error::ReaderStalled) }
+    /// Whether someone is playing this stream, or is waiting to.
+    pub fn has_listener(&self) -> bool {
+        self.delivery == Delivery::Live && !self.is_paused
+    }
+
+    /// For a full buffer: when to look again. A reader with audio in hand may simply be playing it, so
+    /// they count as paused, and `timeout` runs, only from when that audio would have ended.
+    pub fn wait_for_reader(&mut self, now: Time, timeout: f64) -> Result<Time, Error> {
+        let paused_at = self.runs_dry_at.into_iter().chain(self.last_step).reduce(f64::max).unwrap_or(now);
+        let was_paused = std::mem::replace(&mut self.is_paused, now >= paused_at);
+        match was_paused {
+            false => Ok(paused_at),
+            true if now < paused_at + timeout => Ok(paused_at + timeout),
+            true => Err(Error::ReaderStalled),
+        }
     }
 
     /// This and the next two methods each send at most one event.
@@ -121,6 +133,7 @@ impl Playback {
                 Delivery::Whole => self.runs_dry_at.unwrap_or(self.arrival),
             };
             self.runs_dry_at = Some(starts_at + self.seconds(self.unsent.len()));
+            self.is_paused = false;
             self.outlet.send_audio(std::mem::take(&mut self.unsent));
         }
     }

@@ -170,6 +170,27 @@ fn a_whole_file_yields_to_new_listeners_but_keeps_moving() {
 }
 
 #[test]
+fn whole_files_and_paused_readers_do_not_keep_listeners_waiting() {
+    // The device has room for about ten listeners.
+    let mut world = World::new(&[Profile { slowness: 3.0, ..BY_FRAME }], Limits::default());
+    for _ in 0..10 {
+        world.call(0, 0.0, 2, 20).away = 0.0..55.0;
+    }
+    for _ in 0..30 {
+        world.call(0, 5.0, 4, 20).request.delivery = Delivery::Whole;
+    }
+    for index in 0..4 {
+        world.call(0, 20.0 + f64::from(index), 1, 20);
+    }
+    world.run();
+    world.callers.iter().for_each(assert_whole);
+    for listener in &world.callers[40..] {
+        assert_eq!(listener.longest_gap(), 0.0);
+        assert!(listener.first_audio() < 0.7, "{}", listener.first_audio());
+    }
+}
+
+#[test]
 fn a_model_too_slow_for_anyone_is_batched_for_throughput_beside_live_listeners() {
     let slow = Profile { token: Cost { shared: 0.1, own: 0.002 }, ..BY_FRAME };
     let mut world = World::new(&[slow, BY_FRAME], Limits::default());

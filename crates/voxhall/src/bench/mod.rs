@@ -79,7 +79,9 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     };
     let speed = x_realtime(&hearings, elapsed);
     if arguments.rate.is_none() && arguments.only.is_none() {
-        (hearings, _) = load.listeners(callers);
+        // Waits and gaps come from the listeners alone, but a failure counts in either phase.
+        hearings.retain(Result::is_err);
+        hearings.extend(load.listeners(callers).0);
     }
     let report = Report::new(format.name(), speed, &hearings);
     let text = if arguments.json { serde_json::to_string(&report)? } else { report.to_string() };

@@ -44,7 +44,7 @@ impl Report {
 }
 
 pub fn x_realtime(hearings: &[Result<Hearing>], elapsed: f64) -> f64 {
-    hearings.iter().flatten().map(|hearing| hearing.audio_seconds).sum::<f64>() / elapsed
+    hearings.iter().flatten().fold(0.0, |seconds, hearing| seconds + hearing.audio_seconds) / elapsed
 }
 
 impl fmt::Display for Report {

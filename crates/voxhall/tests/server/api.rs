@@ -53,6 +53,8 @@ fn bad_requests_get_openais_error_shape_and_name_the_field() {
         ("POST", "/v1/audio/speech", b"[]", 400),
         ("POST", "/v1/audio/speech", b"{\"input\": \"\xff\"}", 400),
         ("POST", "/v1/audio/speech", &too_large, 413),
+        ("POST", "/v1/audio/speech", br#"{"input": "\ud83d"}"#, 400),
+        ("POST", "/v1/audio/speech", br#"{"input": "Hi.", "ref_audio": "data:,"}"#, 501),
         ("GET", "/v1/audio/speech", b"", 405),
         ("GET", "/v1/models/%ff", b"", 404),
         ("GET", "/nowhere", b"", 404),

@@ -91,11 +91,16 @@ fn a_fault_is_never_passed_off_as_success() {
         assert!(!reply.json().to_string().contains("secret"));
     }
 
-    let closed = gate.lock().unwrap();
-    let response = api.open_speech(&pinned("Fine. Fail."));
-    assert_eq!(response.status(), 200);
-    drop(closed);
-    assert!(response.into_reader().read_to_end(&mut Vec::new()).is_err(), "the body ended cleanly");
+    // HTTP/1.0, which nginx proxies with by default, has no last chunk to leave out.
+    for version in ["1.1", "1.0"] {
+        let closed = gate.lock().unwrap();
+        let (mut socket, mut status) = (api.send_as(version, &pinned("Fine. Fail.")), [0; 12]);
+        socket.read_exact(&mut status).unwrap();
+        assert!(status.ends_with(b" 200"));
+        drop(closed);
+        assert!(socket.read_to_end(&mut Vec::new()).is_err(), "the reply ended cleanly");
+    }
+    api.send_as("1.0", &pinned("Fine. Fine.")).read_to_end(&mut Vec::new()).unwrap();
     assert_eq!(api.samples(&pinned("Fine.")).len(), 22_050);
 }
 
@@ -103,8 +108,8 @@ fn a_fault_is_never_passed_off_as_success() {
 fn a_stuck_model_turns_health_off_until_it_recovers() {
     let (api, gate, _runtime) = serve(Duration::from_secs(1));
     let closed = gate.lock().unwrap();
-    let _caller = api.send(&pinned("Wait."));
-    eventually("health said stuck", || api.get("/health").json()["status"] == "stuck");
+    assert_eq!(api.speak(&pinned("Wait.")).status, 503);
+    assert_eq!(api.get("/health").json()["status"], "stuck");
     assert_eq!([api.get("/health").status, api.speak(&pinned("Fine.")).status], [503, 503]);
     drop(closed);
     eventually("health recovered", || api.get("/health").status == 200);

@@ -48,7 +48,7 @@ fn a_reader_who_stops_stalls_only_itself_and_resumes_intact() {
         thread::sleep(std::time::Duration::from_secs(1));
         std::mem::replace(&mut spoken, api.seconds_spoken()) == spoken
     });
-    assert!(spoken < 1000.0, "{spoken} seconds were buffered");
+    assert!(spoken < 200.0, "{spoken} seconds were buffered");
     thread::scope(|scope| {
         for _ in 0..7 {
             scope.spawn(|| assert!(api.speak(&request(1)).audio() == short));
@@ -71,40 +71,42 @@ fn a_reader_who_stops_stalls_only_itself_and_resumes_intact() {
 }
 
 #[test]
-fn a_chapter_yields_to_live_streams() {
+fn chapters_yield_to_live_streams() {
     let server = Process::ready(&[]);
     let api = &server.api;
-    let chapter = api.send(&with(pinned(&story(ENDLESS)), json!({"stream": false})));
-    eventually("the chapter was ahead", || api.seconds_spoken() > 30.0);
+    let _chapters = [(); 3].map(|()| api.send(&with(pinned(&story(ENDLESS)), json!({"stream": false}))));
+    eventually("the chapters were ahead", || api.seconds_spoken() > 300.0);
 
+    // Taking turns would give the chapters three times as much audio as the live stream.
     let before = api.seconds_spoken();
-    let live_samples: usize = thread::scope(|scope| {
-        let streams = [(); 8].map(|()| scope.spawn(|| api.samples(&pinned(&story(5))).len()));
-        streams.into_iter().map(|stream| stream.join().unwrap()).sum()
+    let live = api.samples(&pinned(&story(15))).len() as f64 / 22_050.0;
+    let chapters = api.seconds_spoken() - before - live;
+    assert!(chapters < 1.5 * live, "the chapters took {chapters} s beside {live} s");
+
+    let alone = api.samples(&pinned(&story(2)));
+    thread::scope(|scope| {
+        for _ in 0..8 {
+            scope.spawn(|| assert!(api.samples(&pinned(&story(2))) == alone));
+        }
     });
-    let live = live_samples as f64 / 22_050.0;
-    let chapters_share = api.seconds_spoken() - before - live;
-    assert!(chapters_share < live / 2.0, "the chapter took {chapters_share} s beside {live} s");
-    assert_eq!(api.stat("active_sessions"), 1, "the chapter goes on");
-    drop(chapter);
+    api.await_stat("active_sessions", 3);
 }
 
 #[test]
 fn overload_is_refused_with_retry_after_and_accepted_work_finishes() {
     let server = Process::ready(&["--max-streams", "2", "--max-queue", "3"]);
     let api = &server.api;
-    let holders = [(); 2].map(|()| api.send(&pinned(&story(ENDLESS))));
-    eventually("both slots were asked for", || api.stat("active_sessions") + api.stat("queued") == 2);
-    let waiting = api.stat("queued") as usize;
+    let holders = [(); 2].map(|()| api.send(&with(pinned(&story(ENDLESS)), json!({"stream": false}))));
+    api.await_stat("active_sessions", 2);
     let replies: Vec<Reply> = thread::scope(|scope| {
         let callers = [(); 8].map(|()| scope.spawn(|| api.speak(&pinned("Thank you."))));
-        api.await_stat("refused", 5 + waiting as u64);
+        api.await_stat("refused", 5);
         assert_eq!(api.get("/health").status, 200, "a full server is still healthy");
         drop(holders);
         callers.into_iter().map(|caller| caller.join().unwrap()).collect()
     });
     let (served, refused): (Vec<_>, Vec<_>) = replies.iter().partition(|reply| reply.status == 200);
-    assert_eq!(served.len(), 3 - waiting);
+    assert_eq!(served.len(), 3);
     assert!(served.iter().all(|reply| reply.body.len() > 10_000 && reply.body == served[0].body));
     assert!(refused.iter().all(|reply| reply.status == 429 && reply.header("retry-after") == Some("1")));
 }

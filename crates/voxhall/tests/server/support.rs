@@ -95,8 +95,12 @@ impl Api {
 
     /// Sends a request and reads nothing.
     pub fn send(&self, body: &Value) -> TcpStream {
+        self.send_as("1.1", body)
+    }
+
+    pub fn send_as(&self, version: &str, body: &Value) -> TcpStream {
         let (mut socket, body) = (TcpStream::connect(&self.address).unwrap(), body.to_string());
-        let head = "POST /v1/audio/speech HTTP/1.1\r\nHost: localhost\r\nConnection: close";
+        let head = format!("POST /v1/audio/speech HTTP/{version}\r\nHost: localhost\r\nConnection: close");
         socket
             .write_all(format!("{head}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).as_bytes())
             .unwrap();
