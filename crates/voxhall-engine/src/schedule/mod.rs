@@ -83,7 +83,7 @@ impl Scheduler {
 
         // What an ended job frees may let others in, so they are polled afresh before anything runs.
         if ended.is_empty() {
-            let batch = policy::next_batch(now, &tickets, self.limits.max_batch);
+            let batch = policy::next_batch(now, &tickets, self.limits.max_batch, !self.queue.is_empty());
             let Some(cost) = batch.iter().map(|&index| tickets[index].cost).reduce(Cost::with) else {
                 return Turn::Idle(wake_at);
             };

@@ -7,6 +7,9 @@ use crate::Cost;
 pub(crate) const TURN: f64 = 0.02;
 /// Kept in hand before every firm deadline, for a turn already running and for wrong estimates.
 const MARGIN: f64 = 2.0 * TURN;
+/// With callers queueing, newcomers would hold every listener at the margin, where any dip in the
+/// machine's speed is a gap. Listeners keep this much more in hand instead.
+const FULL_RESERVE: f64 = 0.5;
 /// A stream this far ahead sits batches out while another is in danger.
 const AMPLE_LEAD: f64 = 0.25;
 /// The rest of the device is for starting new streams and for getting ahead.
@@ -16,8 +19,9 @@ const MAX_CHUNK_SECONDS: f64 = 2.0;
 /// than cores that divide every layer of one.
 const STREAMS_PER_TURN: usize = 2;
 
-/// The indices of the tickets to run as the next batch, the most urgent first.
-pub(crate) fn next_batch(now: Time, tickets: &[Ticket], max_batch: usize) -> Vec<usize> {
+/// The indices of the tickets to run as the next batch, the most urgent first. `is_full` says that
+/// callers are waiting to be let in.
+pub(crate) fn next_batch(now: Time, tickets: &[Ticket], max_batch: usize, is_full: bool) -> Vec<usize> {
     let mut order: Vec<_> = (0..tickets.len()).collect();
     order.sort_by(|&a, &b| tickets[a].deadline.total_cmp(&tickets[b].deadline));
     let mut leaders = order.iter().copied().filter(|&index| tickets[index].leads);
@@ -25,7 +29,7 @@ pub(crate) fn next_batch(now: Time, tickets: &[Ticket], max_batch: usize) -> Vec
     let spare = spare_time(now, order.iter().map(|&index| &tickets[index]).filter(|ticket| ticket.is_firm));
 
     // However late a soft job is, it goes first only if every listener can afford to wait for it.
-    let can_go_first = tickets[earliest].cost.alone() <= spare;
+    let can_go_first = tickets[earliest].cost.alone() + if is_full { FULL_RESERVE } else { 0.0 } <= spare;
     let first_firm = leaders.find(|&index| tickets[index].is_firm);
     let leader = first_firm.filter(|_| !can_go_first).unwrap_or(earliest);
 
@@ -139,20 +143,21 @@ mod tests {
     #[test]
     fn a_late_newcomer_goes_first_unless_a_listener_would_run_dry() {
         let newcomer = ticket(0, -1.0, false, 0.0, 0.015);
-        assert_eq!(next_batch(0.0, &[newcomer, ticket(1, 0.5, true, 0.0, 0.01)], 8), [0]);
-        assert_eq!(next_batch(0.0, &[newcomer, ticket(1, 0.06, true, 0.0, 0.01)], 8), [1]);
+        assert_eq!(next_batch(0.0, &[newcomer, ticket(1, 0.5, true, 0.0, 0.01)], 8, false), [0]);
+        assert_eq!(next_batch(0.0, &[newcomer, ticket(1, 0.5, true, 0.0, 0.01)], 8, true), [1]);
+        assert_eq!(next_batch(0.0, &[newcomer, ticket(1, 0.06, true, 0.0, 0.01)], 8, false), [1]);
     }
 
     #[test]
     fn a_batch_fills_by_deadline_up_to_the_turn_or_the_cap() {
         let tickets = [3.0, 1.0, 4.0, 2.0].map(|deadline| ticket(0, deadline, true, 0.001, 0.006));
-        assert_eq!(next_batch(0.0, &tickets, 8), [1, 3, 0]);
-        assert_eq!(next_batch(0.0, &tickets, 2), [1, 3]);
+        assert_eq!(next_batch(0.0, &tickets, 8, false), [1, 3, 0]);
+        assert_eq!(next_batch(0.0, &tickets, 2, false), [1, 3]);
     }
 
     #[test]
     fn a_step_that_is_mostly_shared_takes_everyone_however_long() {
-        assert_eq!(next_batch(0.0, &[ticket(0, -1.0, false, 0.08, 0.01); 16], 64).len(), 16);
+        assert_eq!(next_batch(0.0, &[ticket(0, -1.0, false, 0.08, 0.01); 16], 64, false).len(), 16);
     }
 
     #[test]
