@@ -11,7 +11,6 @@ use std::sync::Once;
 use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
 
-use clause::Clause;
 use lexicon::Accent;
 pub use worker::isolate_espeak;
 
@@ -41,14 +40,13 @@ impl Phonemizer {
     /// A phonemizer for an eSpeak NG voice, such as `en-us`. Without that library, English falls back
     /// on a built-in lexicon.
     pub fn new(voice: &str) -> Result<Self, PhonemeError> {
-        match (worker::clauses(voice, "你"), Accent::of(voice)) {
-            (Ok(probe), _) => {
-                // Some versions' default Mandarin reads its own pinyin as English.
-                let is_foreign = |clause: &Clause| clause.phonemes.contains("(en)");
-                let misreads = ["cmn", "zh"].contains(&voice) && probe.iter().any(is_foreign);
-                Ok(Self(Source::Espeak {
-                    voice: if misreads { "cmn-latn-pinyin" } else { voice }.to_owned(),
-                }))
+        // Some versions' default Mandarin reads its own pinyin as English.
+        let probe = if ["cmn", "zh"].contains(&voice) { "你" } else { "" };
+        match (worker::clauses(voice, probe), Accent::of(voice)) {
+            (Ok(clauses), _) => {
+                let misreads = clauses.iter().any(|clause| clause.phonemes.contains("(en)"));
+                let voice = if misreads { "cmn-latn-pinyin" } else { voice };
+                Ok(Self(Source::Espeak { voice: voice.to_owned() }))
             }
             (Err(PhonemeError::EspeakMissing { cause, .. }), Some(accent)) => {
                 static WARNING: Once = Once::new();
