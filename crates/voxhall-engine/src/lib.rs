@@ -20,6 +20,6 @@ pub use catalog::Model;
 pub use engine::{Engine, Limits};
 pub use error::{Error, Fault};
 pub use family::{Cost, End, Family, Language, ModelInfo, Progress, Step};
-pub use request::{Delivery, Options, Request};
+pub use request::{Delivery, Options, Request, Sampling};
 pub use speech::{Event, Speech};
 pub use stats::Stats;

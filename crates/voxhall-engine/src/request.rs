@@ -17,6 +17,14 @@ pub struct Request {
     /// From 0.25 to 4.
     pub speed: Option<f32>,
     pub seed: Option<u64>,
+    pub sampling: Sampling,
+    pub delivery: Delivery,
+}
+
+/// Settings that reach the model as the caller gave them. `None` leaves the model's own default.
+#[derive(Clone, Copy, Debug, Default)]
+#[non_exhaustive]
+pub struct Sampling {
     /// From 0, which removes all randomness, to 2.
     pub temperature: Option<f32>,
     pub top_p: Option<f32>,
@@ -24,7 +32,6 @@ pub struct Request {
     pub repetition_penalty: Option<f32>,
     /// For each segment.
     pub max_tokens: Option<usize>,
-    pub delivery: Delivery,
 }
 
 /// How the audio will be used, which decides how urgent it is.
@@ -49,12 +56,7 @@ pub struct Options {
     pub instructions: Option<String>,
     pub speed: f32,
     pub seed: u64,
-    pub temperature: Option<f32>,
-    pub top_p: Option<f32>,
-    pub top_k: Option<usize>,
-    pub repetition_penalty: Option<f32>,
-    /// For each segment.
-    pub max_tokens: Option<usize>,
+    pub sampling: Sampling,
 }
 
 impl Request {
@@ -72,9 +74,9 @@ impl Request {
             return Err(Error::invalid("input", message));
         }
         check_range("speed", self.speed, 0.25..=4.0)?;
-        check_range("temperature", self.temperature, 0.0..=2.0)?;
-        check_range("top_p", self.top_p, 0.0..=1.0)?;
-        check_range("repetition_penalty", self.repetition_penalty, 0.0..=10.0)
+        check_range("temperature", self.sampling.temperature, 0.0..=2.0)?;
+        check_range("top_p", self.sampling.top_p, 0.0..=1.0)?;
+        check_range("repetition_penalty", self.sampling.repetition_penalty, 0.0..=10.0)
     }
 
     pub(crate) fn options(&self, voice: usize, language: Option<usize>) -> Options {
@@ -85,11 +87,7 @@ impl Request {
             speed: self.speed.unwrap_or(1.0),
             // Small enough to survive a JSON parser that reads every number as a float.
             seed: self.seed.unwrap_or_else(|| fastrand::u32(..).into()),
-            temperature: self.temperature,
-            top_p: self.top_p,
-            top_k: self.top_k,
-            repetition_penalty: self.repetition_penalty,
-            max_tokens: self.max_tokens,
+            sampling: self.sampling,
         }
     }
 
@@ -97,10 +95,10 @@ impl Request {
     pub(crate) fn ignored_by(&self, model: &ModelInfo) -> Vec<&'static str> {
         let fields = [
             ("instructions", self.instructions.is_some() && !model.follows_instructions),
-            ("top_p", self.top_p.is_some() && !model.samples_tokens),
-            ("top_k", self.top_k.is_some() && !model.samples_tokens),
-            ("repetition_penalty", self.repetition_penalty.is_some() && !model.samples_tokens),
-            ("max_new_tokens", self.max_tokens.is_some() && !model.samples_tokens),
+            ("top_p", self.sampling.top_p.is_some() && !model.samples_tokens),
+            ("top_k", self.sampling.top_k.is_some() && !model.samples_tokens),
+            ("repetition_penalty", self.sampling.repetition_penalty.is_some() && !model.samples_tokens),
+            ("max_new_tokens", self.sampling.max_tokens.is_some() && !model.samples_tokens),
         ];
         fields.into_iter().filter_map(|(name, is_ignored)| is_ignored.then_some(name)).collect()
     }

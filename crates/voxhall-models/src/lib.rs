@@ -33,8 +33,9 @@ pub fn pull(name: &str) -> Result<PathBuf> {
 
 /// Loads a model, downloading it first if need be.
 pub fn load(name: &str, backend: Backend) -> Result<Model> {
-    let path = pull(name)?;
-    (loader(name)?.load)(&path, backend).with_context(|| format!("cannot load {}", path.display()))
+    let loader = loader(name)?;
+    let path = (loader.fetch)(name)?;
+    (loader.load)(&path, backend).with_context(|| format!("cannot load {}", path.display()))
 }
 
 fn loader(name: &str) -> Result<&'static Loader> {

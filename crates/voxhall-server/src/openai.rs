@@ -71,13 +71,13 @@ fn request(text: String, mut fields: Fields) -> Result<Request, ApiError> {
     request.instructions =
         fields.string("instructions")?.or(fields.string("instruct")?).filter(|text| !text.is_empty());
     request.speed = fields.number("speed")?;
-    request.temperature = fields.number("temperature")?;
-    request.top_p = fields.number("top_p")?;
-    request.repetition_penalty = fields.number("repetition_penalty")?;
+    request.sampling.temperature = fields.number("temperature")?;
+    request.sampling.top_p = fields.number("top_p")?;
+    request.sampling.repetition_penalty = fields.number("repetition_penalty")?;
     let mut limit = |name| fields.take(name, "a whole number, not negative");
-    request.max_tokens = limit("max_new_tokens")?.or(limit("max_tokens")?);
+    request.sampling.max_tokens = limit("max_new_tokens")?.or(limit("max_tokens")?);
     // Clients send -1 for "no limit" and "any seed".
-    request.top_k = fields.take::<i64>("top_k", "a whole number")?.and_then(|k| k.try_into().ok());
+    request.sampling.top_k = fields.take::<i64>("top_k", "a whole number")?.and_then(|k| k.try_into().ok());
     request.seed =
         fields.take::<i128>("seed", "a whole number")?.filter(|&seed| seed != -1).map(|seed| seed as u64);
     if fields.take("stream", "true or false")? == Some(false) {

@@ -67,7 +67,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
 
     let mut request = Request::new(text);
     (request.voice, request.speed) = (arguments.voice, arguments.speed);
-    (request.seed, request.temperature) = (arguments.seed, arguments.temperature);
+    (request.seed, request.sampling.temperature) = (arguments.seed, arguments.temperature);
     let mut limits = Limits::default();
     // A player at the end of a pipe may be paused for as long as its user likes.
     (limits.max_text_length, limits.reader_timeout) = (0, std::time::Duration::MAX);

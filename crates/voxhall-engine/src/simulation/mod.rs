@@ -16,14 +16,14 @@ use models::{Profile, RATE, TokenModel};
 #[derive(Default)]
 struct Device {
     now: Mutex<Time>,
-    /// The model, size and length of every batch so far.
-    batches: Mutex<Vec<(usize, usize, f64)>>,
+    /// The model and size of every batch so far.
+    batches: Mutex<Vec<(usize, usize)>>,
 }
 
 impl Device {
     fn work(&self, model: usize, streams: usize, seconds: f64) {
         *self.now.lock().unwrap() += seconds;
-        self.batches.lock().unwrap().push((model, streams, seconds));
+        self.batches.lock().unwrap().push((model, streams));
     }
 }
 

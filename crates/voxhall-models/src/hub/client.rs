@@ -59,7 +59,6 @@ impl Client {
     /// Downloads the rest of a file, carrying on if the connection breaks.
     pub fn append(&self, repo: &str, file: &str, version: &Version, partial: &mut File) -> Result<()> {
         let bar = ProgressBar::new(version.size.unwrap_or(0)).with_style(ProgressStyle::with_template(BAR)?);
-        // `main` rather than the commit, which some mirrors do not serve.
         let path = format!("/{repo}/resolve/main/{file}");
         let mut attempt = || {
             let mut request = self.request("GET", &path, REDIRECTS);

@@ -52,6 +52,7 @@ struct Piper {
     /// Multiply-adds for each frame, and for the lookahead that an utterance's first chunk adds.
     frame_cost: usize,
     lookahead_cost: usize,
+    shared_weights: usize,
 }
 
 impl Piper {
@@ -74,7 +75,17 @@ impl Piper {
 
         let frame_cost = vits.decoder.cost_of_first(1 << 16) >> 16;
         let lookahead_cost = vits.decoder.cost_of_first(1);
-        Ok(Self { info, symbols, vits, scales: config.inference, level, frame_cost, lookahead_cost })
+        let shared_weights = vits.decoder.shared_weights();
+        Ok(Self {
+            info,
+            symbols,
+            vits,
+            scales: config.inference,
+            level,
+            frame_cost,
+            lookahead_cost,
+            shared_weights,
+        })
     }
 
     fn advance_cost(&self, layer: usize, ids: usize) -> usize {
@@ -85,8 +96,8 @@ impl Piper {
         }
     }
 
-    fn render_cost(&self, renders: f64, multiply_adds: usize) -> Cost {
-        let shared = renders * self.vits.decoder.shared_weights() as f64 / WEIGHTS_READ_PER_SECOND;
+    fn estimate(&self, renders: f64, multiply_adds: usize) -> Cost {
+        let shared = renders * self.shared_weights as f64 / WEIGHTS_READ_PER_SECOND;
         Cost { shared, own: multiply_adds as f64 / MULTIPLY_ADDS_PER_SECOND }
     }
 }
@@ -107,7 +118,7 @@ impl Family for Piper {
 
     fn open(&self, ids: Vec<u32>, options: &Options, previous: Option<u64>) -> Result<Self::Stream, Fault> {
         let (number, temperature) =
-            (previous.map_or(0, |number| number + 1), options.temperature.unwrap_or(1.0));
+            (previous.map_or(0, |number| number + 1), options.sampling.temperature.unwrap_or(1.0));
         let mut scales = self.scales;
         scales.noise_scale *= temperature;
         scales.duration_noise *= temperature;
@@ -130,14 +141,14 @@ impl Family for Piper {
     fn cost(&self, (utterance, _): &Self::Stream, step: Step) -> Cost {
         match (step, utterance) {
             (Step::Advance, Utterance::Encoding { hidden, layers_done, .. }) => {
-                self.render_cost(0.0, self.advance_cost(*layers_done, hidden.dims()[0]))
+                self.estimate(0.0, self.advance_cost(*layers_done, hidden.dims()[0]))
             }
             (Step::Advance, Utterance::Decoding { .. }) => Cost::default(),
             (Step::Render { samples }, _) => {
                 let has_begun =
                     matches!(utterance, Utterance::Decoding { decoder, .. } if decoder.position > 0);
                 let lookahead = if has_begun { 0 } else { self.lookahead_cost };
-                self.render_cost(1.0, samples / self.info.frame * self.frame_cost + lookahead)
+                self.estimate(1.0, samples / self.info.frame * self.frame_cost + lookahead)
             }
         }
     }
@@ -146,7 +157,7 @@ impl Family for Piper {
         let steps = 0..=self.vits.encoder.layers.len();
         let encoding: usize = steps.map(|layer| self.advance_cost(layer, IDS_PER_AUDIO_SECOND)).sum();
         let frames = self.info.sample_rate as usize / self.info.frame;
-        self.render_cost(RENDERS_PER_AUDIO_SECOND, encoding + frames * self.frame_cost)
+        self.estimate(RENDERS_PER_AUDIO_SECOND, encoding + frames * self.frame_cost)
     }
 
     fn advance(&self, streams: &mut [&mut Self::Stream]) -> Result<(), Fault> {

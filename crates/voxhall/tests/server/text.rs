@@ -63,7 +63,8 @@ fn awkward_text_is_spoken_without_harm() {
     }
 }
 
-/// Each of these crashes eSpeak NG 1.51 in some language. Other versions may simply read them.
+/// The first of these crashes eSpeak NG 1.51, and the others are of kinds that do. Other versions may
+/// simply read them.
 #[test]
 fn text_that_crashes_espeak_costs_one_request_at_most() {
     let server = Process::ready(&[]);
