@@ -1,4 +1,4 @@
-//! Prints the convolution kernel's speed on the shapes that a Piper voice uses.
+//! Prints the convolution kernel's speed on the shapes that Piper and the Qwen3-TTS codec use.
 //!
 //! `cargo run --release --example conv_speed`, with `RAYON_NUM_THREADS=1` for one core.
 
@@ -7,7 +7,7 @@ use std::time::Instant;
 use voxhall_kernels::{Activation, ConvSpec, Cpu, Lane, PackedConv, Rows};
 
 /// Rows, inputs, outputs, taps and dilation.
-const SHAPES: [[usize; 5]; 7] = [
+const SHAPES: [[usize; 5]; 14] = [
     [4096, 32, 32, 3, 1],
     [4096, 32, 32, 7, 12],
     [1024, 64, 64, 5, 6],
@@ -15,6 +15,13 @@ const SHAPES: [[usize; 5]; 7] = [
     [64, 192, 384, 5, 1],
     [8, 192, 384, 5, 1],
     [200, 768, 192, 3, 1],
+    [32, 1536, 6144, 2, 1],
+    [256, 768, 768, 7, 1],
+    [1280, 384, 384, 7, 3],
+    [1280, 384, 384, 1, 1],
+    [2560, 192, 192, 7, 9],
+    [7680, 96, 96, 7, 9],
+    [7680, 96, 96, 1, 1],
 ];
 
 fn main() {
@@ -36,7 +43,7 @@ fn main() {
                 std::hint::black_box(conv.run(&lanes));
                 start.elapsed().as_secs_f64()
             };
-            let mut times: Vec<_> = rayon::scope(|_| (0..501).map(time).collect());
+            let mut times: Vec<_> = rayon::scope(|_| (0..101).map(time).collect());
             times.sort_by(f64::total_cmp);
             let speed = (rows * spec.row_cost()) as f64 / times[times.len() / 2] / 1e9;
             println!(

@@ -63,7 +63,7 @@ fn product(
     rows: &[f32],
     inputs: usize,
     outputs: usize,
-    weight: impl Fn(usize, usize) -> f32,
+    weight: impl Fn(usize, usize) -> f32 + Sync,
 ) -> Vec<f32> {
     let matrix =
         PackedConv::new(cpu, ConvSpec::linear(inputs, outputs), |output, input, _| weight(output, input));

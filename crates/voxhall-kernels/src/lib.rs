@@ -12,11 +12,17 @@ mod activation;
 mod attention;
 mod conv;
 mod cpu;
+mod int8;
+mod paged;
 mod rowwise;
+mod team;
 mod vector;
 
 pub use activation::Activation;
 pub use attention::RelativeAttention;
 pub use conv::{ConvSpec, Lane, PackedConv, Rows};
 pub use cpu::Cpu;
-pub use rowwise::{Depthwise, LayerNorm};
+pub use int8::Int8Matrix;
+pub use paged::{HEAD_STEP, PAGE, PagedAttention};
+pub use rowwise::{Depthwise, LayerNorm, RowFunction};
+pub use team::for_each;

@@ -1,11 +1,14 @@
-//! Kernels that never mix channels by weight: layer normalisation and depthwise convolution.
+//! Kernels that never mix channels by weight: norms, pointwise functions and depthwise convolution.
 
 use rten_simd::ops::{BitOps, NumOps};
-use rten_simd::{Isa, SimdOp};
-use rten_vecmath::{Sum, SumSquareSub};
+use rten_simd::{Isa, SimdOp, SimdUnaryOp};
+use rten_vecmath::{Silu, Sin, Sum, SumSquare, SumSquareSub};
 
 use crate::vector::{load, store};
-use crate::{Activation, Cpu};
+use crate::{Activation, Cpu, team};
+
+/// Values in one task of a [`RowFunction`]: some microseconds of work.
+const TASK_VALUES: usize = 8192;
 
 /// `after(normalised(row) · scale + shift) + residual`, for each row.
 pub struct LayerNorm<'a> {
@@ -48,13 +51,15 @@ impl SimdOp for LayerNorm<'_> {
     }
 }
 
-/// A centred convolution of each channel with its own filter, zero-padded to keep the length.
+/// A convolution of each channel with its own filter, zero-padded to keep the length.
 pub struct Depthwise<'a> {
     pub input: &'a [f32],
     /// `[tap][channel]`.
     pub weights: &'a [f32],
     pub bias: &'a [f32],
     pub dilation: usize,
+    /// How many rows before its own the first tap of an output row reads.
+    pub reach: usize,
 }
 
 impl Depthwise<'_> {
@@ -69,7 +74,7 @@ impl SimdOp for Depthwise<'_> {
     #[inline(always)]
     fn eval<I: Isa>(self, isa: I) -> Vec<f32> {
         let (ops, width) = (isa.f32(), self.bias.len());
-        let (rows, reach) = (self.input.len() / width, self.weights.len() / width / 2 * self.dilation);
+        let (rows, reach) = (self.input.len() / width, self.reach);
         let mut result = self.bias.repeat(rows);
         for (row, output) in result.chunks_mut(width).enumerate() {
             for (tap, weights) in self.weights.chunks(width).enumerate() {
@@ -83,5 +88,95 @@ impl SimdOp for Depthwise<'_> {
             }
         }
         result
+    }
+}
+
+/// A function of each row alone.
+#[derive(Clone, Copy)]
+pub enum RowFunction<'a> {
+    Activation(Activation),
+    RmsNorm {
+        scale: &'a [f32],
+        epsilon: f32,
+    },
+    /// `silu(first half) · second half`.
+    SwiGlu,
+    /// `x + depth · sin²(frequency · x)`.
+    Snake {
+        frequency: &'a [f32],
+        depth: &'a [f32],
+    },
+}
+
+impl RowFunction<'_> {
+    /// Channels in the result, for an input of `width`.
+    pub fn result_width(self, width: usize) -> usize {
+        if matches!(self, Self::SwiGlu) { width / 2 } else { width }
+    }
+
+    /// Applies the function to several signals of `width` channels.
+    pub fn run(self, cpu: Cpu, inputs: &[&[f32]], width: usize) -> Vec<Vec<f32>> {
+        let (rows, result_width) = (TASK_VALUES.div_ceil(width), self.result_width(width));
+        let mut results: Vec<_> = inputs.iter().map(|x| vec![0.0; x.len() / width * result_width]).collect();
+        let pieces = inputs.iter().zip(&mut results);
+        let pieces = pieces.flat_map(|(x, y)| x.chunks(rows * width).zip(y.chunks_mut(rows * result_width)));
+        team::for_each(&mut pieces.collect::<Vec<_>>(), |_, (input, output)| {
+            cpu.run(Piece { function: self, width, input, output });
+        });
+        results
+    }
+}
+
+struct Piece<'a> {
+    function: RowFunction<'a>,
+    width: usize,
+    input: &'a [f32],
+    output: &'a mut [f32],
+}
+
+impl SimdOp for Piece<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn eval<I: Isa>(self, isa: I) {
+        let (ops, width) = (isa.f32(), self.function.result_width(self.width));
+        for (x, y) in self.input.chunks_exact(self.width).zip(self.output.chunks_exact_mut(width)) {
+            let vectors = (0..width).step_by(ops.len());
+            match self.function {
+                RowFunction::RmsNorm { scale, epsilon } => normalise_rms(isa, x, scale, epsilon, y),
+                RowFunction::Activation(activation) => {
+                    for at in vectors {
+                        store(isa, activation.apply(isa, load(isa, &x[at..])), &mut y[at..]);
+                    }
+                }
+                RowFunction::SwiGlu => {
+                    for at in vectors {
+                        let gate = Silu {}.eval(isa, load(isa, &x[at..]));
+                        store(isa, ops.mul(gate, load(isa, &x[width + at..])), &mut y[at..]);
+                    }
+                }
+                RowFunction::Snake { frequency, depth } => {
+                    for at in vectors {
+                        let value = load(isa, &x[at..]);
+                        let sine = Sin::new().eval(isa, ops.mul(value, load(isa, &frequency[at..])));
+                        store(
+                            isa,
+                            ops.mul_add(ops.mul(sine, sine), load(isa, &depth[at..]), value),
+                            &mut y[at..],
+                        );
+                    }
+                }
+            }
+        }
+    }
+}
+
+#[inline(always)]
+pub(crate) fn normalise_rms<I: Isa>(isa: I, row: &[f32], scale: &[f32], epsilon: f32, result: &mut [f32]) {
+    let ops = isa.f32();
+    let factor = ops.splat((SumSquare::new(row).eval(isa) / row.len() as f32 + epsilon).sqrt().recip());
+    for at in (0..row.len()).step_by(ops.len()) {
+        let normalised = ops.mul(load(isa, &row[at..]), factor);
+        store(isa, ops.mul(normalised, load(isa, &scale[at..])), &mut result[at..]);
     }
 }

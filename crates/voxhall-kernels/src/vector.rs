@@ -1,7 +1,25 @@
-//! Loads and stores that tolerate a slice shorter than a vector.
+//! Loads and stores: of slices shorter than a vector, and of bf16.
 
-use rten_simd::Isa;
-use rten_simd::ops::BitOps;
+use half::bf16;
+use rten_simd::ops::{BitOps, IntOps};
+use rten_simd::{Isa, Simd};
+
+/// Values in a cache line, and in the widest vector.
+pub(crate) const LINE: usize = 16;
+
+/// Rounds two values to bf16 and puts them in one word, which is a number in type only.
+#[inline(always)]
+pub(crate) fn narrow_pair(first: f32, second: f32) -> f32 {
+    let bits = |value| u32::from(bf16::from_f32(value).to_bits());
+    f32::from_bits(bits(second) << 16 | bits(first))
+}
+
+/// Undoes [`narrow_pair`] in each lane.
+#[inline(always)]
+pub(crate) fn widen_pair<I: Isa>(isa: I, words: I::F32) -> [I::F32; 2] {
+    let (ops, words) = (isa.i32(), words.reinterpret_cast::<I::I32>());
+    [ops.shift_left::<16>(words).reinterpret_cast(), ops.and(words, ops.splat(!0xffff)).reinterpret_cast()]
+}
 
 /// Loads the start of `values`, padded with zeros.
 #[inline(always)]

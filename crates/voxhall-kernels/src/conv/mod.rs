@@ -11,15 +11,12 @@ mod task;
 mod tile;
 mod winograd;
 
-use rayon::prelude::*;
-
-use crate::{Activation, Cpu};
+use crate::vector::{LINE, narrow_pair};
+use crate::{Activation, Cpu, team};
 use epilogue::Output;
 use task::Task;
 
-/// Values in a cache line. Input channels are handled in blocks of this many.
-const LINE: usize = 16;
-
+/// Input channels are handled in blocks of one line.
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
 struct Line([f32; LINE]);
@@ -104,6 +101,8 @@ pub struct Lane<'a> {
 #[derive(Clone, Copy)]
 enum Method {
     Direct,
+    /// Direct, with weights in bf16.
+    Narrow,
     Winograd(winograd::Shape),
 }
 
@@ -119,16 +118,34 @@ pub struct PackedConv {
 
 impl PackedConv {
     /// Packs `weight(output, input, tap)`.
-    pub fn new(cpu: Cpu, spec: ConvSpec, weight: impl Fn(usize, usize, usize) -> f32) -> Self {
+    pub fn new(cpu: Cpu, spec: ConvSpec, weight: impl Fn(usize, usize, usize) -> f32 + Sync) -> Self {
+        Self::with_method(
+            cpu,
+            spec,
+            winograd::Shape::of(&spec).map_or(Method::Direct, Method::Winograd),
+            weight,
+        )
+    }
+
+    /// Like [`new`](Self::new), but keeps the weights in bf16. Sums are still in f32.
+    pub fn new_bf16(cpu: Cpu, spec: ConvSpec, weight: impl Fn(usize, usize, usize) -> f32 + Sync) -> Self {
+        Self::with_method(cpu, spec, if spec.outputs > 1 { Method::Narrow } else { Method::Direct }, weight)
+    }
+
+    fn with_method(
+        cpu: Cpu,
+        spec: ConvSpec,
+        method: Method,
+        weight: impl Fn(usize, usize, usize) -> f32 + Sync,
+    ) -> Self {
         assert!(
             spec.inputs > 0 && spec.outputs > 0 && spec.taps > 0 && spec.dilation > 0,
             "empty convolution"
         );
         assert!(!spec.gated || spec.outputs.is_multiple_of(2), "a gate needs two equal halves");
-        let method = winograd::Shape::of(&spec).map_or(Method::Direct, Method::Winograd);
         let mut conv = Self { cpu, spec, method, weights: Vec::new() };
         conv.weights = match method {
-            Method::Direct => conv.pack(|output, input, _, tap| weight(output, input, tap)),
+            Method::Direct | Method::Narrow => conv.pack(|output, input, _, tap| weight(output, input, tap)),
             Method::Winograd(shape) => {
                 let parts =
                     |point| (0..shape.parts).map(|part| shape.filter(point, part)).collect::<Vec<_>>();
@@ -147,7 +164,7 @@ impl PackedConv {
     /// that every chunk but its last is a whole number of blocks.
     pub fn block_rows(&self) -> usize {
         match self.method {
-            Method::Direct => 1,
+            Method::Direct | Method::Narrow => 1,
             Method::Winograd(_) => epilogue::ROWS * self.spec.dilation,
         }
     }
@@ -167,7 +184,7 @@ impl PackedConv {
             self.cpu.run(unsafe { Task::new(self, lanes, &outputs, strips, panels) });
         };
         if plan.is_parallel {
-            (0..plan.tasks()).into_par_iter().for_each(run_task);
+            team::run(plan.tasks(), &run_task);
         } else {
             (0..plan.tasks()).for_each(run_task);
         }
@@ -180,35 +197,38 @@ impl PackedConv {
     }
 
     /// Lays out `weight(output, input, point, tap)`.
-    fn pack(&self, weight: impl Fn(usize, usize, usize, usize) -> f32) -> Vec<Line> {
+    fn pack(&self, weight: impl Fn(usize, usize, usize, usize) -> f32 + Sync) -> Vec<Line> {
         let ((points, taps), columns) = (self.points_and_taps(), self.panel_columns());
         let mut weights = vec![Line([0.0; LINE]); self.panels() * self.panel_lines()];
-        for (panel, lines) in weights.chunks_mut(self.panel_lines()).enumerate() {
-            let outputs: Vec<_> = (0..columns).map(|column| self.output_at(panel, column)).collect();
+        team::for_each(&mut weights.chunks_mut(self.panel_lines()).collect::<Vec<_>>(), |panel, lines| {
+            let outputs: Vec<_> = (0..2 * columns).map(|column| self.output_at(panel, column)).collect();
             for input in 0..self.spec.inputs {
                 for (point, tap) in (0..points).flat_map(|point| (0..taps).map(move |tap| (point, tap))) {
                     let block = point * self.spec.input_blocks() + input / LINE;
                     let first = ((block * taps + tap) * LINE + input % LINE) * columns;
-                    for (at, output) in (first..).zip(&outputs) {
-                        if let Some(output) = *output {
-                            lines[at / LINE].0[at % LINE] = weight(output, input, point, tap);
-                        }
+                    let value =
+                        |column: usize| outputs[column].map_or(0.0, |at| weight(at, input, point, tap));
+                    for (at, column) in (first..).zip(0..columns) {
+                        lines[at / LINE].0[at % LINE] = match self.method {
+                            Method::Narrow => narrow_pair(value(column), value(columns + column)),
+                            _ => value(column),
+                        };
                     }
                 }
             }
-        }
+        });
         weights
     }
 
     fn points_and_taps(&self) -> (usize, usize) {
         match self.method {
-            Method::Direct => (1, self.spec.taps),
+            Method::Direct | Method::Narrow => (1, self.spec.taps),
             Method::Winograd(shape) => (shape.points(), shape.parts),
         }
     }
 
     fn layout(&self) -> plan::Layout {
-        let rows_per_product = if matches!(self.method, Method::Direct) { 1 } else { epilogue::ROWS };
+        let rows_per_product = if matches!(self.method, Method::Winograd(_)) { epilogue::ROWS } else { 1 };
         let mut full_tiles = (1..).map(|tiles| tiles * tile::TALLEST * rows_per_product);
         plan::Layout {
             panels: self.panels(),
@@ -225,8 +245,13 @@ impl PackedConv {
         if self.spec.gated { vectors } else { vectors.div_ceil(2) }
     }
 
+    /// The words that a panel has for each input.
     fn panel_columns(&self) -> usize {
-        if self.spec.outputs == 1 { 1 } else { 2 * self.cpu.vector_len() }
+        match self.method {
+            _ if self.spec.outputs == 1 => 1,
+            Method::Narrow => self.cpu.vector_len(),
+            _ => 2 * self.cpu.vector_len(),
+        }
     }
 
     fn panel_lines(&self) -> usize {

@@ -4,6 +4,9 @@ use std::ops::Range;
 
 /// Input values a task stages: few enough to stay in L2 beside a panel of weights.
 const STAGED_VALUES: usize = 16 * 1024;
+/// Weights beyond this many come from memory, so a task stages more input, to use each of them more often.
+const CACHED_WEIGHTS: usize = 512 * 1024;
+const STAGED_VALUES_UNCACHED: usize = 512 * 1024;
 /// Below this many multiply-adds, waking another thread takes longer than the work.
 const PARALLEL_COST: usize = 1 << 18;
 /// More tasks than threads, so that one delayed thread does not hold up the rest.
@@ -56,7 +59,11 @@ pub(super) fn plan(layout: Layout, lane_rows: &[usize], threads: usize) -> Plan 
     // Threads divide whichever is larger, weights or input, and each reads all of the other.
     let weights_dominate = layout.weights > staged;
     let panel_ranges = if weights_dominate { wanted_tasks.min(panels) } else { 1 };
-    let groups = wanted_tasks.div_ceil(panel_ranges).max(staged.div_ceil(STAGED_VALUES));
+    let most_staged = match layout.weights {
+        ..=CACHED_WEIGHTS => STAGED_VALUES,
+        weights => (weights / 8).min(STAGED_VALUES_UNCACHED),
+    };
+    let groups = wanted_tasks.div_ceil(panel_ranges).max(staged.div_ceil(most_staged));
     let group_rows = total_rows.div_ceil(groups).next_multiple_of(layout.row_step);
 
     let mut groups: Vec<Vec<Strip>> = Vec::new();
@@ -86,7 +93,7 @@ mod tests {
     fn tasks_cover_every_row_and_panel_exactly_once() {
         let mut rng = fastrand::Rng::with_seed(1);
         for _ in 0..500 {
-            let (panels, weights, row_step) = (rng.usize(1..30), rng.usize(1..500_000), rng.usize(1..100));
+            let (panels, weights, row_step) = (rng.usize(1..30), rng.usize(1..1_000_000), rng.usize(1..100));
             let layout =
                 Layout { panels, weights, staged_per_row: rng.usize(1..800), row_cost: weights, row_step };
             let lanes: Vec<_> = (0..rng.usize(0..5)).map(|_| rng.usize(0..300) * rng.usize(0..3)).collect();

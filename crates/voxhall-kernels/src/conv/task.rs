@@ -7,8 +7,11 @@ use rten_simd::{Isa, SimdOp};
 
 use super::epilogue::{Epilogue, Output};
 use super::plan::Strip;
-use super::tile::{Prefetch, TALLEST};
+use super::tile::{Prefetch, Staged, TALLEST};
 use super::{Lane, Line, Method, PackedConv, direct, winograd};
+
+/// Strips share tiles if no more than this many rows would be computed in vain between two of them.
+const WIDEST_GAP: usize = 2;
 
 pub(super) struct Task<'a> {
     conv: &'a PackedConv,
@@ -40,31 +43,43 @@ impl SimdOp for Task<'_> {
     fn eval<I: Isa>(self, isa: I) {
         let Self { conv, lanes, outputs, strips, panels } = self;
         assert_eq!(isa.f32().len(), conv.cpu.vector_len());
-        let (spec, mut staged) = (&conv.spec, Vec::with_capacity(strips.len()));
-        for strip in strips {
-            let input = lanes[strip.lane].input;
-            staged.push(match conv.method {
-                Method::Direct => direct::stage(isa, spec, input, strip.rows.clone()),
-                Method::Winograd(shape) => winograd::stage(isa, spec, shape, input, strip.rows.clone()),
-            });
+        let spec = &conv.spec;
+        let gap = (conv.points_and_taps().1 - 1) * spec.dilation;
+        let run_len = if gap <= WIDEST_GAP && spec.outputs > 1 { strips.len() } else { 1 };
+        let mut runs: Vec<(&[Strip], Staged)> = Vec::new();
+        for run in strips.chunks(run_len) {
+            let staged = match conv.method {
+                Method::Direct | Method::Narrow => direct::stage(isa, spec, lanes, run),
+                Method::Winograd(shape) => winograd::stage(isa, spec, shape, lanes, run),
+            };
+            runs.push((run, staged));
         }
 
-        let tiles: usize = staged.iter().map(|staged| staged.products.div_ceil(TALLEST)).sum();
-        let step = (2 * size_of::<I::F32>() / tiles.max(1)).min(size_of::<Line>());
+        let tiles: usize = runs.iter().map(|(_, staged)| staged.products().div_ceil(TALLEST)).sum();
+        let step = (conv.panel_columns() * size_of::<f32>()).div_ceil(tiles.max(1)).min(size_of::<Line>());
+        let (mut epilogues, mut sums) = (Vec::with_capacity(run_len), Vec::new());
         for panel in panels {
             let weights = conv.panel(panel);
-            let mut ahead = Prefetch { next: weights.as_ptr_range().end.cast(), step };
-            for (strip, staged) in strips.iter().zip(&staged) {
-                let (lane, output) = (&lanes[strip.lane], &outputs[strip.lane]);
-                // SAFETY: `new` requires that this task alone writes these rows of this panel.
-                let epilogue = unsafe { Epilogue::new(isa, spec, panel, lane, output, strip.rows.clone()) };
+            let ahead = &mut Prefetch { next: weights.as_ptr_range().end.cast(), step };
+            for (run, staged) in &runs {
+                epilogues.clear();
+                for strip in *run {
+                    let (lane, output) = (&lanes[strip.lane], &outputs[strip.lane]);
+                    // SAFETY: `new` requires that this task alone writes these rows of this panel.
+                    epilogues
+                        .push(unsafe { Epilogue::new(isa, spec, panel, lane, output, strip.rows.clone()) });
+                }
                 match conv.method {
                     Method::Direct if spec.outputs == 1 => {
-                        direct::single_output(isa, spec, weights, staged, &epilogue)
+                        direct::single_output(isa, spec, weights, staged, &epilogues[0])
                     }
-                    Method::Direct => direct::panel(isa, spec, weights, staged, &mut ahead, &epilogue),
+                    Method::Direct => {
+                        direct::panel::<I, false>(isa, spec, weights, staged, ahead, &epilogues)
+                    }
+                    Method::Narrow => direct::panel::<I, true>(isa, spec, weights, staged, ahead, &epilogues),
                     Method::Winograd(shape) => {
-                        winograd::panel(isa, spec, shape, weights, staged, &mut ahead, &epilogue)
+                        let panel = winograd::Panel { spec, shape, weights, staged };
+                        panel.run(isa, ahead, &epilogues, &mut sums);
                     }
                 }
             }

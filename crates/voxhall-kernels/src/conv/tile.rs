@@ -1,25 +1,53 @@
 //! The register tile: up to twelve rows of input by one panel of weights.
 
+use std::ops::Range;
+
 use rten_simd::Isa;
 use rten_simd::ops::{BitOps, NumOps};
 
-use super::{LINE, Line};
+use super::Line;
+use crate::vector::{LINE, widen_pair};
 
 pub(super) const TALLEST: usize = 12;
 /// Tile heights are even, so the last tile may read one row past the end.
 pub(super) const OVERHANG: usize = 1;
 
-/// Two vectors of outputs for each row.
-pub(super) type Sums<I> = [[<I as Isa>::F32; 2]; TALLEST];
+/// Two vectors of outputs, for one row.
+pub(super) type Sum<I> = [<I as Isa>::F32; 2];
 
-/// A strip's input, rearranged as `[block of channels][row]`. The rows of a tile are then a fixed
-/// distance apart, and the inner loop needs one address register for all of them.
+/// The input of some strips, one after another, rearranged as `[block of channels][row]`. The rows of a
+/// tile are then a fixed distance apart, and the inner loop needs one address register for all of them.
 pub(super) struct Staged {
     pub lines: Vec<Line>,
     /// Lines in each block.
     pub rows: usize,
-    /// Rows to multiply. The rest are there for the taps to reach.
-    pub products: usize,
+    /// Each strip's rows to multiply. The rest are there for the taps to reach.
+    pub strips: Vec<Range<usize>>,
+}
+
+impl Staged {
+    /// Makes room for strips of these lengths, each followed by `gap` rows, in `blocks` blocks.
+    pub fn reserve(lengths: impl Iterator<Item = usize>, gap: usize, blocks: usize) -> Self {
+        let mut rows = 0;
+        let place = |len| {
+            rows += len + gap;
+            rows - len - gap..rows - gap
+        };
+        let strips = lengths.map(place).collect();
+        Self { lines: Vec::with_capacity(blocks * (rows + OVERHANG)), rows: rows + OVERHANG, strips }
+    }
+
+    /// The rows that tiles must cover.
+    #[inline(always)]
+    pub fn products(&self) -> usize {
+        self.strips.last().map_or(0, |strip| strip.end)
+    }
+
+    /// The rows to fill from a strip's input: up to the next strip, or the end.
+    #[inline(always)]
+    pub fn extent(&self, strip: usize) -> Range<usize> {
+        self.strips[strip].start..self.strips.get(strip + 1).map_or(self.rows, |next| next.start)
+    }
 }
 
 /// Walks the next panel's weights while this panel's tiles run, so that they come from memory during
@@ -32,18 +60,18 @@ pub(super) struct Prefetch {
 
 /// A convolution of staged rows with packed weights.
 #[derive(Clone, Copy)]
-pub(super) struct Product<'a> {
+pub(super) struct Product<'a, const NARROW: bool> {
     /// `[block][row]`.
     pub lines: &'a [Line],
     pub rows: usize,
     pub blocks: usize,
-    /// `[block][tap][channel in block][two vectors]`.
+    /// `[block][tap][channel in block][two vectors]`, or one vector of pairs if `NARROW`.
     pub weights: &'a [Line],
     pub taps: usize,
     pub dilation: usize,
 }
 
-impl Product<'_> {
+impl<const NARROW: bool> Product<'_, NARROW> {
     /// Computes the tallest tile that suits the `left` rows from `first`, and returns its height.
     #[inline(always)]
     pub fn tile<I: Isa>(
@@ -52,12 +80,13 @@ impl Product<'_> {
         first: usize,
         left: usize,
         ahead: &mut Prefetch,
-        sums: &mut Sums<I>,
+        sums: &mut [Sum<I>],
     ) -> usize {
         // AVX2 has 16 vector registers, and the others 32.
         let has_32_registers = isa.f32().len() != 8;
         match left {
             11.. if has_32_registers => self.tile_of::<I, 12>(isa, first, ahead, sums),
+            9.. if has_32_registers => self.tile_of::<I, 10>(isa, first, ahead, sums),
             7.. if has_32_registers => self.tile_of::<I, 8>(isa, first, ahead, sums),
             5.. => self.tile_of::<I, 6>(isa, first, ahead, sums),
             3.. => self.tile_of::<I, 4>(isa, first, ahead, sums),
@@ -71,13 +100,14 @@ impl Product<'_> {
         isa: I,
         first: usize,
         ahead: &mut Prefetch,
-        result: &mut Sums<I>,
+        result: &mut [Sum<I>],
     ) -> usize {
         let (ops, len) = (isa.f32(), isa.f32().len());
+        let words = if NARROW { len } else { 2 * len };
         assert!(first + HEIGHT + (self.taps - 1) * self.dilation <= self.rows);
         assert!(
             self.blocks * self.rows <= self.lines.len()
-                && self.blocks * self.taps * 2 * len <= self.weights.len()
+                && self.blocks * self.taps * words <= self.weights.len()
         );
 
         let mut weights = self.weights.as_ptr().cast::<f32>();
@@ -88,8 +118,11 @@ impl Product<'_> {
                 unsafe {
                     let line = self.lines.as_ptr().add(block * self.rows + first + tap * self.dilation);
                     for channel in 0..LINE {
-                        let pair = [ops.load_ptr(weights), ops.load_ptr(weights.add(len))];
-                        weights = weights.add(2 * len);
+                        let pair = match NARROW {
+                            true => widen_pair(isa, ops.load_ptr(weights)),
+                            false => [ops.load_ptr(weights), ops.load_ptr(weights.add(len))],
+                        };
+                        weights = weights.add(words);
                         ops.prefetch(ahead.next);
                         ahead.next = ahead.next.wrapping_byte_add(ahead.step);
                         for (row, sum) in sums.iter_mut().enumerate() {
@@ -101,7 +134,7 @@ impl Product<'_> {
                 }
             }
         }
-        for (result, sum) in result.iter_mut().zip(sums) {
+        for (result, sum) in result[..HEIGHT].iter_mut().zip(sums) {
             *result = sum;
         }
         HEIGHT

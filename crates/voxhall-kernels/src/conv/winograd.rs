@@ -7,20 +7,24 @@
 //! The four outputs of a *group* lie `dilation` rows apart, so `dilation` interleaved groups cover
 //! `4 · dilation` consecutive rows.
 
-use std::ops::Range;
-
 use rten_simd::Isa;
 use rten_simd::ops::{BitOps, FloatOps, NumOps};
 
 use super::epilogue::{Epilogue, ROWS};
-use super::tile::{OVERHANG, Prefetch, Product, Staged, Sums, TALLEST};
-use super::{ConvSpec, LINE, Line, Rows};
+use super::plan::Strip;
+use super::tile::{Prefetch, Product, Staged, Sum, TALLEST};
+use super::{ConvSpec, Lane, Line};
 use crate::Activation;
+use crate::vector::LINE;
 
 const MAX_PAIRS: usize = 4;
 const MAX_POINTS: usize = 2 * MAX_PAIRS + 2;
 /// With fewer channels, the transforms cost more than they save.
 const MIN_CHANNELS: usize = 32;
+/// A panel with more lines than this does not stay in cache from one tile to the next. Each point's
+/// weights then serve several tiles before the next point's are read.
+const CACHED_LINES: usize = 2048;
+const TILES_UNCACHED: usize = 8;
 
 /// How a filter is evaluated. A longer filter than seven taps is a sum of seven-tap parts, each one
 /// group further on, which share their transformed input.
@@ -129,40 +133,48 @@ impl Groups {
     }
 }
 
-/// Transforms a strip's input into `[point][block][group]`.
+/// Transforms the strips' input into `[point][block][group]`.
 #[inline(always)]
 pub(super) fn stage<I: Isa>(
     isa: I,
     spec: &ConvSpec,
     shape: Shape,
-    input: Rows,
-    strip: Range<usize>,
+    lanes: &[Lane],
+    strips: &[Strip],
 ) -> Staged {
-    let products = strip.len().div_ceil(ROWS * spec.dilation) * spec.dilation;
-    let rows = products + (shape.parts - 1) * spec.dilation + OVERHANG;
-    let lines = match shape.pairs {
-        2 => evaluate::<I, 2>(isa, spec, input, strip.start, rows),
-        3 => evaluate::<I, 3>(isa, spec, input, strip.start, rows),
-        _ => evaluate::<I, 4>(isa, spec, input, strip.start, rows),
-    };
-    Staged { lines, rows, products }
+    let groups = strips.iter().map(|strip| strip.rows.len().div_ceil(ROWS * spec.dilation) * spec.dilation);
+    let blocks = shape.points() * spec.input_blocks();
+    let mut staged = Staged::reserve(groups, (shape.parts - 1) * spec.dilation, blocks);
+    for (index, strip) in strips.iter().enumerate() {
+        let lane = &lanes[strip.lane];
+        match shape.pairs {
+            2 => evaluate::<I, 2>(isa, spec, lane, strip.rows.start, &mut staged, index),
+            3 => evaluate::<I, 3>(isa, spec, lane, strip.rows.start, &mut staged, index),
+            _ => evaluate::<I, 4>(isa, spec, lane, strip.rows.start, &mut staged, index),
+        }
+    }
+    // SAFETY: the strips' extents cover every row, so every line has been written.
+    unsafe { staged.lines.set_len(blocks * staged.rows) };
+    staged
 }
 
 #[inline(always)]
 fn evaluate<I: Isa, const PAIRS: usize>(
     isa: I,
     spec: &ConvSpec,
-    input: Rows,
+    lane: &Lane,
     first: usize,
-    groups: usize,
-) -> Vec<Line> {
+    staged: &mut Staged,
+    strip: usize,
+) {
     let (ops, points, basis) = (isa.f32(), 2 * PAIRS + 2, const { Basis::new(PAIRS) });
     let slope = ops.splat(if let Activation::LeakyRelu(slope) = spec.before { slope } else { 1.0 });
-    let (zeros, lines_per_point) = (vec![0.0; spec.inputs], spec.input_blocks() * groups);
-    let mut lines = Vec::<Line>::with_capacity(points * lines_per_point);
+    let (zeros, groups, input) = (vec![0.0; spec.inputs], staged.rows, lane.input);
+    let (lines_per_point, lines) = (spec.input_blocks() * groups, staged.lines.as_mut_ptr());
+    assert!(points * lines_per_point <= staged.lines.capacity());
     let mut starts = Groups { row: first, phase: 0, dilation: spec.dilation };
 
-    for group in 0..groups {
+    for group in staged.extent(strip) {
         let (row, mut sources) = (starts.next(), [zeros.as_ptr(); MAX_POINTS]);
         for (index, source) in sources[..points].iter_mut().enumerate() {
             *source = input.row(row + index * spec.dilation, spec.inputs).unwrap_or(&zeros).as_ptr();
@@ -186,15 +198,10 @@ fn evaluate<I: Isa, const PAIRS: usize>(
             for (point, &value) in values[..points].iter().enumerate() {
                 let line = point * lines_per_point + channel / LINE * groups + group;
                 // SAFETY: the point, block and group are in range, and a vector's length divides a line's.
-                unsafe {
-                    ops.store_ptr(value, lines.as_mut_ptr().add(line).cast::<f32>().add(channel % LINE))
-                };
+                unsafe { ops.store_ptr(value, lines.add(line).cast::<f32>().add(channel % LINE)) };
             }
         }
     }
-    // SAFETY: the loops above wrote every line.
-    unsafe { lines.set_len(points * lines_per_point) };
-    lines
 }
 
 /// `Σ polynomial[i] · x[2i]`, for a polynomial whose last coefficient is 1.
@@ -208,52 +215,67 @@ fn every_other<I: Isa>(isa: I, polynomial: &[f64], x: &[I::F32]) -> I::F32 {
     sum
 }
 
-#[inline(always)]
-pub(super) fn panel<I: Isa>(
-    isa: I,
-    spec: &ConvSpec,
-    shape: Shape,
-    weights: &[Line],
-    staged: &Staged,
-    ahead: &mut Prefetch,
-    epilogue: &Epilogue<I>,
-) {
-    let (blocks, rows, taps, dilation) = (spec.input_blocks(), staged.rows, shape.parts, spec.dilation);
-    let weights_per_point = blocks * taps * 2 * isa.f32().len();
-    let mut sums = [[[isa.f32().zero(); 2]; TALLEST]; MAX_POINTS];
-    let (mut group, mut starts) = (0, Groups { row: 0, phase: 0, dilation });
-    while group < staged.products {
-        let (left, mut height) = (staged.products - group, 0);
-        for (point, sums) in sums[..shape.points()].iter_mut().enumerate() {
-            let (lines, weights) =
-                (&staged.lines[point * blocks * rows..], &weights[point * weights_per_point..]);
-            height =
-                Product { lines, rows, blocks, weights, taps, dilation }.tile(isa, group, left, ahead, sums);
+/// One panel of weights, and the input to multiply it by.
+pub(super) struct Panel<'a> {
+    pub spec: &'a ConvSpec,
+    pub shape: Shape,
+    pub weights: &'a [Line],
+    pub staged: &'a Staged,
+}
+
+impl Panel<'_> {
+    /// `sums` is scratch space.
+    #[inline(always)]
+    pub fn run<I: Isa>(
+        self,
+        isa: I,
+        ahead: &mut Prefetch,
+        epilogues: &[Epilogue<I>],
+        sums: &mut Vec<Sum<I>>,
+    ) {
+        let Self { spec, shape, weights, staged } = self;
+        let (blocks, rows, taps, dilation) = (spec.input_blocks(), staged.rows, shape.parts, spec.dilation);
+        let weights_per_point = blocks * taps * 2 * isa.f32().len();
+        let span = TALLEST * if weights.len() > CACHED_LINES { TILES_UNCACHED } else { 1 };
+        sums.resize(shape.points() * span, [isa.f32().zero(); 2]);
+        let (mut strip, mut starts) = (0, Groups { row: 0, phase: 0, dilation });
+        for first in (0..staged.products()).step_by(span) {
+            let count = span.min(staged.products() - first);
+            for (point, sums) in sums.chunks_exact_mut(span).enumerate() {
+                let (lines, weights) =
+                    (&staged.lines[point * blocks * rows..], &weights[point * weights_per_point..]);
+                let (product, mut done) =
+                    (Product::<false> { lines, rows, blocks, weights, taps, dilation }, 0);
+                while done < count {
+                    done += product.tile(isa, first + done, count - done, ahead, &mut sums[done..]);
+                }
+            }
+            for group in first..first + count {
+                if group == staged.extent(strip).end {
+                    (strip, starts) = (strip + 1, Groups { row: 0, phase: 0, dilation });
+                }
+                let sums = &sums[group - first..];
+                let outputs = match shape.pairs {
+                    2 => interpolate::<I, 2>(isa, sums, span),
+                    3 => interpolate::<I, 3>(isa, sums, span),
+                    _ => interpolate::<I, 4>(isa, sums, span),
+                };
+                epilogues[strip].write(outputs, starts.next(), dilation);
+            }
         }
-        for index in 0..height.min(left) {
-            let outputs = match shape.pairs {
-                2 => interpolate::<I, 2>(isa, &sums, index),
-                3 => interpolate::<I, 3>(isa, &sums, index),
-                _ => interpolate::<I, 4>(isa, &sums, index),
-            };
-            epilogue.write(outputs, starts.next(), dilation);
-        }
-        group += height;
     }
 }
 
-/// Output `j` is the sum over the points of `point^j` times the product there.
+/// Output `j` is the sum over the points of `point^j` times the product there. The points' products lie
+/// `stride` apart.
 #[inline(always)]
-fn interpolate<I: Isa, const PAIRS: usize>(
-    isa: I,
-    sums: &[Sums<I>; MAX_POINTS],
-    group: usize,
-) -> [[I::F32; 2]; ROWS] {
+fn interpolate<I: Isa, const PAIRS: usize>(isa: I, sums: &[Sum<I>], stride: usize) -> [Sum<I>; ROWS] {
     let (ops, points) = (isa.f32(), const { Basis::new(PAIRS).points });
-    let mut outputs = [sums[0][group], [ops.zero(); 2], [ops.zero(); 2], sums[2 * PAIRS + 1][group]];
+    let mut outputs = [sums[0], [ops.zero(); 2], [ops.zero(); 2], sums[(2 * PAIRS + 1) * stride]];
     for (pair, &a) in points[..PAIRS].iter().enumerate() {
         for vector in 0..2 {
-            let (plus, minus) = (sums[2 * pair + 1][group][vector], sums[2 * pair + 2][group][vector]);
+            let (plus, minus) =
+                (sums[(2 * pair + 1) * stride][vector], sums[(2 * pair + 2) * stride][vector]);
             let (even, odd) = (ops.add(plus, minus), ops.sub(plus, minus));
             outputs[0][vector] = ops.add(even, outputs[0][vector]);
             outputs[1][vector] = ops.mul_add(odd, ops.splat(a as f32), outputs[1][vector]);

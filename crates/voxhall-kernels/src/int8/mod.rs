@@ -1,0 +1,115 @@
+//! Matrix products in 8-bit integers.
+//!
+//! Language models have a few channels far larger than the rest, which would leave the others no bits.
+//! So weights and inputs are both rotated by a Hadamard matrix first. That leaves their product as it is
+//! and spreads each large value over many channels, after which one scale for each row is enough, and the
+//! inner loop is nothing but integer dot products. Sums are exact, so a row's result is the same in any
+//! batch.
+
+mod dot;
+mod quantise;
+#[cfg(test)]
+mod tests;
+mod tile;
+
+use std::sync::atomic::{AtomicPtr, Ordering};
+
+use crate::vector::LINE;
+use crate::{Cpu, team};
+use dot::Unit;
+use quantise::{Quantise, Quantised};
+use tile::Task;
+
+/// The most inputs whose products cannot overflow a 32-bit sum.
+const MAX_INPUTS: usize = 1 << 16;
+/// Inputs that one lane of a dot product instruction takes.
+const QUAD: usize = 4;
+
+#[derive(Clone, Copy)]
+#[repr(C, align(16))]
+struct Block([i8; LINE]);
+
+#[derive(Clone, Copy)]
+#[repr(C, align(64))]
+struct Line([[i8; QUAD]; LINE]);
+
+pub struct Int8Matrix {
+    cpu: Cpu,
+    unit: Unit,
+    inputs: usize,
+    /// One for each output.
+    scales: Vec<f32>,
+    /// `[panel][quad of inputs][column]`.
+    weights: Vec<Line>,
+}
+
+/// Up to a tile's height of input rows.
+struct Group {
+    /// `[block of inputs][row]`, so that the inner loop needs one address register for all rows.
+    blocks: Vec<Block>,
+    rows: Vec<Quantised>,
+}
+
+impl Int8Matrix {
+    /// Quantises `weights`, which is `[output][input]`.
+    pub fn new(cpu: Cpu, inputs: usize, weights: &[f32]) -> Self {
+        Self::on(cpu, Unit::available(cpu)[0], inputs, weights)
+    }
+
+    fn on(cpu: Cpu, unit: Unit, inputs: usize, weights: &[f32]) -> Self {
+        assert!((1..=MAX_INPUTS).contains(&inputs) && weights.len().is_multiple_of(inputs));
+        let (outputs, columns, blocks) = (weights.len() / inputs, unit.columns(), inputs.div_ceil(LINE));
+        let panel_lines = blocks * columns / QUAD;
+        let mut packed = vec![Line([[0; QUAD]; LINE]); outputs.div_ceil(columns) * panel_lines];
+        let mut scales = vec![0.0; outputs];
+        let mut panels: Vec<_> = packed.chunks_mut(panel_lines).zip(scales.chunks_mut(columns)).collect();
+        team::for_each(&mut panels, |panel, (lines, scales)| {
+            let group = Group::of(cpu, inputs, &weights[panel * columns * inputs..][..scales.len() * inputs]);
+            for (block, rows) in group.blocks.chunks(scales.len()).enumerate() {
+                for (column, values) in rows.iter().enumerate() {
+                    for (quad, values) in (block * LINE / QUAD..).zip(values.0.as_chunks::<QUAD>().0) {
+                        let at = quad * columns + column;
+                        lines[at / LINE].0[at % LINE] = values.map(|value| value ^ unit.weight_mask());
+                    }
+                }
+            }
+            scales.iter_mut().zip(&group.rows).for_each(|(scale, row)| *scale = row.scale);
+        });
+        Self { cpu, unit, inputs, scales, weights: packed }
+    }
+
+    /// `input · weightsᵀ + residual`, both row-major.
+    pub fn multiply(&self, input: &[f32], residual: Option<&[f32]>) -> Vec<f32> {
+        assert!(input.len().is_multiple_of(self.inputs), "a row is incomplete");
+        let len = input.len() / self.inputs * self.scales.len();
+        let mut result = residual.map_or_else(|| vec![0.0; len], <[f32]>::to_vec);
+        assert_eq!(result.len(), len, "the residual has another shape");
+
+        let mut groups: Vec<_> =
+            input.chunks(self.unit.rows() * self.inputs).map(|rows| (rows, None)).collect();
+        team::for_each(&mut groups, |_, (rows, group)| *group = Some(Group::of(self.cpu, self.inputs, rows)));
+        let groups: Vec<_> = groups.into_iter().filter_map(|(_, group)| group).collect();
+
+        // One long run of weights for each thread suits the prefetchers best.
+        let panels = self.scales.len().div_ceil(self.unit.columns());
+        let (tasks, output) = (rayon::current_num_threads().min(panels), AtomicPtr::new(result.as_mut_ptr()));
+        team::run(tasks, &|index| {
+            let panels = index * panels / tasks..(index + 1) * panels / tasks;
+            let task = Task { matrix: self, groups: &groups, panels, output: output.load(Ordering::Relaxed) };
+            // SAFETY: the result has a row for each of the groups' rows, and tasks share no panel.
+            unsafe { self.unit.run(task) };
+        });
+        result
+    }
+}
+
+impl Group {
+    fn of(cpu: Cpu, width: usize, values: &[f32]) -> Self {
+        let (stride, blocks) = (values.len() / width, width.div_ceil(LINE));
+        let (mut scratch, mut blocks) = (vec![0.0; blocks * LINE], vec![Block([0; LINE]); blocks * stride]);
+        let rows = values.chunks(width).enumerate().map(|(index, row)| {
+            cpu.run(Quantise { row, scratch: &mut scratch, blocks: &mut blocks[index..], stride })
+        });
+        Self { rows: rows.collect(), blocks }
+    }
+}

@@ -1,0 +1,127 @@
+//! Fork and join for work that lasts tens of microseconds.
+//!
+//! A token step is hundreds of such pieces, and rayon's workers fall asleep between them. So a thread that
+//! has work hires the others of its pool, and they keep watching for its next piece for a moment. Nobody
+//! waits for a helper to arrive: tasks go to whoever claims them first.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
+
+/// How long a helper with nothing to do stays before it returns to the pool.
+const LINGER: Duration = Duration::from_micros(150);
+const SPINS_BETWEEN_YIELDS: usize = 256;
+
+type Work<'a> = &'a (dyn Fn(usize) + Sync);
+
+#[derive(Default)]
+struct Team {
+    /// A `Work` on the leader's stack, valid while any task is unfinished.
+    work: AtomicPtr<()>,
+    unclaimed: AtomicUsize,
+    unfinished: AtomicUsize,
+    helpers: AtomicUsize,
+    has_panicked: AtomicBool,
+}
+
+thread_local! {
+    static TEAM: Arc<Team> = Arc::default();
+    static IS_IN_TASK: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Calls `work` with each item and its index, on the threads of the current rayon pool.
+pub fn for_each<T: Send>(items: &mut [T], work: impl Fn(usize, &mut T) + Sync) {
+    let start = AtomicPtr::new(items.as_mut_ptr());
+    // SAFETY: each index is in range and is given out once, so no item is borrowed twice.
+    run(items.len(), &|index| work(index, unsafe { &mut *start.load(Ordering::Relaxed).add(index) }));
+}
+
+/// Calls `work` once with each index below `tasks`.
+pub(crate) fn run(tasks: usize, work: Work) {
+    let wanted = tasks.min(rayon::current_num_threads()).saturating_sub(1);
+    if wanted == 0 || IS_IN_TASK.get() {
+        return (0..tasks).for_each(work);
+    }
+    TEAM.with(|team| {
+        team.work.store((&raw const work).cast_mut().cast(), Ordering::Relaxed);
+        team.unfinished.store(tasks, Ordering::Relaxed);
+        team.unclaimed.store(tasks, Ordering::Release);
+        for _ in team.helpers.load(Ordering::Relaxed)..wanted {
+            team.helpers.fetch_add(1, Ordering::Relaxed);
+            let team = team.clone();
+            rayon::spawn(move || team.help());
+        }
+        while team.take_task() {}
+        while !spin_until(|| team.unfinished.load(Ordering::Acquire) == 0) {}
+        assert!(!team.has_panicked.swap(false, Ordering::Relaxed), "a kernel panicked");
+    });
+}
+
+impl Team {
+    fn help(self: Arc<Self>) {
+        let is_own = TEAM.with(|own| Arc::ptr_eq(own, &self));
+        let mut last_task = Instant::now();
+        while !is_own && last_task.elapsed() < LINGER {
+            if spin_until(|| self.take_task()) {
+                last_task = Instant::now();
+            }
+        }
+        self.helpers.fetch_sub(1, Ordering::Relaxed);
+    }
+
+    fn take_task(&self) -> bool {
+        let claim = self.unclaimed.fetch_update(Ordering::Acquire, Ordering::Relaxed, |n| n.checked_sub(1));
+        let Ok(left) = claim else { return false };
+        // SAFETY: the leader set `work` before it offered this task, and waits until the task is finished.
+        let work = unsafe { *self.work.load(Ordering::Relaxed).cast::<Work>() };
+        let was_in_task = IS_IN_TASK.replace(true);
+        if catch_unwind(AssertUnwindSafe(|| work(left - 1))).is_err() {
+            self.has_panicked.store(true, Ordering::Relaxed);
+        }
+        IS_IN_TASK.set(was_in_task);
+        self.unfinished.fetch_sub(1, Ordering::Release);
+        true
+    }
+}
+
+/// Gives up after some microseconds, and then lets any thread that is waiting for this core have it.
+fn spin_until(mut holds: impl FnMut() -> bool) -> bool {
+    for _ in 0..SPINS_BETWEEN_YIELDS {
+        if holds() {
+            return true;
+        }
+        std::hint::spin_loop();
+    }
+    std::thread::yield_now();
+    false
+}
+
+#[cfg(test)]
+mod tests {
+    use rayon::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn every_item_is_visited_once_under_many_leaders_and_nesting() {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(4).build().unwrap();
+        let lead = |leader: usize| {
+            for round in 0..500 {
+                let mut items = vec![[0; 2]; (leader + round) % 9];
+                for_each(&mut items, |index, pair| for_each(pair, |_, count| *count += index + 1));
+                assert!(items.iter().enumerate().all(|(index, pair)| *pair == [index + 1; 2]));
+            }
+        };
+        pool.install(|| (0..3).into_par_iter().for_each(lead));
+    }
+
+    #[test]
+    fn a_panic_reaches_the_caller_and_leaves_the_team_working() {
+        assert!(catch_unwind(|| for_each(&mut [(); 8], |index, ()| assert_ne!(index, 3))).is_err());
+        let mut items = [0; 8];
+        for_each(&mut items, |index, item| *item = index);
+        assert_eq!(items, [0, 1, 2, 3, 4, 5, 6, 7]);
+    }
+}
