@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import noise
 import numpy as np
 import onnx
 import onnxruntime
@@ -21,20 +22,11 @@ TESTDATA = ROOT / "crates/voxhall-models/testdata"
 PHONEMES = ROOT / "crates/voxhall-text/src/phonemes/piper_tts.tsv"
 # Only every so many samples are kept. A prime visits every phase of the upsampling.
 STRIDE = 23
-MASK = (1 << 64) - 1
-GOLDEN_RATIO = 0x9E3779B97F4A7C15
-
-
-def mix(value: int) -> int:
-    value = (value + GOLDEN_RATIO) & MASK
-    value = ((value ^ (value >> 30)) * 0xBF58476D1CE4E5B9) & MASK
-    value = ((value ^ (value >> 27)) * 0x94D049BB133111EB) & MASK
-    return value ^ (value >> 31)
 
 
 def normal_pair(fork: int, position: int) -> tuple[float, float]:
     """`Noise::new(0).fork(fork).normal_pair(position)` of the Rust code."""
-    bits = mix(mix(mix(0) + fork * GOLDEN_RATIO) + position * GOLDEN_RATIO)
+    bits = int(noise.fork(noise.fork(noise.new(0), fork), position)[0])
     radius = math.sqrt(-2 * math.log(((bits >> 40) + 1) / 2**24))
     angle = (bits & 0xFFFFFF) / 2**24 * math.tau
     return radius * math.cos(angle), radius * math.sin(angle)

@@ -2,8 +2,8 @@
 
 use std::io::Cursor;
 
-use symphonia::core::codecs::audio::AudioDecoderOptions;
-use symphonia::core::formats::TrackType;
+use symphonia::core::codecs::audio::{AudioCodecParameters, AudioDecoderOptions};
+use symphonia::core::formats::{FormatReader, TrackType};
 use symphonia::core::io::MediaSourceStream;
 
 use crate::AudioError;
@@ -18,16 +18,11 @@ pub struct Arrival {
 /// Returns the samples of a mono stream, their rate, and an arrival for each frame.
 pub fn decode_mp3(bytes: Vec<u8>) -> Result<(Vec<f32>, u32, Vec<Arrival>), AudioError> {
     let total_bytes = bytes.len();
-    let source = MediaSourceStream::new(Box::new(Cursor::new(bytes)), Default::default());
-    let mut reader = symphonia::default::get_probe()
-        .probe(&Default::default(), source, Default::default(), Default::default())
-        .map_err(AudioError::codec)?;
-    let track = reader.default_track(TrackType::Audio).and_then(|track| track.codec_params.as_ref()?.audio());
-    let parameters = track.ok_or_else(|| AudioError::codec("the stream holds no audio"))?;
+    let (mut reader, _, parameters) = open(bytes)?;
     // Trimming would go by a length that is only guessed from the size.
     let options = AudioDecoderOptions::default().gapless(false);
     let mut decoder = symphonia::default::get_codecs()
-        .make_audio_decoder(parameters, &options)
+        .make_audio_decoder(&parameters, &options)
         .map_err(AudioError::codec)?;
 
     let (mut samples, mut rate, mut arrivals) = (Vec::new(), 0, Vec::new());
@@ -43,4 +38,16 @@ pub fn decode_mp3(bytes: Vec<u8>) -> Result<(Vec<f32>, u32, Vec<Arrival>), Audio
     // Whatever is not a frame is a tag, which comes first.
     arrivals.iter_mut().for_each(|arrival| arrival.bytes += total_bytes.saturating_sub(frame_bytes));
     Ok((samples, rate, arrivals))
+}
+
+/// Finds a file's format, and the id and codec of its audio track.
+pub(crate) fn open(bytes: Vec<u8>) -> Result<(Box<dyn FormatReader>, u32, AudioCodecParameters), AudioError> {
+    let source = MediaSourceStream::new(Box::new(Cursor::new(bytes)), Default::default());
+    let reader = symphonia::default::get_probe()
+        .probe(&Default::default(), source, Default::default(), Default::default())
+        .map_err(AudioError::codec)?;
+    let track = reader.default_track(TrackType::Audio);
+    let track = track.and_then(|track| Some((track.id, track.codec_params.as_ref()?.audio()?.clone())));
+    let (id, parameters) = track.ok_or_else(|| AudioError::codec("the stream holds no audio"))?;
+    Ok((reader, id, parameters))
 }

@@ -2,14 +2,16 @@
 //!
 //! Every stage gives the same output however its input is divided into chunks.
 
+mod clip;
 mod decode;
 mod encode;
 mod resample;
 mod splice;
 
+pub use clip::decode_clip;
 pub use decode::{Arrival, decode_mp3};
 pub use encode::{Encoder, Format};
-pub use resample::SAMPLE_RATES;
+pub use resample::{SAMPLE_RATES, resample};
 pub use splice::{AUDIBLE, Splicer};
 
 #[derive(Debug, thiserror::Error)]
@@ -19,6 +21,9 @@ pub enum AudioError {
     UnknownFormat(String),
     #[error("the sample rate {0} is not supported; use one of {SAMPLE_RATES:?}")]
     UnsupportedRate(u32),
+    /// Why a recording cannot be used.
+    #[error("{0}")]
+    Clip(String),
     #[error("the audio codec failed: {0}")]
     Codec(String),
 }

@@ -60,6 +60,15 @@ impl Resampler {
     }
 }
 
+/// Converts a whole signal.
+pub fn resample(samples: &[f32], from: u32, to: u32) -> Result<Vec<f32>, AudioError> {
+    if from == to {
+        return Ok(samples.to_vec());
+    }
+    let mut resampler = Resampler::new(from, to)?;
+    Ok([resampler.push(samples)?, resampler.finish()?].concat())
+}
+
 /// Input samples in a block, which must also be a whole number of output samples. Both counts are even,
 /// so that the delay of half a block can be removed exactly.
 fn block(from: u32, to: u32) -> usize {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::pipeline::{Order, SpeechJob};
 use crate::schedule::Job;
-use crate::{Error, Family, ModelInfo, Request};
+use crate::{Error, Family, ModelInfo, Request, Source};
 
 /// Stock clients send these whatever the server offers, so they always mean the default voice.
 const OPENAI_VOICES: [&str; 13] = [
@@ -53,23 +53,58 @@ pub(crate) fn choose(models: &[&ModelInfo], request: &Request) -> Result<Choice,
         candidates.sort_by_key(|(_, model)| find_language(model, language).is_err());
     }
 
+    if let Some(reference) = &request.reference {
+        candidates = keep_cloners(candidates, models, reference.source())?;
+    }
+
     let voices = || candidates.iter().flat_map(|(_, model)| &model.voices);
     let default_of = |(index, model): (usize, &ModelInfo)| (index, model.default_voice);
-    let (model, voice) = match given(&request.voice) {
+    let (model, voice) = match given(&request.voice).filter(|_| request.reference.is_none()) {
         None => default_of(candidates[0]),
         Some(name) => {
             let mut places =
                 candidates.iter().flat_map(|(m, model)| (0..model.voices.len()).map(move |v| (*m, v)));
             let by_model_id = || find(candidates.iter().map(|(_, model)| &model.id), name);
-            let by_alias = || OPENAI_VOICES.iter().any(|alias| alias.eq_ignore_ascii_case(name)).then_some(0);
+            let by_alias = || is_stock_voice(name).then_some(0);
             find(voices(), name)
                 .and_then(|position| places.nth(position))
                 .or_else(|| by_model_id().or_else(by_alias).map(|index| default_of(candidates[index])))
-                .ok_or_else(|| unknown_voice(name, voices().collect()))?
+                .ok_or_else(|| Error::unknown_voice(name, voices().map(String::as_str)))?
         }
     };
     let language = language.map(|name| find_language(models[model], name)).transpose()?.flatten();
+    if request.speed.is_some_and(|speed| speed != 1.0) && !models[model].changes_speed {
+        return Err(Error::invalid("speed", format!("{} speaks only at speed 1", models[model].id)));
+    }
     Ok(Choice { model, voice, language })
+}
+
+/// Whether this is one of the names of OpenAI's voices.
+pub fn is_stock_voice(name: &str) -> bool {
+    OPENAI_VOICES.iter().any(|alias| alias.eq_ignore_ascii_case(name))
+}
+
+fn keep_cloners<'a>(
+    mut candidates: Vec<(usize, &'a ModelInfo)>,
+    models: &[&ModelInfo],
+    source: &Source,
+) -> Result<Vec<(usize, &'a ModelInfo)>, Error> {
+    let first = candidates[0].1;
+    candidates.retain(|(_, model)| model.clones);
+    if candidates.is_empty() {
+        let other = models.iter().find(|model| model.clones).ok_or(Error::CannotClone)?;
+        return Err(Error::invalid("model", format!("{} cannot clone a voice; {} can", first.id, other.id)));
+    }
+    if let (Source::Embedding(values), (_, first)) = (source, candidates[0]) {
+        candidates.retain(|(_, model)| model.embedding_width == Some(values.len()));
+        if candidates.is_empty() {
+            let wanted = first.embedding_width.map_or("none".to_owned(), |width| width.to_string());
+            let message =
+                format!("the speaker embedding has {} values, and {} takes {wanted}", values.len(), first.id);
+            return Err(Error::invalid("speaker_embedding", message));
+        }
+    }
+    Ok(candidates)
 }
 
 fn given(name: &Option<String>) -> Option<&str> {
@@ -97,11 +132,19 @@ fn find_language(model: &ModelInfo, wanted: &str) -> Result<Option<usize>, Error
     Err(Error::invalid("language", message))
 }
 
-fn unknown_voice(name: &str, mut voices: Vec<&String>) -> Error {
-    let name = echo(name);
-    voices.sort_by_cached_key(|voice| strsim::levenshtein(voice, &name));
-    let nearest: Vec<_> = voices.iter().take(VOICES_SUGGESTED).map(|voice| voice.as_str()).collect();
-    Error::invalid("voice", format!("there is no voice named {name:?}; try {}", nearest.join(", ")))
+impl Error {
+    /// Suggests the nearest of `voices`.
+    pub fn unknown_voice<'a>(name: &str, voices: impl Iterator<Item = &'a str>) -> Self {
+        let (name, mut voices) = (echo(name), voices.collect::<Vec<_>>());
+        voices.sort_by_cached_key(|voice| strsim::levenshtein(voice, &name));
+        voices.truncate(VOICES_SUGGESTED);
+        let advice = if voices.is_empty() {
+            "add one with `voxhall voices add`".to_owned()
+        } else {
+            format!("try {}", voices.join(", "))
+        };
+        Self::invalid("voice", format!("there is no voice named {name:?}; {advice}"))
+    }
 }
 
 fn echo(name: &str) -> String {

@@ -16,6 +16,7 @@ use crate::{Error, Event, Model, ModelInfo, Request, Speech, Stats};
 const HAND_OVER_CAPACITY: usize = 1024;
 /// Digits can be read in any language.
 const WARM_UP_TEXT: &str = "1 2 3 4 5, 6 7 8 9.";
+const WARM_UP_TOKENS: usize = 12;
 
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -115,10 +116,15 @@ impl Engine {
         let time = |model: usize| -> Result<f64, Error> {
             let (started, mut samples) = (Instant::now(), 0);
             let voice = self.models[model].info().default_voice;
-            let mut speech =
-                self.submit(Request::new(WARM_UP_TEXT), &Choice { model, voice, language: None })?;
-            while let Some(Event::Audio(chunk)) = speech.blocking_next()? {
-                samples += chunk.len();
+            let mut request = Request::new(WARM_UP_TEXT);
+            request.sampling.max_tokens = Some(WARM_UP_TOKENS);
+            let mut speech = self.submit(request, &Choice { model, voice, language: None })?;
+            loop {
+                match speech.blocking_next() {
+                    Ok(Some(Event::Audio(chunk))) => samples += chunk.len(),
+                    Ok(None) | Err(Error::Truncated | Error::StoppedEarly) => break,
+                    Err(error) => return Err(error),
+                }
             }
             Ok(samples as f64 / f64::from(speech.sample_rate()) / started.elapsed().as_secs_f64())
         };

@@ -15,21 +15,33 @@ pub enum Error {
     Unavailable,
     #[error("the audio was left unread for too long")]
     ReaderStalled,
-    #[error("the model reached its length limit before the end of the text")]
+    /// Comes after all of the audio. The segments that followed the one cut off were still spoken.
+    #[error("the speech reached its length limit before the model chose to stop")]
     Truncated,
+    #[error("the model stopped before it could have said the whole text")]
+    StoppedEarly,
+    #[error("no loaded model can clone a voice; Qwen3-TTS Base can")]
+    CannotClone,
     #[error("the model failed: {0}")]
     Model(String),
 }
 
 impl Error {
-    pub(crate) fn invalid(field: &'static str, message: impl Into<String>) -> Self {
+    pub fn invalid(field: &'static str, message: impl Into<String>) -> Self {
         Self::Invalid { field, message: message.into() }
     }
 }
 
 impl From<Fault> for Error {
     fn from(fault: Fault) -> Self {
-        Self::Model(fault.to_string())
+        fault.downcast().map_or_else(
+            |fault| {
+                let causes =
+                    std::iter::successors(Some(&*fault as &dyn std::error::Error), |cause| cause.source());
+                Self::Model(causes.map(ToString::to_string).collect::<Vec<_>>().join(": "))
+            },
+            |error| *error,
+        )
     }
 }
 

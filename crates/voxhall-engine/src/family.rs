@@ -6,14 +6,15 @@ use crate::{Fault, Options};
 ///
 /// [`prepare`](Self::prepare) runs on the text thread and everything else on the engine thread, where
 /// only `advance` and `render` may take noticeable time. They may use rayon, whose pool that thread
-/// belongs to. An error from either fails its whole batch.
+/// belongs to. An error from either fails its whole batch. A fault that is an [`Error`](crate::Error) reaches
+/// the caller as it is.
 pub trait Family: Send + Sync + 'static {
     /// A piece of text, ready for the model.
-    type Segment: Send;
+    type Segment: Clone + Send;
     /// A segment being spoken. Dropping it returns whatever it leased.
     type Stream: Send;
     /// What a request's next segment inherits to keep its voice steady.
-    type Carry: Send;
+    type Carry: Clone + Send;
 
     fn info(&self) -> &ModelInfo;
 
@@ -21,7 +22,7 @@ pub trait Family: Send + Sync + 'static {
     fn prepare(&self, text: &str, options: &Options) -> Result<Vec<Self::Segment>, Fault>;
 
     /// Whether the model's pools have room for this segment now. It must be true when no stream is open.
-    fn can_open(&self, _segment: &Self::Segment) -> bool {
+    fn can_open(&self, _segment: &Self::Segment, _carry: Option<&Self::Carry>) -> bool {
         true
     }
 
@@ -32,7 +33,7 @@ pub trait Family: Send + Sync + 'static {
         carry: Option<Self::Carry>,
     ) -> Result<Self::Stream, Fault>;
 
-    fn close(&self, stream: Self::Stream) -> Self::Carry;
+    fn close(&self, stream: Self::Stream) -> Result<Self::Carry, Fault>;
 
     fn progress(&self, stream: &Self::Stream) -> Progress;
 
@@ -56,13 +57,21 @@ pub struct ModelInfo {
     pub sample_rate: u32,
     /// Samples in the smallest piece that the model can render.
     pub frame: usize,
+    /// Empty for a model that only clones.
     pub voices: Vec<String>,
     pub default_voice: usize,
     /// Empty if unknown, in which case any language is accepted.
     pub languages: Vec<Language>,
     /// Whether `top_p`, `top_k`, `repetition_penalty` and `max_tokens` have any effect.
     pub samples_tokens: bool,
+    /// Whether the model can stop too soon, so that the length of what it says must be checked.
+    pub may_stop_early: bool,
     pub follows_instructions: bool,
+    pub changes_speed: bool,
+    /// Whether it can clone a voice from clips.
+    pub clones: bool,
+    /// The length of the speaker embeddings that it takes, if any.
+    pub embedding_width: Option<usize>,
 }
 
 impl ModelInfo {
@@ -77,7 +86,11 @@ impl ModelInfo {
             default_voice: 0,
             languages: Vec::new(),
             samples_tokens: false,
+            may_stop_early: false,
             follows_instructions: false,
+            changes_speed: true,
+            clones: false,
+            embedding_width: None,
         }
     }
 }
@@ -102,8 +115,10 @@ pub struct Progress {
 #[non_exhaustive]
 pub enum End {
     Stop,
-    /// The stream used up its budget before the model chose to stop.
+    /// The stream reached a limit that the caller or the operator set.
     Limit,
+    /// The stream went on for longer than its text could take to say.
+    Runaway,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

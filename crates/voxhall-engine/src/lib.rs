@@ -8,6 +8,7 @@ mod engine;
 mod error;
 mod family;
 mod pipeline;
+mod reference;
 mod request;
 mod schedule;
 #[cfg(test)]
@@ -16,10 +17,11 @@ mod speech;
 mod stats;
 mod sync;
 
-pub use catalog::Model;
+pub use catalog::{Model, is_stock_voice};
 pub use engine::{Engine, Limits};
 pub use error::{Error, Fault};
 pub use family::{Cost, End, Family, Language, ModelInfo, Progress, Step};
+pub use reference::{Clip, Reference, Source};
 pub use request::{Delivery, Options, Request, Sampling};
 pub use speech::{Event, Speech};
 pub use stats::Stats;

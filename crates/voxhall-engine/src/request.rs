@@ -2,7 +2,10 @@
 
 use std::ops::RangeInclusive;
 
-use crate::{Error, ModelInfo};
+use crate::{Error, ModelInfo, Reference};
+
+/// OpenAI's limit on instructions, which suits a transcript too.
+const MAX_PROMPT_CHARS: usize = 4096;
 
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -11,6 +14,8 @@ pub struct Request {
     /// Picks among the loaded models. Any other name leaves the choice to the voice.
     pub model: Option<String>,
     pub voice: Option<String>,
+    /// A voice to clone, in place of `voice`.
+    pub reference: Option<Reference>,
     /// A name in English or an ISO code, in any case.
     pub language: Option<String>,
     pub instructions: Option<String>,
@@ -18,6 +23,8 @@ pub struct Request {
     pub speed: Option<f32>,
     pub seed: Option<u64>,
     pub sampling: Sampling,
+    /// Whether a model that can take its text a token with each frame should read it all first.
+    pub text_first: Option<bool>,
     pub delivery: Delivery,
 }
 
@@ -30,7 +37,7 @@ pub struct Sampling {
     pub top_p: Option<f32>,
     pub top_k: Option<usize>,
     pub repetition_penalty: Option<f32>,
-    /// For each segment.
+    /// For each segment, in the model's own unit. 0 sets no limit.
     pub max_tokens: Option<usize>,
 }
 
@@ -41,7 +48,8 @@ pub enum Delivery {
     /// Played as it arrives.
     #[default]
     Live,
-    /// Used only when complete, so it yields to live streams.
+    /// Used only when complete, so it yields to live streams, and a segment that goes wrong can always
+    /// be taken again.
     Whole,
 }
 
@@ -51,12 +59,14 @@ pub enum Delivery {
 pub struct Options {
     /// An index into [`ModelInfo::voices`].
     pub voice: usize,
+    pub reference: Option<Reference>,
     /// An index into [`ModelInfo::languages`].
     pub language: Option<usize>,
     pub instructions: Option<String>,
     pub speed: f32,
     pub seed: u64,
     pub sampling: Sampling,
+    pub text_first: Option<bool>,
 }
 
 impl Request {
@@ -73,21 +83,26 @@ impl Request {
             let message = format!("the text has {length} characters, and the limit is {max_text_length}");
             return Err(Error::invalid("input", message));
         }
+        check_length("instructions", self.instructions.as_deref())?;
+        self.reference.iter().try_for_each(Reference::check)?;
         check_range("speed", self.speed, 0.25..=4.0)?;
         check_range("temperature", self.sampling.temperature, 0.0..=2.0)?;
         check_range("top_p", self.sampling.top_p, 0.0..=1.0)?;
         check_range("repetition_penalty", self.sampling.repetition_penalty, 0.0..=10.0)
     }
 
-    pub(crate) fn options(&self, voice: usize, language: Option<usize>) -> Options {
+    /// For driving a [`Family`](crate::Family) without an engine.
+    pub fn options(&self, voice: usize, language: Option<usize>) -> Options {
         Options {
             voice,
+            reference: self.reference.clone(),
             language,
             instructions: self.instructions.clone(),
             speed: self.speed.unwrap_or(1.0),
             // Small enough to survive a JSON parser that reads every number as a float.
             seed: self.seed.unwrap_or_else(|| fastrand::u32(..).into()),
             sampling: self.sampling,
+            text_first: self.text_first,
         }
     }
 
@@ -99,6 +114,7 @@ impl Request {
             ("top_k", self.sampling.top_k.is_some() && !model.samples_tokens),
             ("repetition_penalty", self.sampling.repetition_penalty.is_some() && !model.samples_tokens),
             ("max_new_tokens", self.sampling.max_tokens.is_some() && !model.samples_tokens),
+            ("non_streaming_mode", self.text_first.is_some() && !model.samples_tokens),
         ];
         fields.into_iter().filter_map(|(name, is_ignored)| is_ignored.then_some(name)).collect()
     }
@@ -110,6 +126,16 @@ fn check_range(field: &'static str, value: Option<f32>, range: RangeInclusive<f3
             let (low, high) = range.into_inner();
             Err(Error::invalid(field, format!("{field} must be from {low} to {high}, not {value}")))
         }
+        _ => Ok(()),
+    }
+}
+
+pub(crate) fn check_length(field: &'static str, text: Option<&str>) -> Result<(), Error> {
+    match text.map(|text| text.chars().count()) {
+        Some(length) if length > MAX_PROMPT_CHARS => Err(Error::invalid(
+            field,
+            format!("{field} has {length} characters, and the limit is {MAX_PROMPT_CHARS}"),
+        )),
         _ => Ok(()),
     }
 }

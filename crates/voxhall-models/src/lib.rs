@@ -1,48 +1,91 @@
 //! Speech models, the layers they share, and how their files are found.
 
+mod checkpoint;
+mod files;
 mod hub;
+mod memory;
 mod nn;
 mod noise;
 mod onnx;
 mod piper;
+mod qwen3;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use voxhall_engine::Model;
+use voxhall_engine::{Clip, Limits, Model};
 
-pub use nn::Backend;
+pub use nn::{Backend, Precision};
+#[doc(hidden)]
+pub use qwen3::write_small_checkpoint;
 
 /// The model used when none is named.
 pub const DEFAULT_MODEL: &str = "en_US-ljspeech-medium";
 
-/// How one family recognises, fetches and loads its models.
+/// Piper heeds only `backend`.
+#[derive(Clone, Copy)]
+#[non_exhaustive]
+pub struct LoadOptions {
+    pub backend: Backend,
+    /// `None` for the fastest.
+    pub precision: Option<Precision>,
+    /// How many streams to keep state for.
+    pub max_streams: usize,
+    /// The size of the KV pool in bytes, or `None` for one that suits the machine.
+    pub kv_memory: Option<usize>,
+    /// For measuring speed: needs no weights, and makes noise.
+    pub random_weights: bool,
+    /// For measuring speed: every segment has just this many frames.
+    pub frames: Option<usize>,
+}
+
+impl Default for LoadOptions {
+    fn default() -> Self {
+        Self {
+            backend: Backend::fastest(),
+            precision: None,
+            max_streams: Limits::default().max_streams,
+            kv_memory: None,
+            random_weights: false,
+            frames: None,
+        }
+    }
+}
+
+type Embed = fn(&str, Backend, &[Clip]) -> Result<Vec<f32>>;
+
+/// How one family recognises, fetches and loads its models, each by the name that the user gave.
 struct Loader {
     recognises: fn(&str) -> bool,
     fetch: fn(&str) -> Result<PathBuf>,
-    load: fn(&Path, Backend) -> Result<Model>,
+    load: fn(&str, &LoadOptions) -> Result<Model>,
+    embed: Option<Embed>,
 }
 
-const LOADERS: &[Loader] = &[piper::LOADER];
+const LOADERS: &[Loader] = &[qwen3::LOADER, piper::LOADER];
 
 /// Makes sure that a model's files are on this machine, and returns where. `name` is a short name, a
-/// folder or a file.
+/// repository of the hub, a folder or a file.
 pub fn pull(name: &str) -> Result<PathBuf> {
     (loader(name)?.fetch)(name)
 }
 
 /// Loads a model, downloading it first if need be.
-pub fn load(name: &str, backend: Backend) -> Result<Model> {
-    let loader = loader(name)?;
-    let path = (loader.fetch)(name)?;
-    (loader.load)(&path, backend).with_context(|| format!("cannot load {}", path.display()))
+pub fn load(name: &str, options: &LoadOptions) -> Result<Model> {
+    (loader(name)?.load)(name, options).with_context(|| format!("cannot load {name}"))
+}
+
+/// The vector by which a model knows the speaker in some clips. Only its speaker encoder is loaded.
+pub fn speaker_embedding(name: &str, backend: Backend, clips: &[Clip]) -> Result<Vec<f32>> {
+    let embed = loader(name)?.embed.with_context(|| format!("{name} has no speaker encoder"))?;
+    embed(name, backend, clips).with_context(|| format!("cannot make a speaker embedding with {name}"))
 }
 
 fn loader(name: &str) -> Result<&'static Loader> {
     LOADERS.iter().find(|loader| (loader.recognises)(name)).with_context(|| {
         format!(
-            "{name:?} is not a model; give the name of a Piper voice, such as {DEFAULT_MODEL}, \
-             its .onnx file, or a folder that holds one"
+            "{name:?} is not a model; give a Piper voice such as {DEFAULT_MODEL}, a Qwen3-TTS checkpoint \
+             such as qwen3-tts-0.6b-customvoice, or the folder of either"
         )
     })
 }

@@ -2,6 +2,7 @@
 //! other callers.
 
 const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+const UNIT: f32 = 1.0 / (1 << 24) as f32;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Noise(u64);
@@ -16,9 +17,13 @@ impl Noise {
         Self(mix(self.0.wrapping_add(index.wrapping_mul(GOLDEN_RATIO))))
     }
 
+    /// From 0 up to, but not including, 1.
+    pub fn uniform(self, position: usize) -> f32 {
+        (self.fork(position as u64).0 >> 40) as f32 * UNIT
+    }
+
     /// Two independent values of the standard normal distribution, by the Box-Muller transform.
     pub fn normal_pair(self, position: usize) -> [f32; 2] {
-        const UNIT: f32 = 1.0 / (1 << 24) as f32;
         let bits = self.fork(position as u64).0;
         let radius = (-2.0 * (((bits >> 40) + 1) as f32 * UNIT).ln()).sqrt();
         let (sin, cos) = ((bits & 0xff_ffff) as f32 * UNIT * std::f32::consts::TAU).sin_cos();

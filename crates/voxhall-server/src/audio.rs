@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use axum::body::{Body, Bytes};
-use axum::http::header;
+use axum::http::{Version, header};
 use axum::response::Response;
 use futures_util::{StreamExt, stream};
 use tracing::Instrument;
 use voxhall_audio::{Encoder, Format};
 use voxhall_engine::{Delivery, Error, Event, Request, Speech};
 
+use crate::connection::Line;
 use crate::error::ApiError;
 use crate::spool::Spool;
 use crate::{Server, blocking};
@@ -20,6 +21,7 @@ const HEALTH_CHECK: Duration = Duration::from_secs(1);
 /// Nothing is sent until there is audio, so a refusal or an early failure gets its own status.
 pub(crate) async fn reply(
     server: Server,
+    caller: (Line, Version),
     request: Request,
     format: Format,
     sample_rate: u32,
@@ -43,21 +45,30 @@ pub(crate) async fn reply(
         let seconds = audio.encoder()?.duration().as_secs_f64();
         head.header(header::CONTENT_LENGTH, length)
             .header("x-audio-duration-seconds", format!("{seconds:.3}"))
+            .header("x-audio-truncated", audio.is_truncated.to_string())
             .body(body)
     } else {
         // Without these, nginx and its like would gather the stream before passing it on.
         let head = head.header(header::CACHE_CONTROL, "no-cache").header("x-accel-buffering", "no");
-        head.body(stream_body(audio.next().await?, audio))
+        head.body(stream_body(audio.next().await?, audio, caller))
     };
     response.map_err(ApiError::internal)
 }
 
 /// An error ends the body without its last chunk, which every HTTP client reports.
-fn stream_body(first: Option<Bytes>, rest: EncodedSpeech) -> Body {
+fn stream_body(first: Option<Bytes>, rest: EncodedSpeech, caller: (Line, Version)) -> Body {
     let span = tracing::Span::current();
-    let rest = stream::try_unfold(rest, move |mut audio| {
-        async move { Ok::<_, ApiError>(audio.next().await?.map(|bytes| (bytes, audio))) }
-            .instrument(span.clone())
+    let rest = stream::try_unfold((rest, caller), move |(mut audio, caller)| {
+        let next = async move {
+            let error = match audio.next().await {
+                Ok(None) if audio.is_truncated => Error::Truncated.into(),
+                Ok(bytes) => return Ok(bytes.map(|bytes| (bytes, (audio, caller)))),
+                Err(error) => error,
+            };
+            caller.0.drain(caller.1).await;
+            Err::<_, ApiError>(error)
+        };
+        next.instrument(span.clone())
     });
     Body::from_stream(stream::iter(first.map(Ok)).chain(rest))
 }
@@ -76,6 +87,9 @@ struct EncodedSpeech {
     speech: Option<Speech>,
     /// `None` while on another thread.
     encoder: Option<Encoder>,
+    has_audio: bool,
+    /// Whether the audio, though it ended properly, was cut off by a length limit.
+    is_truncated: bool,
 }
 
 impl EncodedSpeech {
@@ -83,7 +97,13 @@ impl EncodedSpeech {
         let model_rate = speech.sample_rate();
         speech.set_holdback(Encoder::latency(format, model_rate, sample_rate));
         let encoder = blocking(move || Encoder::new(format, model_rate, sample_rate)).await??;
-        Ok(Self { server, speech: Some(speech), encoder: Some(encoder) })
+        Ok(Self {
+            server,
+            speech: Some(speech),
+            encoder: Some(encoder),
+            has_audio: false,
+            is_truncated: false,
+        })
     }
 
     /// The next bytes, which are never empty.
@@ -95,11 +115,18 @@ impl EncodedSpeech {
                 }
                 continue;
             };
-            let samples = match event? {
-                Some(Event::Audio(samples)) => Some(samples),
-                Some(_) => continue,
-                None => None,
+            let samples = match event {
+                Ok(Some(Event::Audio(samples))) => Some(samples),
+                Ok(Some(_)) => continue,
+                Ok(None) => None,
+                Err(Error::Truncated) if self.has_audio => {
+                    tracing::warn!("{}", Error::Truncated);
+                    self.is_truncated = true;
+                    None
+                }
+                Err(error) => return Err(error.into()),
             };
+            self.has_audio = true;
             self.speech.take_if(|_| samples.is_none());
             let mut encoder = self.encoder.take().ok_or_else(lost_encoder)?;
             let encode = move || {

@@ -11,8 +11,8 @@ use serde_json::value::RawValue;
 
 use crate::error::ApiError;
 
-/// Room for the default longest text with every character escaped.
-const MAX_BYTES: usize = 4 << 20;
+/// Room for the default longest text with every character escaped, and for 30 s of 24-bit stereo in base64.
+const MAX_BYTES: usize = 16 << 20;
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// The fields of a JSON object. Unknown ones are never parsed, and null means absent.
@@ -59,7 +59,7 @@ async fn collect(body: Body) -> Result<Vec<u8>, ApiError> {
     let (mut chunks, mut bytes, mut received) = (body.into_data_stream(), Vec::new(), 0);
     // A client that is still sending when the connection closes sees a reset instead of the error, so
     // a body is read some way past the limit.
-    while received <= 8 * MAX_BYTES
+    while received <= 4 * MAX_BYTES
         && let Some(chunk) = chunks.next().await
     {
         let chunk = chunk.map_err(|_| ApiError::new(StatusCode::BAD_REQUEST, "the body was cut short"))?;

@@ -3,12 +3,18 @@
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::pin::Pin;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
+use axum::extract::connect_info::Connected;
+use axum::http::Version;
+use axum::serve::IncomingStream;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::Notify;
 use tokio::time::Sleep;
 
 /// Left to itself the kernel buffers minutes of audio, and a reader who stopped would go unnoticed.
@@ -23,6 +29,40 @@ pub(crate) struct Listener(pub TcpListener);
 pub(crate) struct Connection {
     stream: TcpStream,
     write_deadline: Option<Pin<Box<Sleep>>>,
+    line: Line,
+}
+
+/// What a reply knows of its connection.
+#[derive(Clone, Default)]
+pub(crate) struct Line(Arc<LineState>);
+
+#[derive(Default)]
+struct LineState {
+    flushed: Notify,
+    may_close_in_order: AtomicBool,
+}
+
+impl Line {
+    /// Call before a reply is cut short, so that the audio already written still arrives.
+    pub async fn drain(&self, version: Version) {
+        // The missing last chunk shows the fault, and a reset would discard what the kernel has yet to send.
+        self.0.may_close_in_order.store(version == Version::HTTP_11, Ordering::Relaxed);
+        self.0.flushed.notified().await;
+    }
+}
+
+impl Connected<IncomingStream<'_, Listener>> for Line {
+    fn connect_info(stream: IncomingStream<'_, Listener>) -> Self {
+        stream.io().line.clone()
+    }
+}
+
+impl Drop for Connection {
+    fn drop(&mut self) {
+        if self.line.0.may_close_in_order.load(Ordering::Relaxed) {
+            drop(SockRef::from(&self.stream).set_linger(None));
+        }
+    }
 }
 
 impl axum::serve::Listener for Listener {
@@ -37,7 +77,7 @@ impl axum::serve::Listener for Listener {
         drop(socket.set_tcp_nodelay(true));
         drop(socket.set_send_buffer_size(SEND_BUFFER_BYTES));
         drop(socket.set_linger(Some(Duration::ZERO)));
-        (Connection { stream, write_deadline: None }, address)
+        (Connection { stream, write_deadline: None, line: Line::default() }, address)
     }
 
     fn local_addr(&self) -> io::Result<SocketAddr> {
@@ -79,6 +119,7 @@ impl AsyncWrite for Connection {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
+        self.line.0.flushed.notify_waiters();
         Pin::new(&mut self.stream).poll_flush(context)
     }
 

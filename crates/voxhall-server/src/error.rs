@@ -6,6 +6,7 @@ use axum::response::{IntoResponse, Response};
 use serde_json::json;
 use voxhall_audio::AudioError;
 use voxhall_engine::Error;
+use voxhall_voices::VoiceError;
 
 #[derive(Debug)]
 pub(crate) struct ApiError {
@@ -50,8 +51,21 @@ impl From<Error> for ApiError {
             Error::Busy => Self::new(StatusCode::TOO_MANY_REQUESTS, message).with_code("rate_limit_exceeded"),
             Error::Unavailable => Self::unavailable(&message),
             Error::ReaderStalled => Self::new(StatusCode::REQUEST_TIMEOUT, message),
-            Error::Truncated => Self::new(StatusCode::INTERNAL_SERVER_ERROR, message),
+            Error::Truncated | Error::StoppedEarly => {
+                tracing::warn!("{message}");
+                Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
+            }
+            Error::CannotClone => Self::new(StatusCode::NOT_IMPLEMENTED, message),
             _ => Self::internal(message),
+        }
+    }
+}
+
+impl From<VoiceError> for ApiError {
+    fn from(error: VoiceError) -> Self {
+        match error {
+            VoiceError::Request(error) => error.into(),
+            _ => Self::internal(error),
         }
     }
 }

@@ -21,14 +21,14 @@ async fn health(State(server): State<Server>) -> (StatusCode, Json<Value>) {
         Some(engine) if engine.is_stuck() => (StatusCode::SERVICE_UNAVAILABLE, "stuck"),
         Some(_) => (StatusCode::OK, "ok"),
     };
-    let models = || engine.into_iter().flat_map(Engine::models);
+    let models = server.models().unwrap_or_default();
     let (engine_stats, cache_stats) = engine.map_or((json!({}), json!({})), statistics);
     let body = json!({
         "status": status,
-        "model": models().next().map(|model| &model.id),
+        "model": models.first().map(|model| &model.id),
         "model_loaded": engine.is_some(),
         "gpu_available": false,
-        "speakers_loaded": models().map(|model| model.voices.len()).sum::<usize>(),
+        "speakers_loaded": server.voices.count(&models),
         "engine_stats": engine_stats,
         "cache_stats": cache_stats,
     });

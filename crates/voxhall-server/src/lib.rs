@@ -2,6 +2,7 @@
 
 mod audio;
 mod body;
+mod cloning;
 mod connection;
 mod error;
 mod health;
@@ -15,7 +16,8 @@ use std::time::SystemTime;
 use axum::http::{Method, StatusCode, Uri};
 use axum::{Router, middleware};
 use tokio::net::TcpListener;
-use voxhall_engine::Engine;
+use voxhall_engine::{Engine, ModelInfo};
+use voxhall_voices::Voices;
 
 use error::ApiError;
 
@@ -23,19 +25,25 @@ use error::ApiError;
 #[derive(Clone)]
 pub struct Server {
     engine: Arc<OnceLock<Engine>>,
+    voices: Arc<Voices>,
     spool_budget: spool::Budget,
     /// In seconds since 1970.
     started: u64,
 }
 
+/// With only the models' own voices.
 impl Default for Server {
     fn default() -> Self {
-        let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        Self { engine: Arc::default(), spool_budget: spool::Budget::default(), started }
+        Self::new(Arc::default())
     }
 }
 
 impl Server {
+    pub fn new(voices: Arc<Voices>) -> Self {
+        let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        Self { engine: Arc::default(), voices, spool_budget: spool::Budget::default(), started }
+    }
+
     /// Ends the loading phase. Only the first engine given is used.
     pub fn set_engine(&self, engine: Engine) {
         self.engine.get_or_init(|| engine);
@@ -54,11 +62,16 @@ impl Server {
             .method_not_allowed_fallback(wrong_method)
             .layer(middleware::from_fn(request_id::tag))
             .with_state(self);
-        axum::serve(connection::Listener(listener), router).with_graceful_shutdown(shutdown).await
+        let service = router.into_make_service_with_connect_info::<connection::Line>();
+        axum::serve(connection::Listener(listener), service).with_graceful_shutdown(shutdown).await
     }
 
     fn engine(&self) -> Result<&Engine, ApiError> {
         self.engine.get().ok_or_else(|| ApiError::unavailable("the model is still loading"))
+    }
+
+    fn models(&self) -> Result<Vec<&ModelInfo>, ApiError> {
+        Ok(self.engine()?.models().collect())
     }
 }
 

@@ -2,8 +2,8 @@
 
 use axum::body::Body;
 use axum::extract::rejection::PathRejection;
-use axum::extract::{Path, State};
-use axum::http::StatusCode;
+use axum::extract::{ConnectInfo, Path, State};
+use axum::http::{StatusCode, Version};
 use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Json, Router};
@@ -13,12 +13,11 @@ use voxhall_audio::Format;
 use voxhall_engine::{Delivery, Request};
 
 use crate::body::Fields;
+use crate::connection::Line;
 use crate::error::ApiError;
-use crate::{Server, audio};
+use crate::{Server, audio, cloning};
 
 const OPENAI_MODELS: [&str; 4] = ["tts-1", "tts-1-hd", "gpt-4o-mini-tts", "gpt-4o-mini-tts-2025-12-15"];
-/// To ignore these would be to change the voice silently.
-const CLONING_FIELDS: [&str; 3] = ["ref_audio", "speaker_embedding", "references"];
 /// OpenAI's `pcm` has no header, so its clients assume this rate.
 const SAMPLE_RATE: u32 = 24_000;
 
@@ -38,7 +37,12 @@ enum Voice {
     Custom { id: String },
 }
 
-async fn speech(State(server): State<Server>, body: Body) -> Result<Response, ApiError> {
+async fn speech(
+    State(server): State<Server>,
+    ConnectInfo(line): ConnectInfo<Line>,
+    version: Version,
+    body: Body,
+) -> Result<Response, ApiError> {
     let mut fields = Fields::read(body).await?;
     // A body with `text` alone comes from an Orpheus client, which expects WAV.
     let (text, default_format) = match (fields.string("input")?, fields.string("text")?) {
@@ -54,12 +58,10 @@ async fn speech(State(server): State<Server>, body: Body) -> Result<Response, Ap
     if fields.string("stream_format")?.is_some_and(|kind| !kind.eq_ignore_ascii_case("audio")) {
         return Err(ApiError::invalid("stream_format", "the only stream_format supported is \"audio\""));
     }
-    if let Some(field) = CLONING_FIELDS.iter().find(|field| fields.has(field)) {
-        let message = format!("no loaded model can clone a voice, so {field} cannot be used");
-        return Err(ApiError::new(StatusCode::NOT_IMPLEMENTED, message));
-    }
-    let request = request(text, fields)?;
-    audio::reply(server, request, format, sample_rate).await
+    let cloning = cloning::read(&mut fields).await?;
+    let mut request = request(text, fields)?;
+    server.voices.resolve(&mut request, cloning, &server.models()?).await?;
+    audio::reply(server, (line, version), request, format, sample_rate).await
 }
 
 fn request(text: String, mut fields: Fields) -> Result<Request, ApiError> {
@@ -68,8 +70,8 @@ fn request(text: String, mut fields: Fields) -> Result<Request, ApiError> {
     let voice = fields.take("voice", "a string, or an object with an id")?;
     request.voice = voice.map(|(Voice::Name(name) | Voice::Custom { id: name })| name);
     request.language = fields.string("language")?;
-    request.instructions =
-        fields.string("instructions")?.or(fields.string("instruct")?).filter(|text| !text.is_empty());
+    request.instructions = fields.string("instructions")?.or(fields.string("instruct")?);
+    request.text_first = fields.take("non_streaming_mode", "true or false")?;
     request.speed = fields.number("speed")?;
     request.sampling.temperature = fields.number("temperature")?;
     request.sampling.top_p = fields.number("top_p")?;
@@ -108,9 +110,8 @@ async fn model(
 }
 
 async fn voices(State(server): State<Server>) -> Result<Json<Value>, ApiError> {
-    let mut seen = std::collections::HashSet::new();
-    let all = server.engine()?.models().flat_map(|model| &model.voices).map(String::as_str);
-    let ids: Vec<_> = all.filter(|id| seen.insert(*id)).collect();
+    let names = server.voices.names(&server.models()?).await?;
+    let ids: Vec<_> = names.iter().map(String::as_str).collect();
     let mut body = listing(&server, &ids);
     (body["voices"], body["uploaded_voices"]) = (named(&ids), json!([]));
     Ok(Json(body))

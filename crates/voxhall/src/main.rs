@@ -1,10 +1,12 @@
 //! The `voxhall` command.
 
 mod bench;
+mod output;
 mod say;
 mod serve;
 mod settings;
 mod startup;
+mod voices;
 
 use std::io::{IsTerminal, Write};
 use std::process::ExitCode;
@@ -34,6 +36,8 @@ enum Command {
     Say(say::Arguments),
     /// Measure throughput, first audio and gaps
     Bench(bench::Arguments),
+    /// List, add, remove and export cloned voices
+    Voices(voices::Arguments),
     /// Download models ahead of time, and print where they are
     Pull {
         #[arg(default_value = voxhall_models::DEFAULT_MODEL)]
@@ -64,6 +68,7 @@ fn run(command: Command) -> Result<()> {
         Command::Serve(settings) => serve::run(settings),
         Command::Say(arguments) => say::run(arguments),
         Command::Bench(arguments) => bench::run(&arguments),
+        Command::Voices(arguments) => voices::run(arguments),
         Command::Pull { models } => models.iter().try_for_each(|model| {
             Ok(writeln!(std::io::stdout(), "{}", voxhall_models::pull(model)?.display())?)
         }),

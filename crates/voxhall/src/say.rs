@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
 use voxhall_audio::{Encoder, Format};
-use voxhall_engine::{Event, Limits, Request, Speech};
+use voxhall_engine::{Delivery, Error, Event, Limits, Request, Speech};
 use voxhall_text::{Segment, Segmenter};
+use voxhall_voices::Cloning;
 
-use crate::startup;
+use crate::output;
+use crate::startup::{self, Memory, VoiceSources};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -24,19 +26,25 @@ pub struct Arguments {
     /// mp3, wav or pcm [default: from the output's name, else wav]
     #[arg(long)]
     format: Option<Format>,
-    /// A Piper voice's name, its .onnx file or its folder
+    /// A model's name, hub repository, folder or file
     #[arg(long, short, env = "VOXHALL_MODEL", value_delimiter = ',', default_value = voxhall_models::DEFAULT_MODEL)]
     model: Vec<String>,
-    /// A speaker of a multi-speaker model
+    /// One of the model's speakers, or a voice of your own
     #[arg(long, short)]
     voice: Option<String>,
+    /// An English name or ISO code [default: auto]
+    #[arg(long, short)]
+    language: Option<String>,
+    /// How to speak, for a model that follows instructions
+    #[arg(long, visible_alias = "instruct", value_name = "TEXT")]
+    instructions: Option<String>,
     /// From 0.25 to 4 [default: 1]
     #[arg(long)]
     speed: Option<f32>,
     /// Repeats a take
     #[arg(long)]
     seed: Option<u64>,
-    /// From 0, which removes all randomness, to 2 [default: 1]
+    /// From 0, which removes all randomness, to 2 [default: the model's own]
     #[arg(long)]
     temperature: Option<f32>,
     /// In hertz [default: the model's own]
@@ -45,6 +53,10 @@ pub struct Arguments {
     /// Print what would be spoken, a segment on each line
     #[arg(long)]
     dry_run: bool,
+    #[command(flatten)]
+    memory: Memory,
+    #[command(flatten)]
+    sources: VoiceSources,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
@@ -71,16 +83,34 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let mut limits = Limits::default();
     // A player at the end of a pipe may be paused for as long as its user likes.
     (limits.max_text_length, limits.reader_timeout) = (0, std::time::Duration::MAX);
-    let engine = startup::engine(&arguments.model, limits)?;
-    let speech = engine.speak(request)?;
+    limits.max_streams = 1;
+    (request.language, request.instructions) = (arguments.language, arguments.instructions);
+    request.delivery = if output.is_some() { Delivery::Whole } else { Delivery::Live };
+    let voices = arguments.sources.open()?;
+    let engine = startup::engine(&arguments.model, &arguments.memory.options(&limits)?, limits)?;
+    let models: Vec<_> = engine.models().collect();
+    startup::runtime()?.block_on(voices.resolve(&mut request, Cloning::default(), &models))?;
+    let mut speech = engine.speak(request)?;
+    speech.ignored_fields().iter().for_each(|field| tracing::warn!("this model ignores {field}"));
     let mut encoder =
         Encoder::new(format, speech.sample_rate(), arguments.sample_rate.unwrap_or(speech.sample_rate()))?;
+    let mut ending = Ok(());
+    let mut write = |output: &mut dyn Write, encoder: &mut Encoder| {
+        write(&mut speech, encoder, output).map(|end| ending = end)
+    };
     match output {
-        Some(path) => {
-            save(speech, &mut encoder, path).with_context(|| format!("cannot write {}", path.display()))
+        Some(path) if path.exists() && !path.is_file() => {
+            let device = File::options().write(true).open(path);
+            write(&mut device.with_context(|| format!("cannot write {}", path.display()))?, &mut encoder)?;
         }
-        None => write(speech, &mut encoder, &mut io::stdout().lock()),
+        Some(path) => output::replace(path, |file| {
+            write(file, &mut encoder)?;
+            file.rewind()?;
+            Ok(file.write_all(&encoder.exact_header())?)
+        })?,
+        None => write(&mut io::stdout().lock(), &mut encoder)?,
     }
+    ending.context("the audio was written, but part of it is cut off")
 }
 
 fn read_text(arguments: &Arguments) -> Result<String> {
@@ -97,30 +127,19 @@ fn read_text(arguments: &Arguments) -> Result<String> {
     text.ok().filter(|text| !text.contains('\0')).with_context(|| format!("{name} is not UTF-8 text"))
 }
 
-/// A file is replaced only once its successor is complete.
-fn save(speech: Speech, encoder: &mut Encoder, path: &Path) -> Result<()> {
-    if path.exists() && !path.is_file() {
-        return write(speech, encoder, &mut File::options().write(true).open(path)?);
-    }
-    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-    let folder = path.parent().filter(|folder| folder.is_dir()).context("its folder does not exist")?;
-    // Opened here, since the default permissions of a temporary file would hide it from other users.
-    let mut file =
-        tempfile::Builder::new().prefix(".voxhall-").make_in(folder, |path| File::create_new(path))?;
-    write(speech, encoder, &mut file)?;
-    file.rewind()?;
-    file.write_all(&encoder.exact_header())?;
-    file.persist(path)?;
-    Ok(())
-}
-
-fn write(mut speech: Speech, encoder: &mut Encoder, output: &mut impl Write) -> Result<()> {
-    while let Some(event) = speech.blocking_next()? {
-        if let Event::Audio(samples) = event {
-            output.write_all(&encoder.push(&samples)?)?;
-            output.flush()?;
+/// The inner error is for audio that is worth keeping, though a length limit cut some of it.
+fn write(speech: &mut Speech, encoder: &mut Encoder, output: &mut dyn Write) -> Result<Result<(), Error>> {
+    let ending = loop {
+        match speech.blocking_next() {
+            Ok(Some(Event::Audio(samples))) => output.write_all(&encoder.push(&samples)?)?,
+            Ok(Some(_)) => {}
+            Ok(None) => break Ok(()),
+            Err(Error::Truncated) if !encoder.duration().is_zero() => break Err(Error::Truncated),
+            Err(error) => return Err(error.into()),
         }
-    }
+        output.flush()?;
+    };
     output.write_all(&encoder.finish()?)?;
-    Ok(output.flush()?)
+    output.flush()?;
+    Ok(ending)
 }

@@ -2,19 +2,23 @@
 
 use std::io::Write;
 use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
-use voxhall_engine::Engine;
+use voxhall_engine::{Delivery, Engine, Request};
 use voxhall_server::Server;
+use voxhall_voices::{Cloning, Voices};
 
 use crate::settings::Settings;
 use crate::startup;
 
 /// How long replies in progress may take once the server has been told to stop.
 const DRAIN_TIME: Duration = Duration::from_secs(10);
+/// Cloned voices that are learnt before the server is ready. Any others are learnt when first used.
+const VOICES_LEARNT_AT_START: usize = 16;
 
 pub fn run(settings: Settings) -> Result<()> {
     let (settings, runtime) = (settings.with_file()?, startup::runtime()?);
@@ -25,17 +29,19 @@ pub fn run(settings: Settings) -> Result<()> {
 }
 
 async fn serve(settings: Settings) -> Result<()> {
-    let (host, port) = settings.address();
+    let ((host, port), voices) = (settings.address(), Arc::new(settings.sources.open()?));
     let context = || format!("cannot listen on {host}:{port}; choose another --port or --host");
     let listener = TcpListener::bind((host, port)).await.with_context(context)?;
-    let (address, server) = (listener.local_addr()?, Server::default());
+    let (address, server) = (listener.local_addr()?, Server::new(voices.clone()));
     let (stop, stopped) = oneshot::channel::<()>();
     let serving = tokio::spawn(server.clone().run(listener, async { drop(stopped.await) }));
     tracing::info!("listening on http://{address}");
 
     let loading = tokio::task::spawn_blocking(move || {
-        let engine = startup::engine(&settings.models(), settings.limits())?;
-        let banner = banner(address, &engine, &engine.warm_up()?)?;
+        let limits = settings.limits();
+        let engine = startup::engine(&settings.models(), &settings.memory.options(&limits)?, limits)?;
+        let cloned = tokio::runtime::Handle::current().block_on(learn_voices(&engine, &voices))?;
+        let banner = banner(address, &engine, &engine.warm_up()?, cloned)?;
         server.set_engine(engine);
         // A closed standard output is no reason to stop serving.
         drop(std::io::stdout().write_all(banner.as_bytes()));
@@ -57,6 +63,26 @@ async fn serve(settings: Settings) -> Result<()> {
     }
 }
 
+/// Says a word in each of the first cloned voices, and returns how many there are in all.
+async fn learn_voices(engine: &Engine, voices: &Voices) -> Result<usize> {
+    let models: Vec<_> = engine.models().collect();
+    let names = voices.cloned_names(&models).await?;
+    for name in names.iter().take(VOICES_LEARNT_AT_START) {
+        let mut request = Request::new("A");
+        (request.voice, request.delivery, request.sampling.max_tokens) =
+            (Some(name.clone()), Delivery::Whole, Some(1));
+        let learn = async {
+            voices.resolve(&mut request, Cloning::default(), &models).await?;
+            match engine.speak(request)?.next().await {
+                Ok(_) | Err(voxhall_engine::Error::Truncated) => anyhow::Ok(()),
+                Err(error) => Err(error.into()),
+            }
+        };
+        learn.await.unwrap_or_else(|error| tracing::warn!("the voice {name:?} cannot be used: {error:#}"));
+    }
+    Ok(names.len())
+}
+
 async fn stop_signal() -> std::io::Result<()> {
     #[cfg(unix)]
     {
@@ -71,16 +97,15 @@ async fn stop_signal() -> std::io::Result<()> {
     tokio::signal::ctrl_c().await
 }
 
-fn banner(mut address: SocketAddr, engine: &Engine, speeds: &[f64]) -> Result<String> {
+fn banner(mut address: SocketAddr, engine: &Engine, speeds: &[f64], cloned: usize) -> Result<String> {
     let mut lines = vec![
         format!("Voxhall {} is ready", env!("CARGO_PKG_VERSION")),
         format!("  address  http://{address}"),
     ];
     for (model, &speed) in engine.models().zip(speeds) {
-        let voices = if model.voices.len() == 1 {
-            "1 voice".to_owned()
-        } else {
-            format!("{} voices", model.voices.len())
+        let voices = match model.voices.len() + if model.clones { cloned } else { 0 } {
+            1 => "1 voice".to_owned(),
+            count => format!("{count} voices"),
         };
         lines.push(format!("  model    {} ({voices}, {speed:.1}x real time)", model.id));
         if speed < 1.0 {

@@ -8,10 +8,12 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Deserializer};
 use voxhall_engine::Limits;
 
+use crate::startup::{Memory, VoiceSources};
+
 #[derive(clap::Args, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Settings {
-    /// A Piper voice's name, its .onnx file or its folder; repeat to load several [default: en_US-ljspeech-medium]
+    /// A model's name, hub repository, folder or file; repeat to load several [default: en_US-ljspeech-medium]
     #[arg(long, short, env = "VOXHALL_MODEL", value_delimiter = ',')]
     #[serde(deserialize_with = "one_or_many")]
     model: Vec<String>,
@@ -36,6 +38,12 @@ pub struct Settings {
     /// The longest text in characters, or 0 for no limit [default: 200000]
     #[arg(long, env = "VOXHALL_MAX_TEXT_LENGTH", value_name = "N")]
     max_text_length: Option<usize>,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub memory: Memory,
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub sources: VoiceSources,
     /// A YAML file with any of these settings, such as `max_streams: 16`
     #[arg(long, env = "VOXHALL_CONFIG", value_name = "FILE")]
     #[serde(skip)]
@@ -58,6 +66,15 @@ impl Settings {
             max_queue: self.max_queue.or(file.max_queue),
             max_wait: self.max_wait.or(file.max_wait),
             max_text_length: self.max_text_length.or(file.max_text_length),
+            memory: Memory {
+                precision: self.memory.precision.or(file.memory.precision),
+                kv_memory: self.memory.kv_memory.or(file.memory.kv_memory),
+            },
+            sources: VoiceSources {
+                data_dir: self.sources.data_dir.or(file.sources.data_dir),
+                voices: self.sources.voices.or(file.sources.voices),
+                profiles_dir: self.sources.profiles_dir.or(file.sources.profiles_dir),
+            },
             config: None,
         })
     }

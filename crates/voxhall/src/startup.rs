@@ -1,20 +1,103 @@
-//! Loads models into an engine, for every command that needs one.
+//! Loads models and voices, for every command that needs them.
+
+use std::env;
+use std::num::NonZeroU32;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
+use serde::Deserialize;
 use voxhall_engine::{Engine, Limits, Model};
-use voxhall_models::Backend;
+use voxhall_models::{Backend, LoadOptions};
+use voxhall_voices::{Store, Voices};
+
+/// How a token-by-token model is kept in memory.
+#[derive(clap::Args, Clone, Copy, Debug, Default, Deserialize)]
+pub struct Memory {
+    /// The type of a language model's weights [default: auto, which is int8]
+    #[arg(long, env = "VOXHALL_PRECISION")]
+    pub precision: Option<Precision>,
+    /// The KV pool of each language model [default: 1536, or less if memory is short]
+    #[arg(long, env = "VOXHALL_KV_MEMORY", value_name = "MIB")]
+    pub kv_memory: Option<NonZeroU32>,
+}
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Precision {
+    Auto,
+    F32,
+    Bf16,
+    Int8,
+}
+
+/// Where the user's own voices are.
+#[derive(clap::Args, Clone, Debug, Default, Deserialize)]
+pub struct VoiceSources {
+    /// Where voices are stored [default: voxhall in the user's data folder]
+    #[arg(long, env = "VOXHALL_DATA_DIR", value_name = "FOLDER")]
+    pub data_dir: Option<PathBuf>,
+    /// A JSON file of presets, each with a speaker, language, instruct and max_new_tokens
+    #[arg(long, env = "VOXHALL_VOICES", value_name = "FILE")]
+    pub voices: Option<PathBuf>,
+    /// A folder of .safetensors speaker profiles
+    #[arg(long, env = "VOXHALL_PROFILES_DIR", value_name = "FOLDER")]
+    pub profiles_dir: Option<PathBuf>,
+}
+
+impl Memory {
+    pub fn options(self, limits: &Limits) -> Result<LoadOptions> {
+        let mut options = LoadOptions::default();
+        (options.backend, options.max_streams) = (backend()?, limits.max_streams);
+        options.kv_memory =
+            self.kv_memory.map(|mebibytes| (mebibytes.get() as usize).saturating_mul(1 << 20));
+        options.precision = match self.precision {
+            None | Some(Precision::Auto) => None,
+            Some(Precision::F32) => Some(voxhall_models::Precision::F32),
+            Some(Precision::Bf16) => Some(voxhall_models::Precision::Bf16),
+            Some(Precision::Int8) => Some(voxhall_models::Precision::Int8),
+        };
+        Ok(options)
+    }
+}
+
+impl VoiceSources {
+    pub fn open(&self) -> Result<Voices> {
+        let mut voices = Voices::default();
+        // A service with no home folder can still speak in its models' own voices.
+        if let Some(folder) = self.data_dir.clone().or_else(default_data_dir) {
+            voices = voices.with_store(Store::in_folder(&folder)?);
+        }
+        if let Some(file) = &self.voices {
+            voices = voices.with_presets(file)?;
+        }
+        if let Some(folder) = &self.profiles_dir {
+            voices = voices.with_profiles(folder)?;
+        }
+        Ok(voices)
+    }
+}
+
+pub fn store(data_dir: Option<&Path>) -> Result<Store> {
+    let folder = data_dir.map(Path::to_owned).or_else(default_data_dir);
+    Ok(Store::in_folder(&folder.context("there is no home folder to keep voices in; give --data-dir")?)?)
+}
+
+fn default_data_dir() -> Option<PathBuf> {
+    let named = env::var_os("XDG_DATA_HOME").map(PathBuf::from).filter(|folder| folder.is_absolute());
+    Some(named.or_else(|| Some(env::home_dir()?.join(".local/share")))?.join("voxhall"))
+}
 
 pub fn backend() -> Result<Backend> {
-    match std::env::var("VOXHALL_KERNELS") {
+    match env::var("VOXHALL_KERNELS") {
         Ok(name) if !name.is_empty() => Backend::named(&name).context("VOXHALL_KERNELS"),
         _ => Ok(Backend::fastest()),
     }
 }
 
-pub fn engine(names: &[String], limits: Limits) -> Result<Engine> {
-    let (backend, mut models) = (backend()?, Vec::<Model>::new());
+pub fn engine(names: &[String], options: &LoadOptions, limits: Limits) -> Result<Engine> {
+    let mut models = Vec::<Model>::new();
     for name in names {
-        let model = voxhall_models::load(name, backend)?;
+        let model = voxhall_models::load(name, options)?;
         let id = &model.info().id;
         ensure!(models.iter().all(|other| other.info().id != *id), "two of the models are named {id}");
         models.push(model);

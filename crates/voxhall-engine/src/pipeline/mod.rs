@@ -8,8 +8,8 @@ use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
 
 use playback::Playback;
-use script::Script;
 pub(crate) use script::TextTask;
+use script::{Passage, Script};
 
 use crate::schedule::policy::{self, Chunk};
 use crate::schedule::{BatchKey, Clock, Conditions, Job, Poll, Ticket, Time};
@@ -18,6 +18,10 @@ use crate::{Cost, Delivery, End, Error, Family, Options, Progress, Step};
 
 const ADVANCE: u8 = 0;
 const RENDER: u8 = 1;
+/// How often a segment that ran away or stopped early is taken again, if none of it has been sent.
+const RETAKES: u64 = 2;
+/// Sets a retake's seed far from those that callers choose.
+const RETAKE_SEED_STEP: u64 = 1 << 56;
 
 /// A checked request, and what its job needs from the engine.
 pub(crate) struct Order {
@@ -37,15 +41,23 @@ pub(crate) struct SpeechJob<F: Family> {
     options: Arc<Options>,
     reader_timeout: f64,
     script: Script<F>,
-    stream: Option<F::Stream>,
-    /// The silence due after the open stream.
-    pause: f64,
+    take: Option<Take<F>>,
     carry: Option<F::Carry>,
+    /// Whether any segment was cut off.
+    is_truncated: bool,
     /// The size that chunks have grown to, in samples.
     chunk: usize,
     /// The samples that the last poll offered to render, and the chunk size that they belong to.
     next_render: (usize, usize),
     playback: Playback,
+}
+
+/// One attempt at a passage.
+struct Take<F: Family> {
+    passage: Passage<F>,
+    stream: F::Stream,
+    /// In samples.
+    rendered: usize,
 }
 
 impl<F: Family> SpeechJob<F> {
@@ -58,12 +70,48 @@ impl<F: Family> SpeechJob<F> {
             model: order.model,
             options,
             reader_timeout: order.reader_timeout,
-            stream: None,
-            pause: 0.0,
+            take: None,
             carry: None,
+            is_truncated: false,
             chunk: 0,
             next_render: (0, 0),
         }
+    }
+
+    fn open(&self, passage: Passage<F>) -> Result<Take<F>, Error> {
+        let seed = self.options.seed.wrapping_add(passage.retakes * RETAKE_SEED_STEP);
+        let options = Options { seed, ..Options::clone(&self.options) };
+        let stream = self.family.open(passage.segment.clone(), &options, self.carry.clone())?;
+        Ok(Take { passage, stream, rendered: 0 })
+    }
+
+    /// Gives the take's next steps, or ends it.
+    fn carry_on(&mut self, take: Take<F>, conditions: &Conditions) -> Result<Option<Vec<Ticket>>, Error> {
+        let mut progress = self.family.progress(&take.stream);
+        let length = self.playback.seconds(take.rendered + progress.ready);
+        let stopped_early = progress.end == Some(End::Stop) && length < take.passage.shortest;
+        let is_unheard = take.rendered == 0 || !self.playback.has_sounded();
+        let may_differ = take.passage.retakes < RETAKES && self.options.sampling.temperature != Some(0.0);
+
+        if (stopped_early || progress.end == Some(End::Runaway)) && is_unheard && may_differ {
+            self.playback.end_segment(0.0, conditions.now);
+            self.script.passages.push_front(Passage { retakes: take.passage.retakes + 1, ..take.passage });
+        } else if stopped_early {
+            return Err(Error::StoppedEarly);
+        } else if let Progress { ready: 0, end: Some(end) } = progress {
+            self.is_truncated |= end != End::Stop;
+            self.carry = Some(self.family.close(take.stream)?);
+            self.playback.end_segment(take.passage.pause, conditions.now);
+        } else {
+            // Nobody is waiting for the start of a whole file, so a take is judged before it is rendered.
+            if self.playback.is_whole() && progress.end.is_none() {
+                progress.ready = 0;
+            }
+            let tickets = self.tickets(&take.stream, progress, conditions);
+            self.take = Some(take);
+            return Ok(Some(tickets));
+        }
+        Ok(None)
     }
 
     /// A stream with audio ready may still advance. If it sat out until its render was due, the others
@@ -108,24 +156,29 @@ impl<F: Family> SpeechJob<F> {
             // The next frame falls due after those that are ready, less the time to make and render it.
             let making = wait_for(progress.ready + frame) + cost(Step::Render { samples: frame }).alone();
             let banked = if tickets.is_empty() { 0.0 } else { self.playback.seconds(progress.ready) };
-            tickets.push(ticket(ADVANCE, Step::Advance, deadline + banked - making, true));
+            // For throughput, streams that can finish go first, and make way for others to fill the batch.
+            let shift = if self.playback.keeps_time(conditions) { banked - making } else { policy::TURN };
+            tickets.push(ticket(ADVANCE, Step::Advance, deadline + shift, true));
         }
         self.next_render = (samples, if is_complete { chunk } else { self.chunk });
         tickets
     }
 
     fn advance(family: &F, jobs: &mut [&mut Self]) -> Result<(), Error> {
-        let mut streams: Vec<_> = jobs.iter_mut().filter_map(|job| job.stream.as_mut()).collect();
+        let mut streams: Vec<_> =
+            jobs.iter_mut().filter_map(|job| Some(&mut job.take.as_mut()?.stream)).collect();
         Ok(family.advance(&mut streams)?)
     }
 
     fn render(family: &F, jobs: &mut [&mut Self], clock: &dyn Clock) -> Result<(), Error> {
-        let orders = jobs.iter_mut().filter_map(|job| Some((job.stream.as_mut()?, job.next_render.0)));
+        let orders =
+            jobs.iter_mut().filter_map(|job| Some((&mut job.take.as_mut()?.stream, job.next_render.0)));
         let chunks = family.render(&mut orders.collect::<Vec<_>>())?;
         for (job, samples) in jobs.iter_mut().zip(chunks) {
             // The first event may be gathered from several renders, the last of them tiny.
             job.chunk =
                 if job.playback.has_started() { job.next_render.1 } else { job.chunk.max(job.next_render.1) };
+            job.take.iter_mut().for_each(|take| take.rendered += samples.len());
             job.playback.push(&samples, clock.now());
         }
         Ok(())
@@ -154,28 +207,24 @@ impl<F: Family> Job for SpeechJob<F> {
                 let until = self.playback.wait_for_reader(conditions.now, self.reader_timeout)?;
                 return Ok(Poll::Blocked(turn_again.or(Some(until))));
             }
-            if let Some(stream) = self.stream.take() {
-                match self.family.progress(&stream) {
-                    Progress { ready: 0, end: Some(End::Limit) } => return Err(Error::Truncated),
-                    Progress { ready: 0, end: Some(End::Stop) } => {
-                        self.carry = Some(self.family.close(stream));
-                        turn_again = Some(conditions.now);
-                        self.playback.end_segment(self.pause, conditions.now);
-                    }
-                    progress => {
-                        let tickets = self.tickets(&stream, progress, conditions);
-                        self.stream = Some(stream);
-                        return Ok(Poll::Ready(tickets));
-                    }
+            if let Some(take) = self.take.take() {
+                match self.carry_on(take, conditions)? {
+                    Some(tickets) => return Ok(Poll::Ready(tickets)),
+                    None => turn_again = Some(conditions.now),
                 }
-            } else if let Some(next) =
-                self.script.passages.pop_front_if(|next| self.family.can_open(&next.segment))
-            {
-                self.stream = Some(self.family.open(next.segment, &self.options, self.carry.take())?);
-                self.pause = next.pause;
+            } else if let Some(next) = self.script.passages.pop_front() {
+                // Newcomers keep their order, or small ones could keep a large one out for ever.
+                let must_wait = conditions.is_crowded && self.playback.last_step.is_none();
+                if must_wait || !self.family.can_open(&next.segment, self.carry.as_ref()) {
+                    self.script.passages.push_front(next);
+                    return Ok(Poll::Crowded(turn_again));
+                }
+                self.take = Some(self.open(next)?);
             } else if self.script.is_finished() {
-                self.playback.finish(conditions.now);
-                return Ok(Poll::Done);
+                if self.playback.has_sounded() || !self.is_truncated {
+                    self.playback.finish(conditions.now);
+                }
+                return if self.is_truncated { Err(Error::Truncated) } else { Ok(Poll::Done) };
             } else {
                 return Ok(Poll::Blocked(turn_again));
             }

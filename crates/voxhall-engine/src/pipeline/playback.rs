@@ -52,6 +52,20 @@ impl Playback {
         self.runs_dry_at.is_some()
     }
 
+    /// Whether anything audible has been made.
+    pub fn has_sounded(&self) -> bool {
+        self.splicer.has_sounded()
+    }
+
+    pub fn is_whole(&self) -> bool {
+        self.delivery == Delivery::Whole
+    }
+
+    /// Whether this is a live stream that its model can keep up with. Any other is run for throughput.
+    pub fn keeps_time(&self, conditions: &Conditions) -> bool {
+        !self.is_whole() && conditions.is_real_time
+    }
+
     /// Until the first event is sent: the seconds of audio that it still lacks.
     pub fn plan_first_chunk(&mut self, load: f64) -> Option<f64> {
         self.first_chunk = policy::first_chunk(load) + self.outlet.holdback();
@@ -61,8 +75,7 @@ impl Playback {
 
     /// When someone who is listening now will hear a gap, if this stream can be kept from having one.
     pub fn firm_deadline(&self, conditions: &Conditions) -> Option<Time> {
-        let is_live = self.delivery == Delivery::Live && conditions.is_real_time;
-        self.runs_dry_at.filter(|_| is_live).map(|dry| dry - self.outlet.holdback())
+        self.runs_dry_at.filter(|_| self.keeps_time(conditions)).map(|dry| dry - self.outlet.holdback())
     }
 
     pub fn soft_deadline(&self, conditions: &Conditions) -> Time {
@@ -70,7 +83,7 @@ impl Playback {
             Delivery::Live => self.runs_dry_at.unwrap_or(self.arrival + FIRST_AUDIO_TARGET),
             Delivery::Whole => self.runs_dry_at.unwrap_or(self.arrival) + SLACK,
         };
-        if self.delivery == Delivery::Live && conditions.is_real_time {
+        if self.keeps_time(conditions) {
             return wanted;
         }
         let starves_at = self.last_step.unwrap_or(self.arrival) + SLACK;

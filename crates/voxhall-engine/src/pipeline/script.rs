@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex};
 
-use voxhall_text::{Boundary, Segmenter};
+use voxhall_text::{Boundary, Segmenter, SpeakingTime};
 
 use crate::error::contain;
 use crate::sync::lock;
@@ -16,10 +16,14 @@ const PARAGRAPH_PAUSE: f64 = 0.35;
 /// Work for the text thread, which rings the bell after each task.
 pub(crate) type TextTask = Box<dyn FnOnce() + Send>;
 
-/// A prepared segment, and the seconds of silence that follow it.
 pub(super) struct Passage<F: Family> {
     pub segment: F::Segment,
+    /// The seconds of silence that follow it.
     pub pause: f64,
+    /// In fewer seconds than this, the model cannot have said it.
+    pub shortest: f64,
+    /// How many takes of it have been thrown away.
+    pub retakes: u64,
 }
 
 /// What the text thread hands back: the unread text and the next passages, or `None` at the end.
@@ -63,7 +67,10 @@ impl<F: Family> Script<F> {
     pub fn refill(&mut self) -> Result<(), Error> {
         if let Some(reply) = lock(&self.reply).take() {
             match reply? {
-                Some((unread, passages)) => (self.unread, self.passages) = (Some(unread), passages.into()),
+                Some((unread, passages)) => {
+                    self.unread = Some(unread);
+                    self.passages.extend(passages);
+                }
                 None => self.is_read = true,
             }
         }
@@ -84,7 +91,10 @@ impl<F: Family> Script<F> {
 fn prepare<F: Family>(family: &F, options: &Options, mut unread: Segmenter) -> Reply<F> {
     let Some(text) = unread.find(|segment| segment.has_words()) else { return Ok(None) };
     let segments = family.prepare(&text.text, options)?;
-    let mut passages: Vec<_> = segments.into_iter().map(|segment| Passage { segment, pause: 0.0 }).collect();
+    let is_checked = family.info().may_stop_early && segments.len() == 1;
+    let shortest = if is_checked { SpeakingTime::of(&text.text).shortest } else { 0.0 };
+    let passage = |segment| Passage { segment, pause: 0.0, shortest, retakes: 0 };
+    let mut passages: Vec<_> = segments.into_iter().map(passage).collect();
     if let Some(last) = passages.last_mut() {
         let pause = match text.boundary {
             Boundary::Sentence => SENTENCE_PAUSE,

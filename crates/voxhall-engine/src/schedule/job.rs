@@ -36,6 +36,8 @@ pub(crate) enum Poll {
     Ready(Vec<Ticket>),
     /// Waiting for something that will ring the bell, or else until the given time.
     Blocked(Option<Time>),
+    /// Waiting for room in its model's pools.
+    Crowded(Option<Time>),
     Done,
 }
 
@@ -51,6 +53,8 @@ pub(crate) struct Conditions {
     pub jobs: usize,
     /// Whether the job's model is fast enough for a single listener.
     pub is_real_time: bool,
+    /// Whether an earlier job is waiting for room in the pools of the same model.
+    pub is_crowded: bool,
 }
 
 pub(crate) trait Job: Any + Send {

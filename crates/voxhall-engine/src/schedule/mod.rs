@@ -67,15 +67,23 @@ impl Scheduler {
         let (load, jobs) = (self.load(), self.active.len());
         let (mut tickets, mut owners, mut ended) = (Vec::new(), Vec::new(), Vec::new());
         let mut wake_at = self.queue.front().map(|waiting| waiting.gives_up_at);
+        let mut crowded = vec![false; self.paces.len()];
         for (index, job) in self.active.iter_mut().enumerate() {
             let pace = self.paces[job.model()].factor();
             let is_real_time = policy::is_real_time(job.demand().scaled(pace));
-            match contain(|| job.poll(&Conditions { now, pace, load, jobs, is_real_time })) {
+            let is_crowded = &mut crowded[job.model()];
+            let poll = contain(|| {
+                job.poll(&Conditions { now, pace, load, jobs, is_real_time, is_crowded: *is_crowded })
+            });
+            *is_crowded |= matches!(poll, Ok(Poll::Crowded(_)));
+            match poll {
                 Ok(Poll::Ready(offered)) => {
                     tickets.extend(offered);
                     owners.resize(tickets.len(), index);
                 }
-                Ok(Poll::Blocked(until)) => wake_at = wake_at.into_iter().chain(until).reduce(f64::min),
+                Ok(Poll::Blocked(until) | Poll::Crowded(until)) => {
+                    wake_at = wake_at.into_iter().chain(until).reduce(f64::min)
+                }
                 Ok(Poll::Done) => ended.push((index, Ok(()))),
                 Err(error) => ended.push((index, Err(error))),
             }

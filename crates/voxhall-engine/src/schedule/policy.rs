@@ -18,6 +18,8 @@ const MAX_CHUNK_SECONDS: f64 = 2.0;
 /// Chunks stay small enough for this many to share a turn. Cores that each take whole streams waste less
 /// than cores that divide every layer of one.
 const STREAMS_PER_TURN: usize = 2;
+/// But a chunk may grow until its own cost is this many times that of reading the weights.
+const AMORTISED: f64 = 8.0;
 
 /// The indices of the tickets to run as the next batch, the most urgent first. `is_full` says that
 /// callers are waiting to be let in.
@@ -114,7 +116,7 @@ pub(crate) struct Chunk {
 /// listener has left.
 pub(crate) fn next_chunk(last: usize, lead: f64, jobs: usize, estimate: impl Fn(usize) -> Chunk) -> usize {
     let share = TURN / jobs.clamp(1, STREAMS_PER_TURN) as f64;
-    let fits = |chunk: &Chunk| chunk.render.own <= share.max(chunk.render.shared);
+    let fits = |chunk: &Chunk| chunk.render.own <= share.max(AMORTISED * chunk.render.shared);
     let double = estimate(2 * last);
     let is_in_time = double.wait + double.render.alone() + TURN <= lead;
     if is_in_time && fits(&double) && double.seconds <= MAX_CHUNK_SECONDS {

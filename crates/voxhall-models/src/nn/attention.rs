@@ -80,8 +80,7 @@ impl RelativeAttention {
 
         let by_offset = queries.broadcast_matmul(&self.key_offsets.t()?)?;
         let scores = (queries.matmul(&keys.t()?)? + per_query(by_offset, &band)?)?;
-        let weights = scores.broadcast_sub(&scores.max_keepdim(2)?)?.exp()?;
-        let weights = weights.broadcast_div(&weights.sum_keepdim(2)?)?;
+        let weights = super::softmax(&scores, 2)?;
         let offset_weights = per_query(weights.clone(), &band.t()?)?;
         let attended = (weights.matmul(&values)? + offset_weights.broadcast_matmul(&self.value_offsets)?)?;
         Ok(attended.transpose(0, 1)?.reshape((rows, ()))?)

@@ -6,7 +6,7 @@ use voxhall_kernels::{self as kernels, ConvSpec, PackedConv};
 
 use super::tape::Window;
 use super::values::{Values, from_rows};
-use super::{Activation, Backend, activate};
+use super::{Activation, Backend, Precision, activate, sigmoid};
 
 /// A convolution as a checkpoint stores it, open to algebra before it is packed.
 #[derive(Clone)]
@@ -30,6 +30,16 @@ impl ConvWeights {
     pub fn scale_output(self, factor: f64) -> Result<Self> {
         let bias = self.bias.as_ref().map(|bias| bias * factor).transpose()?;
         Self { bias, ..self }.scale_input(factor)
+    }
+
+    /// The same layer with each output multiplied by its own factor.
+    pub fn scale_outputs(self, factors: &Tensor) -> Result<Self> {
+        let bias = self.bias.map(|bias| bias * factors).transpose()?;
+        Ok(Self { weight: self.weight.broadcast_mul(&factors.reshape(((), 1, 1))?)?, bias, ..self })
+    }
+
+    pub fn dilated(self, dilation: usize) -> Self {
+        Self { dilation, ..self }
     }
 
     pub fn narrow_inputs(&self, start: usize, len: usize) -> Result<Self> {
@@ -73,7 +83,7 @@ impl ConvWeights {
 
     /// Rewrites a transposed convolution, stored as `[inputs, outputs, taps]`, as a plain one that
     /// gives `stride` output rows side by side for each input row.
-    pub(super) fn unfold_transposed(self, stride: usize) -> Result<Self> {
+    pub fn unfold_transposed(self, stride: usize) -> Result<Self> {
         let (inputs, outputs, size) = self.weight.dims3()?;
         let taps = size.div_ceil(stride);
         let phases = self
@@ -82,6 +92,13 @@ impl ConvWeights {
             .reshape((inputs, outputs, taps, stride))?;
         let weight = phases.flip(&[2])?.permute((3, 1, 0, 2))?.reshape((stride * outputs, inputs, taps))?;
         Ok(Self { weight, bias: self.bias.map(|bias| bias.repeat(stride)).transpose()?, dilation: 1 })
+    }
+
+    /// Rewrites a strided convolution as a plain one that takes `stride` input rows side by side.
+    pub fn fold_strided(self, stride: usize) -> Result<Self> {
+        let (outputs, inputs, size) = self.weight.dims3()?;
+        let phases = self.weight.reshape((outputs, inputs, size / stride, stride))?.permute((0, 3, 1, 2))?;
+        Ok(Self { weight: phases.reshape((outputs, stride * inputs, size / stride))?, ..self })
     }
 
     pub(super) fn bias_or_zeros(&self) -> Result<Tensor> {
@@ -127,6 +144,16 @@ pub(super) struct Lane {
 
 impl Conv {
     pub fn new(backend: Backend, weights: ConvWeights, fused: Fused) -> Result<Self> {
+        Self::with_precision(backend, Precision::F32, weights, fused)
+    }
+
+    /// Below full precision, weights are kept in bf16.
+    pub fn with_precision(
+        backend: Backend,
+        precision: Precision,
+        weights: ConvWeights,
+        fused: Fused,
+    ) -> Result<Self> {
         let (outputs, inputs, taps) = weights.weight.dims3()?;
         let (bias, Fused { before, after, gated }) = (weights.bias_or_zeros()?, fused);
         let is_sound =
@@ -138,10 +165,12 @@ impl Conv {
         let body = match backend.0 {
             None => Body::Portable(weight),
             Some(cpu) => {
-                let values = &*Values::of(&weight)?;
-                Body::Tuned(PackedConv::new(cpu, spec, |output, input, tap| {
-                    values[(output * inputs + input) * taps + tap]
-                }))
+                let values: &[f32] = &Values::of(&weight)?;
+                let weight = |output, input, tap| values[(output * inputs + input) * taps + tap];
+                Body::Tuned(match precision {
+                    Precision::F32 => PackedConv::new(cpu, spec, weight),
+                    _ => PackedConv::new_bf16(cpu, spec, weight),
+                })
             }
         };
         Ok(Self { spec, bias, body })
@@ -193,7 +222,7 @@ impl Conv {
         let sums = sums.squeeze(0)?.t()?.broadcast_add(&lane.bias)?;
         let mut y = activate(&sums.narrow(1, 0, width)?, spec.after)?;
         if spec.gated {
-            y = (y / (sums.narrow(1, width, width)?.neg()?.exp()? + 1.0)?)?;
+            y = (y * sigmoid(&sums.narrow(1, width, width)?)?)?;
         }
         for residual in &lane.residuals {
             y = (y + residual.to_tensor(lane.rows, width)?)?;

@@ -1,25 +1,33 @@
-//! Layer normalisation and depthwise convolution.
+//! Layers that never mix channels by weight: norms, pointwise functions and depthwise convolution.
 
 use anyhow::{Result, ensure};
-use candle_core::Tensor;
+use candle_core::{D, Tensor};
 use voxhall_kernels as kernels;
 
+use super::tape::Window;
 use super::values::{Values, from_rows};
 use super::{Activation, Backend, ConvWeights, activate};
+use crate::checkpoint::Weights;
 
-const EPSILON: f32 = 1e-5;
+const USUAL_EPSILON: f32 = 1e-5;
 
 pub(crate) struct LayerNorm {
     backend: Backend,
     scale: Tensor,
     shift: Tensor,
+    epsilon: f32,
     after: Activation,
 }
 
 impl LayerNorm {
     pub fn new(backend: Backend, scale: Tensor, shift: Tensor, after: Activation) -> Result<Self> {
         ensure!(scale.dims1()? == shift.dims1()?, "a norm's scale and shift differ in size");
-        Ok(Self { backend, scale, shift, after })
+        Ok(Self { backend, scale, shift, epsilon: USUAL_EPSILON, after })
+    }
+
+    pub fn load(weights: &Weights, epsilon: f32) -> Result<Self> {
+        let (scale, shift) = (weights.tensor("weight")?, weights.tensor("bias")?);
+        Ok(Self { epsilon, ..Self::new(weights.backend, scale, shift, Activation::Identity)? })
     }
 
     /// Normalises, applies the activation, then adds `residual`.
@@ -28,7 +36,7 @@ impl LayerNorm {
         ensure!(x.dims2()?.1 == width, "a norm of {width} channels was given {:?}", x.dims());
         let Some(cpu) = self.backend.0 else {
             let centred = x.broadcast_sub(&x.mean_keepdim(1)?)?;
-            let spread = (centred.sqr()?.mean_keepdim(1)? + f64::from(EPSILON))?.sqrt()?;
+            let spread = (centred.sqr()?.mean_keepdim(1)? + f64::from(self.epsilon))?.sqrt()?;
             let y = centred.broadcast_div(&spread)?.broadcast_mul(&self.scale)?.broadcast_add(&self.shift)?;
             let y = activate(&y, self.after)?;
             return Ok(residual.map_or(Ok(y.clone()), |residual| y + residual)?);
@@ -38,7 +46,7 @@ impl LayerNorm {
             input: &Values::of(x)?,
             scale: &Values::of(&self.scale)?,
             shift: &Values::of(&self.shift)?,
-            epsilon: EPSILON,
+            epsilon: self.epsilon,
             after: self.after,
             residual: residual.as_deref(),
         };
@@ -66,12 +74,27 @@ impl Depthwise {
         Ok(Self { backend, weights, bias, dilation: layer.dilation })
     }
 
+    /// How many rows its taps reach across.
+    pub(super) fn span(&self) -> usize {
+        (self.weights.dims()[0] - 1) * self.dilation
+    }
+
+    /// With the filters centred.
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        self.convolve(x, self.span() / 2)
+    }
+
+    /// For a window that starts a [`span`](Self::span) before the `rows` wanted.
+    pub(super) fn forward_causal(&self, input: &Window, rows: usize) -> Result<Tensor> {
+        let x = input.to_tensor(self.span() + rows, self.bias.dims1()?)?;
+        Ok(self.convolve(&x, 0)?.narrow(0, 0, rows)?)
+    }
+
+    fn convolve(&self, x: &Tensor, reach: usize) -> Result<Tensor> {
         let ((taps, width), rows) = (self.weights.dims2()?, x.dim(0)?);
         ensure!(x.dims2()?.1 == width, "a layer of {width} channels was given {:?}", x.dims());
         let Some(cpu) = self.backend.0 else {
-            let reach = taps / 2 * self.dilation;
-            let (padded, mut y) = (x.pad_with_zeros(0, reach, reach)?, self.bias.clone());
+            let (padded, mut y) = (x.pad_with_zeros(0, reach, self.span() - reach)?, self.bias.clone());
             for tap in 0..taps {
                 let shifted = padded.narrow(0, tap * self.dilation, rows)?;
                 y = shifted.broadcast_mul(&self.weights.get(tap)?)?.broadcast_add(&y)?;
@@ -83,7 +106,84 @@ impl Depthwise {
             weights: &Values::of(&self.weights)?,
             bias: &Values::of(&self.bias)?,
             dilation: self.dilation,
+            reach,
         };
         from_rows(kernel.run(cpu), width)
     }
+}
+
+/// A function of each row alone. See [`kernels::RowFunction`].
+pub(crate) struct RowFunction(Backend, Function);
+
+enum Function {
+    Activation(Activation),
+    RmsNorm { scale: Tensor, epsilon: f32 },
+    SwiGlu,
+    Snake { frequency: Tensor, depth: Tensor },
+}
+
+impl RowFunction {
+    pub fn activation(backend: Backend, activation: Activation) -> Self {
+        Self(backend, Function::Activation(activation))
+    }
+
+    pub fn rms_norm(backend: Backend, scale: Tensor, epsilon: f32) -> Self {
+        Self(backend, Function::RmsNorm { scale, epsilon })
+    }
+
+    pub fn swiglu(backend: Backend) -> Self {
+        Self(backend, Function::SwiGlu)
+    }
+
+    pub fn snake(backend: Backend, frequency: Tensor, depth: Tensor) -> Self {
+        Self(backend, Function::Snake { frequency, depth })
+    }
+
+    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
+        Ok(self.forward_each(std::slice::from_ref(x))?.swap_remove(0))
+    }
+
+    /// For signals of one width.
+    pub(super) fn forward_each(&self, signals: &[Tensor]) -> Result<Vec<Tensor>> {
+        let (Some(cpu), [first, ..]) = (self.0.0, signals) else {
+            return signals.iter().map(|x| self.forward_portable(x)).collect();
+        };
+        let (width, borrowed) = (first.dim(1)?, signals.iter().map(Values::of).collect::<Result<Vec<_>>>()?);
+        let run = |kernel: kernels::RowFunction| {
+            let results =
+                kernel.run(cpu, &borrowed.iter().map(|values| &**values).collect::<Vec<_>>(), width);
+            results.into_iter().map(|values| from_rows(values, kernel.result_width(width))).collect()
+        };
+        match &self.1 {
+            Function::Activation(activation) => run(kernels::RowFunction::Activation(*activation)),
+            Function::RmsNorm { scale, epsilon } => {
+                run(kernels::RowFunction::RmsNorm { scale: &Values::of(scale)?, epsilon: *epsilon })
+            }
+            Function::SwiGlu => run(kernels::RowFunction::SwiGlu),
+            Function::Snake { frequency, depth } => run(kernels::RowFunction::Snake {
+                frequency: &Values::of(frequency)?,
+                depth: &Values::of(depth)?,
+            }),
+        }
+    }
+
+    fn forward_portable(&self, x: &Tensor) -> Result<Tensor> {
+        Ok(match &self.1 {
+            Function::Activation(activation) => activate(x, *activation)?,
+            Function::RmsNorm { scale, epsilon } => normalise_rms(x, scale, *epsilon)?,
+            Function::SwiGlu => {
+                let halves = x.chunk(2, 1)?;
+                (halves[0].silu()? * &halves[1])?
+            }
+            Function::Snake { frequency, depth } => {
+                (x.broadcast_mul(frequency)?.sin()?.sqr()?.broadcast_mul(depth)? + x)?
+            }
+        })
+    }
+}
+
+/// The portable body of an RMS norm, along the last axis.
+pub(super) fn normalise_rms(x: &Tensor, scale: &Tensor, epsilon: f32) -> Result<Tensor> {
+    let size = (x.sqr()?.mean_keepdim(D::Minus1)? + f64::from(epsilon))?.sqrt()?;
+    Ok(x.broadcast_div(&size)?.broadcast_mul(scale)?)
 }

@@ -1,13 +1,19 @@
 //! Every tuned body against the portable one, and every chunking against one pass.
 
-use candle_core::{Device, Tensor};
+use candle_core::{DType, Device, Tensor};
 use fastrand::Rng;
 
 use super::*;
 
 const PORTABLE: Backend = Backend(None);
-const ACTIVATIONS: [Activation; 4] =
-    [Activation::Identity, Activation::LeakyRelu(0.1), Activation::Tanh, Activation::Gelu];
+const ACTIVATIONS: [Activation; 6] = [
+    Activation::Identity,
+    Activation::LeakyRelu(0.1),
+    Activation::Tanh,
+    Activation::Gelu,
+    Activation::Silu,
+    Activation::Elu,
+];
 
 /// How far the error lies below the signal, in decibels.
 pub fn agreement(found: &[f32], wanted: &[f32]) -> f64 {
@@ -18,7 +24,7 @@ pub fn agreement(found: &[f32], wanted: &[f32]) -> f64 {
 }
 
 fn flat(tensor: &Tensor) -> Vec<f32> {
-    tensor.flatten_all().unwrap().to_vec1().unwrap()
+    read_back(tensor).unwrap()
 }
 
 fn random(rng: &mut Rng, shape: &[usize]) -> Tensor {
@@ -77,6 +83,50 @@ fn norm_and_depthwise_equal_portable() {
         });
         let filters = layer(rng, width, 1, 1 + 2 * (case % 4), 1 + case % 9);
         assert_tuned_equals_portable(case, |backend| Depthwise::new(backend, filters.clone())?.forward(&x));
+    }
+}
+
+#[test]
+fn row_functions_equal_portable() {
+    let rng = &mut Rng::with_seed(7);
+    for case in 0..40 {
+        let (rows, width, activation) =
+            (rng.usize(1..300), 2 * rng.usize(1..70), rng.choice(ACTIVATIONS).unwrap());
+        let (x, a, b) =
+            ((random(rng, &[rows, width]) * 9.0).unwrap(), random(rng, &[width]), random(rng, &[width]));
+        assert_tuned_equals_portable(case, |backend| {
+            RowFunction::activation(backend, activation).forward(&x)
+        });
+        assert_tuned_equals_portable(case, |backend| {
+            RowFunction::rms_norm(backend, a.clone(), 0.1).forward(&x)
+        });
+        assert_tuned_equals_portable(case, |backend| RowFunction::swiglu(backend).forward(&x));
+        assert_tuned_equals_portable(case, |backend| {
+            RowFunction::snake(backend, a.clone(), b.clone()).forward(&x)
+        });
+    }
+}
+
+/// Short lanes share tiles, and wide layers are divided in other ways than narrow ones.
+#[test]
+fn a_chain_over_short_frames_equals_portable_in_f32_and_bf16() {
+    let rng = &mut Rng::with_seed(8);
+    for case in 0..60 {
+        let (width, precision) = ([20, 48, 320][case % 3], [Precision::F32, Precision::Bf16][case % 2]);
+        let (taps, dilation, rows) = (rng.usize(1..8), rng.usize(1..4), rng.usize(1..40));
+        let mut weights = layer(rng, width, width, taps, dilation);
+        weights.weight = weights.weight.to_dtype(DType::BF16).unwrap().to_dtype(DType::F32).unwrap();
+        let counts = [rng.usize(1..20), 0, rng.usize(1..5)];
+        let frames: Vec<_> = (0..counts.iter().sum()).map(|_| random(rng, &[rows, width])).collect();
+        assert_tuned_equals_portable(case, |backend| {
+            let conv = Conv::with_precision(backend, precision, weights.clone(), Fused::default())?;
+            let (chain, mut tails) =
+                (CausalChain::new(vec![Causal::Fork, Causal::Join(conv)]), <[Tails; 3]>::default());
+            Ok(Tensor::cat(
+                &chain.run(&mut tails.iter_mut().zip(counts).collect::<Vec<_>>(), frames.clone())?,
+                0,
+            )?)
+        });
     }
 }
 

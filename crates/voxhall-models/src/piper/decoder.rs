@@ -9,6 +9,7 @@ use candle_core::Tensor;
 use rayon::prelude::*;
 
 use super::source::Source;
+use crate::nn::read_back;
 use crate::nn::{Activation, ConvGraph, Fused, GraphState, Signal};
 
 /// Each coupling layer is followed by a flip of the channels, and inference undoes them last to first.
@@ -113,7 +114,7 @@ impl Decoder {
             while audio.len() < *samples {
                 let end = state.position + SLICE_SAMPLES.min(*samples - audio.len());
                 let slice = self.back.run(&mut [(&mut state.back, end)])?.pop().flatten();
-                audio.extend(slice.context("asked for audio past the end")?.flatten_all()?.to_vec1::<f32>()?);
+                audio.extend(read_back::<f32>(&slice.context("asked for audio past the end")?)?);
                 state.position = end;
             }
             Ok(audio)

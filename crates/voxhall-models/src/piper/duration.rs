@@ -5,7 +5,7 @@ use candle_core::Tensor;
 
 use super::source::Source;
 use super::spline;
-use crate::nn::{Activation, Conv, Depthwise, LayerNorm};
+use crate::nn::{Activation, Conv, Depthwise, LayerNorm, read_back};
 
 /// The splines that inference runs, in order. The first one trained (index 1) only ever changes the
 /// channel that is thrown away.
@@ -30,7 +30,7 @@ impl DurationPredictor {
     pub fn load(source: &Source) -> Result<Self> {
         let speaker = source.optional_weights("dp.cond")?.map(|weights| Conv::plain(source.backend, weights));
         let splines = SPLINES.iter().map(|index| Block::load(source, &format!("dp.flows.{index}")));
-        let first = |tensor: Tensor| anyhow::Ok(tensor.flatten_all()?.get(0)?.to_scalar::<f32>()?);
+        let first = |tensor: Tensor| anyhow::Ok(read_back::<f32>(&tensor.flatten_all()?.get(0)?)?[0]);
 
         // The exporter folds the scale and renames it. It is what multiplies `z - shift`.
         let shifted = source.onnx.reader("Sub", "dp.flows.0.m").and_then(|node| node.output.first());
@@ -67,7 +67,7 @@ impl DurationPredictor {
             let fixed = Tensor::from_iter(z.iter().map(|pair| pair[0]), hidden.device())?.unsqueeze(1)?;
             let knots = block.forward(&fixed, Some(&context))?;
             ensure!(knots.dim(1)? == spline::PARAMETERS, "its duration splines do not have ten bins");
-            for (pair, knots) in z.iter_mut().zip(knots.flatten_all()?.to_vec1()?.as_chunks().0) {
+            for (pair, knots) in z.iter_mut().zip(read_back(&knots)?.as_chunks().0) {
                 pair[1] = spline::invert(pair[1], knots, knot_scale);
             }
         }

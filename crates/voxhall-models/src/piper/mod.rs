@@ -15,7 +15,7 @@ mod vits;
 
 use std::path::Path;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 use voxhall_engine::{Cost, End, Family, Fault, Model, ModelInfo, Options, Progress, Step};
 
@@ -31,7 +31,14 @@ use vits::{Take, Utterance, Vits};
 pub(crate) const LOADER: crate::Loader = crate::Loader {
     recognises: files::recognises,
     fetch: files::fetch,
-    load: |path, backend| Ok(Model::new(Piper::load(path, backend)?)),
+    load: |name, options| {
+        ensure!(
+            !options.random_weights && options.frames.is_none(),
+            "a Piper voice is measured on its own weights"
+        );
+        Ok(Model::new(Piper::load(&files::fetch(name)?, options.backend)?))
+    },
+    embed: None,
 };
 
 /// A multi-speaker voice gets the gain that suits the loudest of this many of its speakers.
@@ -129,8 +136,8 @@ impl Family for Piper {
         ))
     }
 
-    fn close(&self, (_, number): Self::Stream) -> u64 {
-        number
+    fn close(&self, (_, number): Self::Stream) -> Result<u64, Fault> {
+        Ok(number)
     }
 
     fn progress(&self, (utterance, _): &Self::Stream) -> Progress {

@@ -151,7 +151,7 @@ const CONFIG: &str = r#"{"audio": {"sample_rate": 16000}, "phoneme_type": "text"
 fn a_folder_loads_with_its_speakers_as_voices() {
     let folder = tempfile::tempdir().unwrap();
     write_voice(folder.path(), SMALL, &format!("\u{feff}{CONFIG}"));
-    let model = crate::load(folder.path().to_str().unwrap(), Backend::fastest()).unwrap();
+    let model = crate::load(folder.path().to_str().unwrap(), &Default::default()).unwrap();
     let info = model.info();
     assert_eq!((info.id.as_str(), info.sample_rate, info.frame), ("trio", 16_000, 32));
     assert_eq!((info.voices.join(" ").as_str(), info.default_voice), ("Bo 1 Ada", 2));

@@ -11,6 +11,7 @@ use super::decoder::{Decoder, DecoderState};
 use super::duration::DurationPredictor;
 use super::encoder::Encoder;
 use super::source::Source;
+use crate::nn::read_back;
 use crate::noise::Noise;
 
 /// About six seconds. It bounds the audio that odd weights or a high temperature can ask for.
@@ -82,7 +83,8 @@ impl Vits {
             return Ok(());
         }
         let speaker = self.speakers.as_ref().map(|table| table.narrow(0, take.speaker, 1)).transpose()?;
-        let mut moments = self.encoder.project.forward(hidden, None)?.to_vec2::<f32>()?;
+        let moments = self.encoder.project.forward(hidden, None)?;
+        let mut moments: Vec<_> = read_back(&moments)?.chunks(moments.dim(1)?).map(<[f32]>::to_vec).collect();
         for row in &mut moments {
             let half = row.len() / 2;
             row[half..].iter_mut().for_each(|spread| *spread = spread.exp() * take.scales.noise_scale);

@@ -6,13 +6,14 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, anyhow};
 use serde_json::json;
 use voxhall_audio::{AUDIBLE, Arrival, Format, decode_mp3};
+use voxhall_engine::Delivery;
 
 /// A player that runs dry for longer than this has a gap.
 const GAP_SECONDS: f64 = 0.02;
 const OPENAI_RATE: u32 = 24_000;
 /// Far more than one sentence, in case the server never stops.
 const MAX_REPLY_BYTES: u64 = 16 << 20;
-const TIMEOUT: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(600);
 
 pub struct Client {
     pub url: String,
@@ -44,8 +45,11 @@ impl Client {
         ureq::AgentBuilder::new().timeout(TIMEOUT).build()
     }
 
-    pub fn record(&self, connection: &ureq::Agent, text: &str) -> Result<Recording> {
-        let body = json!({"model": self.model, "voice": self.voice, "input": text, "response_format": self.format.name()});
+    pub fn record(&self, connection: &ureq::Agent, text: &str, delivery: Delivery) -> Result<Recording> {
+        let mut body = json!({"model": self.model, "voice": self.voice, "input": text, "response_format": self.format.name()});
+        if delivery == Delivery::Whole {
+            body["stream"] = false.into();
+        }
         let sent = Instant::now();
         let response = connection.post(&self.url).send_json(body).map_err(|error| match error {
             ureq::Error::Status(status, response) => {

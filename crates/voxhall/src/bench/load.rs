@@ -5,6 +5,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use voxhall_engine::Delivery;
 
 use super::client::{Client, Hearing};
 
@@ -26,13 +27,14 @@ pub struct Load<'a> {
 }
 
 impl Load<'_> {
-    /// Callers who ask again as soon as a reply has arrived.
+    /// Callers who ask again as soon as a reply has arrived. They want whole files, since a server that
+    /// keeps time for listeners lets in no more than it can keep up with.
     pub fn flat_out(&self, callers: usize) -> Run {
         let start = Instant::now();
         let recordings = each_on_a_thread(callers, |_| {
             let (connection, mut recordings) = (Client::connection(), Vec::new());
             while start.elapsed().as_secs_f64() < self.seconds {
-                let recording = self.client.record(&connection, self.next_text());
+                let recording = self.client.record(&connection, self.next_text(), Delivery::Whole);
                 // MP3 is decoded after the clock has stopped, so that the server has the processor.
                 recordings.push(recording.map(|recording| recording.defer(self.client.format)));
                 if recordings.last().is_some_and(Result::is_err) {
@@ -87,7 +89,7 @@ impl Load<'_> {
     }
 
     pub fn call(&self, connection: &ureq::Agent) -> Result<Hearing> {
-        self.client.record(connection, self.next_text())?.hear(self.client.format)
+        self.client.record(connection, self.next_text(), Delivery::Live)?.hear(self.client.format)
     }
 
     fn next_text(&self) -> &'static str {

@@ -13,10 +13,13 @@ use voxhall_audio::Format;
 use voxhall_engine::Limits;
 use voxhall_server::Server;
 
-use crate::startup;
+use crate::startup::{self, Memory};
 use client::Client;
 use load::Load;
 use report::{Report, x_realtime};
+
+/// Random weights never choose to stop.
+const RANDOM_FRAMES: u16 = 125;
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -28,7 +31,7 @@ pub struct Arguments {
     model: Option<String>,
     #[arg(long, short, default_value = "alloy")]
     voice: String,
-    /// Callers at once: first flat out, for throughput, then as listeners, for first audio and gaps
+    /// Callers at once: first flat out for whole files, for throughput, then as listeners, for first audio and gaps
     #[arg(long, value_name = "N", default_value_t = 16, value_parser = clap::value_parser!(u16).range(1..=1024))]
     streams: u16,
     /// Run only one of those two phases, and take every figure from it
@@ -43,6 +46,14 @@ pub struct Arguments {
     /// pcm or mp3
     #[arg(long, default_value = "pcm")]
     format: Format,
+    /// Measure a token-by-token model's speed without its weights
+    #[arg(long, conflicts_with = "url", requires = "model")]
+    random_weights: bool,
+    /// Make every reply of such a model just this many frames long [default with --random-weights: 125]
+    #[arg(long, value_name = "N", conflicts_with = "url", value_parser = clap::value_parser!(u16).range(1..=2000))]
+    frames: Option<u16>,
+    #[command(flatten)]
+    memory: Memory,
     /// Print the figures as JSON
     #[arg(long)]
     json: bool,
@@ -63,13 +74,16 @@ pub fn run(arguments: &Arguments) -> Result<()> {
     );
     let (base, _local_server) = match &arguments.url {
         Some(url) => (url.trim_end_matches('/').trim_end_matches("/v1").to_owned(), None),
-        None => serve_locally(arguments.model.as_deref()).map(|(url, runtime)| (url, Some(runtime)))?,
+        None => serve_locally(arguments).map(|(url, runtime)| (url, Some(runtime)))?,
     };
     let model = arguments.model.clone().unwrap_or_else(|| "tts-1".to_owned());
     let client =
         Client { url: format!("{base}/v1/audio/speech"), model, voice: arguments.voice.clone(), format };
     let load = Load { client: &client, seconds: arguments.seconds.into(), requests: 0.into() };
-    load.call(&Client::connection()).context("the first request failed")?;
+    // A model loaded here has been warmed up already.
+    if arguments.url.is_some() {
+        load.call(&Client::connection()).context("the first request failed")?;
+    }
 
     let callers = arguments.streams.into();
     let (mut hearings, elapsed) = match (arguments.rate, arguments.only) {
@@ -89,9 +103,13 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 }
 
 /// Serves a model on a loopback port, so that the whole path is measured. It stops with the runtime.
-fn serve_locally(model: Option<&str>) -> Result<(String, Runtime)> {
-    let engine =
-        startup::engine(&[model.unwrap_or(voxhall_models::DEFAULT_MODEL).to_owned()], Limits::default())?;
+fn serve_locally(arguments: &Arguments) -> Result<(String, Runtime)> {
+    let (model, limits) =
+        (arguments.model.as_deref().unwrap_or(voxhall_models::DEFAULT_MODEL), Limits::default());
+    let mut options = arguments.memory.options(&limits)?;
+    options.random_weights = arguments.random_weights;
+    options.frames = arguments.frames.or(arguments.random_weights.then_some(RANDOM_FRAMES)).map(usize::from);
+    let engine = startup::engine(&[model.to_owned()], &options, limits)?;
     engine.warm_up()?;
     let (server, runtime) = (Server::default(), startup::runtime()?);
     server.set_engine(engine);

@@ -1,0 +1,49 @@
+//! The tensors that a checkpoint must hold, worked out from its configuration.
+
+use std::fmt::Display;
+
+use candle_core::DType;
+use indexmap::IndexMap;
+
+pub(crate) struct Manifest {
+    /// What the official files store. Any float type is accepted.
+    pub dtype: DType,
+    shapes: IndexMap<String, Vec<usize>>,
+}
+
+impl Manifest {
+    pub fn new(dtype: DType) -> Self {
+        Self { dtype, shapes: IndexMap::new() }
+    }
+
+    pub fn add(&mut self, name: impl Display, shape: &[usize]) {
+        self.shapes.insert(name.to_string(), shape.to_vec());
+    }
+
+    pub fn weight(&mut self, layer: impl Display, shape: &[usize]) {
+        self.add(format_args!("{layer}.weight"), shape);
+    }
+
+    /// A weight whose first axis is its outputs, and a bias.
+    pub fn biased(&mut self, layer: impl Display, shape: &[usize]) {
+        self.weight(&layer, shape);
+        self.add(format_args!("{layer}.bias"), &shape[..1]);
+    }
+
+    pub fn shape(&self, name: &str) -> Option<&[usize]> {
+        self.shapes.get(name).map(Vec::as_slice)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (&str, &[usize])> {
+        self.shapes.iter().map(|(name, shape)| (name.as_str(), shape.as_slice()))
+    }
+
+    /// The values in all tensors whose names pass `filter`.
+    pub fn count(&self, filter: impl Fn(&str) -> bool) -> usize {
+        let size = |shape: &[usize]| shape.iter().fold(1, |size: usize, &len| size.saturating_mul(len));
+        self.iter()
+            .filter(|(name, _)| filter(name))
+            .map(|(_, shape)| size(shape))
+            .fold(0, usize::saturating_add)
+    }
+}

@@ -1,0 +1,162 @@
+//! Weights by name, read a tensor at a time, so that loading never holds a second copy of a model.
+
+mod file;
+mod manifest;
+mod random;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail, ensure};
+use candle_core::{DType, Device, Tensor};
+
+use crate::files::Files;
+use crate::nn::{Backend, ConvWeights, Precision};
+use file::Stored;
+pub(crate) use manifest::Manifest;
+pub(crate) use random::write as write_random;
+
+pub(crate) struct Checkpoint {
+    tensors: HashMap<String, Entry>,
+}
+
+/// A tensor that has not been read yet.
+#[derive(Clone)]
+pub(crate) struct Entry {
+    name: Arc<str>,
+    shape: Vec<usize>,
+    dtype: DType,
+    /// `None` for random weights.
+    stored: Option<Stored>,
+}
+
+impl Checkpoint {
+    /// Opens `file`, or the shards of its index, and checks that it holds just what `manifest` lists.
+    pub fn open(files: &Files, file: &str, manifest: &Manifest) -> Result<Self> {
+        let (paths, mut tensors) = (files.shards(file)?, HashMap::new());
+        for path in &paths {
+            let entries = file::entries(path).with_context(|| path.display().to_string())?;
+            for entry in entries {
+                let name = entry.name.to_string();
+                let Some(wanted) = manifest.shape(&name) else {
+                    bail!("{entry} is not part of this model; does its config.json belong with it?")
+                };
+                ensure!(entry.shape == wanted, "{entry} has the shape {:?}, not {wanted:?}", entry.shape);
+                tensors.insert(name, entry);
+            }
+        }
+        if let Some((name, _)) = manifest.iter().find(|(name, _)| !tensors.contains_key(*name)) {
+            let place =
+                if let [path] = &paths[..] { path.display().to_string() } else { format!("{file}'s shards") };
+            bail!("{place}: the tensor {name} is missing");
+        }
+        Ok(Self { tensors })
+    }
+
+    /// Weights that are a function of each tensor's name, for tests and benchmarks.
+    pub fn random(manifest: &Manifest) -> Self {
+        let entry = |(name, shape): (&str, &[usize])| {
+            (
+                name.to_owned(),
+                Entry { name: name.into(), shape: shape.to_vec(), dtype: manifest.dtype, stored: None },
+            )
+        };
+        Self { tensors: manifest.iter().map(entry).collect() }
+    }
+
+    pub fn root(&self, backend: Backend, precision: Precision) -> Weights<'_> {
+        Weights { checkpoint: self, prefix: String::new(), backend, precision }
+    }
+}
+
+impl Entry {
+    /// Reads some rows as `f32`, for a table that is too large to be worth keeping in memory.
+    pub fn rows(&self, indices: &[u32]) -> Result<Tensor> {
+        let (len, width) = (self.shape[0], self.shape[1..].iter().product::<usize>());
+        let read = |&index: &u32| {
+            let index = index as usize;
+            ensure!(index < len, "{self} has no row {index}");
+            self.values(index * width..(index + 1) * width)
+        };
+        let values = indices.iter().map(read).collect::<Result<Vec<_>>>()?.concat();
+        Ok(Tensor::from_vec(values, (indices.len(), width), &Device::Cpu)?)
+    }
+
+    fn read(&self) -> Result<Tensor> {
+        let values = self.values(0..self.shape.iter().product())?;
+        // Some downloaders make a file at its full size, and then fill it in.
+        let is_blank =
+            self.name.ends_with("weight") && self.shape.len() > 1 && values.iter().all(|&x| x == 0.0);
+        ensure!(!is_blank, "{self} is all zeros; the file may be only partly downloaded");
+        Ok(Tensor::from_vec(values, &self.shape[..], &Device::Cpu)?)
+    }
+
+    fn values(&self, range: Range<usize>) -> Result<Vec<f32>> {
+        let values = match &self.stored {
+            Some(stored) => {
+                stored.read(self.dtype, range).with_context(|| format!("{self} cannot be read"))?
+            }
+            None => random::values(&self.name, &self.shape, self.dtype, range),
+        };
+        let is_finite = values.iter().fold(true, |all, value| all & value.is_finite());
+        ensure!(is_finite, "{self} is damaged: some of its values are not finite");
+        Ok(values)
+    }
+}
+
+impl Display for Entry {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        if let Some(stored) = &self.stored {
+            write!(out, "{}: ", stored.path().display())?;
+        }
+        write!(out, "the tensor {}", self.name)
+    }
+}
+
+/// The tensors under one prefix, and how layers made from them will run.
+#[derive(Clone)]
+pub(crate) struct Weights<'a> {
+    checkpoint: &'a Checkpoint,
+    prefix: String,
+    pub backend: Backend,
+    pub precision: Precision,
+}
+
+impl Weights<'_> {
+    pub fn at(&self, part: impl Display) -> Self {
+        Self { prefix: format!("{}{part}.", self.prefix), ..*self }
+    }
+
+    /// The same weights, for layers that must keep at least this precision.
+    pub fn at_least(&self, precision: Precision) -> Self {
+        Self { precision: self.precision.max(precision), ..self.clone() }
+    }
+
+    pub fn entry(&self, name: &str) -> Result<&Entry> {
+        let name = format!("{}{name}", self.prefix);
+        self.checkpoint.tensors.get(&name).with_context(|| format!("the tensor {name} is missing"))
+    }
+
+    /// In `f32`.
+    pub fn tensor(&self, name: &str) -> Result<Tensor> {
+        self.entry(name)?.read()
+    }
+
+    /// In the type that it is stored in.
+    pub fn compact(&self, name: &str) -> Result<Tensor> {
+        Ok(self.tensor(name)?.to_dtype(self.entry(name)?.dtype)?)
+    }
+
+    /// A convolution or linear layer, with its bias if it has one.
+    pub fn layer(&self, name: impl Display) -> Result<ConvWeights> {
+        let layer = self.at(name);
+        let weight = layer.tensor("weight")?;
+        let weight = if weight.rank() == 2 { weight.unsqueeze(2)? } else { weight };
+        let bias = layer.entry("bias").ok().map(Entry::read).transpose()?;
+        Ok(ConvWeights { weight, bias, dilation: 1 })
+    }
+}

@@ -1,0 +1,75 @@
+//! Random weights as a function of a tensor's name and an index. `tools/random_weights.py` is its twin.
+
+use std::borrow::Cow;
+use std::ops::Range;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use candle_core::DType;
+use half::bf16;
+use half::vec::HalfFloatVecExt;
+use rayon::prelude::*;
+use safetensors::{Dtype, View};
+
+use super::{Checkpoint, Entry, Manifest};
+use crate::noise::Noise;
+
+const VALUES_PER_TASK: usize = 1 << 16;
+
+/// The middle and half the width of a tensor's values, such that a signal neither dies nor saturates.
+fn bounds(name: &str, shape: &[usize]) -> (f32, f32) {
+    let unit_gain = (3.0 / shape[1..].iter().product::<usize>() as f64).sqrt();
+    match shape {
+        _ if name.ends_with("bias") => (0.0, 0.1),
+        _ if name.ends_with("alpha") || name.ends_with("beta") => (0.0, 0.5),
+        [_] => (1.0, 0.5),
+        _ if name.contains("embed") => (0.0, 1.0),
+        // A waveform's last layer.
+        [1, ..] => (0.0, (0.05 * unit_gain) as f32),
+        // A branch that is added to a residual.
+        _ if name.contains("conv2") => (0.0, (0.4 * unit_gain) as f32),
+        _ => (0.0, unit_gain as f32),
+    }
+}
+
+pub(super) fn values(name: &str, shape: &[usize], dtype: DType, range: Range<usize>) -> Vec<f32> {
+    let noise = name.bytes().fold(Noise::new(0), |noise, byte| noise.fork(byte.into()));
+    let (middle, spread) = bounds(name, shape);
+    let value = |index| {
+        let value = middle + spread * (2.0 * noise.uniform(index) - 1.0);
+        if dtype == DType::BF16 { bf16::from_f32(value).to_f32() } else { value }
+    };
+    range.into_par_iter().with_min_len(VALUES_PER_TASK).map(value).collect()
+}
+
+/// Writes a safetensors file of random weights.
+pub(crate) fn write(manifest: &Manifest, path: &Path) -> Result<()> {
+    let tensors = Checkpoint::random(manifest).tensors.into_iter().map(|(name, entry)| (name, Random(entry)));
+    safetensors::serialize_to_file(tensors, None, path)
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+struct Random(Entry);
+
+impl View for Random {
+    fn dtype(&self) -> Dtype {
+        self.0.dtype.into()
+    }
+
+    fn shape(&self) -> &[usize] {
+        &self.0.shape
+    }
+
+    fn data(&self) -> Cow<'_, [u8]> {
+        let Entry { name, shape, dtype, .. } = &self.0;
+        let values = values(name, shape, *dtype, 0..shape.iter().product());
+        Cow::Owned(match dtype {
+            DType::BF16 => bytemuck::cast_slice(&Vec::<bf16>::from_f32_slice(&values)).to_vec(),
+            _ => bytemuck::cast_slice(&values).to_vec(),
+        })
+    }
+
+    fn data_len(&self) -> usize {
+        self.0.shape.iter().product::<usize>() * self.0.dtype.size_in_bytes()
+    }
+}

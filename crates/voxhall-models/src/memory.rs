@@ -1,0 +1,69 @@
+//! Decides whether a model fits in memory, before any of it is loaded.
+
+use anyhow::{Result, ensure};
+use sysinfo::System;
+
+/// Enough for about 20 sentences at once, with 28 layers of 8 heads in 16 bits.
+const USUAL_KV_BYTES: usize = 1536 << 20;
+/// The default shrinks as far as this on a machine that is short of memory.
+const LEAST_KV_BYTES: usize = 256 << 20;
+/// For the tensor being converted, and later for each step's activations.
+const WORKING_BYTES: usize = 256 << 20;
+
+/// In bytes.
+pub(crate) struct Needs {
+    pub weights: usize,
+    /// Pools and caches other than the KV pool.
+    pub state: usize,
+    /// `None` leaves the choice open.
+    pub kv: Option<usize>,
+}
+
+impl Needs {
+    /// The size for the KV pool, if the model fits on this machine now.
+    pub fn fit(&self) -> Result<usize> {
+        self.fit_in(available().unwrap_or(usize::MAX))
+    }
+
+    fn fit_in(&self, available: usize) -> Result<usize> {
+        let state = self.state.saturating_add(WORKING_BYTES);
+        let fixed = self.weights.saturating_add(state);
+        let kv = self.kv.unwrap_or(available.saturating_sub(fixed).clamp(LEAST_KV_BYTES, USUAL_KV_BYTES));
+        let [total, weights, pool, state, free] =
+            [fixed.saturating_add(kv), self.weights, kv, state, available].map(|bytes| bytes >> 20);
+        ensure!(
+            total <= free,
+            "it needs {total} MiB of memory ({weights} for weights, {pool} for the KV pool and {state} for other \
+             state), and {free} MiB is available; lower --precision, --kv-memory or --max-streams, or choose \
+             a smaller model"
+        );
+        Ok(kv)
+    }
+}
+
+fn available() -> Option<usize> {
+    let mut system = System::new().ok()?;
+    system.refresh_memory();
+    // A container's own use includes cached files, which give way when memory is needed.
+    let in_container = system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss));
+    let bytes = system.available_memory().min(in_container.unwrap_or(u64::MAX));
+    (system.total_memory() > 0).then(|| usize::try_from(bytes).unwrap_or(usize::MAX))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_default_pool_shrinks_before_a_model_is_refused() {
+        let fit = |kv: Option<usize>, available: usize| {
+            let needs = Needs { weights: 1000 << 20, state: 44 << 20, kv: kv.map(|kv| kv << 20) };
+            needs.fit_in(available << 20).map(|bytes| bytes >> 20).map_err(|error| error.to_string())
+        };
+        assert_eq!([fit(None, 8000), fit(None, 2000), fit(Some(64), 1400)], [Ok(1536), Ok(700), Ok(64)]);
+        assert!(fit(Some(701), 2000).is_err());
+        let refusal = fit(None, 1500).unwrap_err();
+        assert!(refusal.contains("needs 1556 MiB of memory (1000 for weights, 256 for"), "{refusal}");
+        assert!(refusal.contains("1500 MiB is available"), "{refusal}");
+    }
+}

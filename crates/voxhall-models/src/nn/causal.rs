@@ -1,0 +1,156 @@
+//! A chain of causal layers, for signals that arrive a frame at a time and have no known end.
+//!
+//! A stream keeps only each layer's last few input rows, so nothing is computed twice and a frame's
+//! output is complete as soon as the frame is in. Each frame is convolved as if nothing followed it. That
+//! pins Winograd's blocks to the frames, and so every chunking gives the same bits.
+
+use anyhow::{Result, ensure};
+use candle_core::Tensor;
+
+use super::conv::Lane;
+use super::tape::Window;
+use super::{Conv, Depthwise, LayerNorm, RowFunction};
+
+pub(crate) enum Causal {
+    Conv(Conv),
+    /// A convolution made by [`unfold_transposed`](super::ConvWeights::unfold_transposed), and its stride.
+    Upsample(Conv, usize),
+    /// A convolution made by [`fold_strided`](super::ConvWeights::fold_strided), and its stride. Only a
+    /// stream's last frame may be of a length that the stride does not divide.
+    Downsample(Conv, usize),
+    Depthwise(Depthwise),
+    Norm(LayerNorm),
+    Map(RowFunction),
+    /// Remembers its input for the next `Join`.
+    Fork,
+    /// A convolution whose result is added to what was remembered.
+    Join(Conv),
+}
+
+pub(crate) struct CausalChain(Vec<Causal>);
+
+/// For each layer, the end of a stream's input so far.
+#[derive(Clone, Default)]
+pub(crate) struct Tails(Vec<Option<Tensor>>);
+
+impl CausalChain {
+    pub fn new(layers: Vec<Causal>) -> Self {
+        Self(layers)
+    }
+
+    /// How many earlier input rows a chain without downsampling can see.
+    pub fn lookback(&self) -> usize {
+        self.0.iter().rev().fold(0, |rows, layer| match layer {
+            Causal::Upsample(_, stride) => rows.div_ceil(*stride) + layer.span(),
+            _ => rows + layer.span(),
+        })
+    }
+
+    /// For a chain without downsampling: the multiply-adds for each input row, and the number of weights.
+    pub fn cost(&self) -> (usize, usize) {
+        let (mut rate, mut multiply_adds, mut weights) = (1, 0, 0);
+        for layer in &self.0 {
+            if let Causal::Conv(conv) | Causal::Join(conv) | Causal::Upsample(conv, _) = layer {
+                multiply_adds += rate * conv.row_cost();
+                weights += conv.row_cost();
+            }
+            if let Causal::Upsample(_, stride) = layer {
+                rate *= stride;
+            }
+        }
+        (multiply_adds, weights)
+    }
+
+    /// `frames` are the streams' next frames, one stream after another, and each stream says how many are
+    /// its own. Each layer runs once for them all.
+    pub fn run(&self, streams: &mut [(&mut Tails, usize)], mut frames: Vec<Tensor>) -> Result<Vec<Tensor>> {
+        ensure!(
+            streams.iter().map(|stream| stream.1).sum::<usize>() == frames.len(),
+            "a frame has no stream"
+        );
+        streams.iter_mut().for_each(|(tails, _)| tails.0.resize(self.0.len(), None));
+        let mut forked = Vec::new();
+        for (index, layer) in self.0.iter().enumerate() {
+            if let Causal::Downsample(_, stride) = layer {
+                frames = frames.iter().map(|frame| fold(frame, *stride)).collect::<Result<_>>()?;
+            }
+            let (mut rest, mut windows) = (&frames[..], Vec::with_capacity(frames.len()));
+            for (tails, count) in streams.iter_mut() {
+                let own = rest.split_off(..*count).unwrap_or_default();
+                slide(&mut tails.0[index], own, layer.span(), &mut windows)?;
+            }
+            frames = match layer {
+                Causal::Conv(conv) | Causal::Downsample(conv, _) => convolve(conv, windows, Vec::new())?,
+                Causal::Join(conv) => convolve(conv, windows, std::mem::take(&mut forked))?,
+                Causal::Upsample(conv, stride) => {
+                    let unfold = |rows: Tensor| rows.reshape((rows.dim(0)? * stride, ()));
+                    convolve(conv, windows, Vec::new())?.into_iter().map(unfold).collect::<Result<_, _>>()?
+                }
+                Causal::Depthwise(filters) => {
+                    let filter = |(rows, window): (usize, Window)| filters.forward_causal(&window, rows);
+                    windows.into_iter().map(filter).collect::<Result<_>>()?
+                }
+                Causal::Norm(norm) => {
+                    frames.iter().map(|frame| norm.forward(frame, None)).collect::<Result<_>>()?
+                }
+                Causal::Map(function) => function.forward_each(&frames)?,
+                Causal::Fork => {
+                    forked.clone_from(&frames);
+                    frames
+                }
+            };
+        }
+        Ok(frames)
+    }
+}
+
+impl Causal {
+    fn span(&self) -> usize {
+        match self {
+            Self::Conv(conv) | Self::Join(conv) | Self::Upsample(conv, _) | Self::Downsample(conv, _) => {
+                conv.spec.span()
+            }
+            Self::Depthwise(filters) => filters.span(),
+            Self::Norm(_) | Self::Map(_) | Self::Fork => 0,
+        }
+    }
+}
+
+/// Adds each frame's length, and a window on it from `span` rows earlier, then moves `tail` past them.
+fn slide(
+    tail: &mut Option<Tensor>,
+    frames: &[Tensor],
+    span: usize,
+    windows: &mut Vec<(usize, Window)>,
+) -> Result<()> {
+    for (index, frame) in frames.iter().enumerate() {
+        let (rows, held) = (frame.dim(0)?, tail.as_ref().map_or(Ok(0), |tail| tail.dim(0))?);
+        let window = Window { padding: span - held, carried: tail.take(), fresh: Some(frame.clone()) };
+        if span > 0 {
+            let recent = match &window.carried {
+                Some(carried) if rows < span => Tensor::cat(&[carried, frame], 0)?,
+                _ => frame.clone(),
+            };
+            let kept = span.min(recent.dim(0)?);
+            let end = recent.narrow(0, recent.dim(0)? - kept, kept)?;
+            // A view would keep the whole frame alive until the stream's next chunk.
+            *tail = Some(if index + 1 == frames.len() { end.force_contiguous()? } else { end });
+        }
+        windows.push((rows, window));
+    }
+    Ok(())
+}
+
+/// Puts each `stride` rows side by side.
+fn fold(frame: &Tensor, stride: usize) -> Result<Tensor> {
+    let rows = frame.dim(0)?.div_ceil(stride);
+    Ok(frame.pad_with_zeros(0, 0, rows * stride - frame.dim(0)?)?.reshape((rows, ()))?)
+}
+
+fn convolve(conv: &Conv, windows: Vec<(usize, Window)>, residuals: Vec<Tensor>) -> Result<Vec<Tensor>> {
+    let lane = |(index, (rows, input))| {
+        let residuals = residuals.get(index).map(Window::whole).into_iter().collect();
+        Lane { rows, input, bias: conv.bias.clone(), residuals }
+    };
+    conv.run(&windows.into_iter().enumerate().map(lane).collect::<Vec<_>>())
+}

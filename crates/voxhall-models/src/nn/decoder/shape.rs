@@ -1,0 +1,110 @@
+//! A decoder's sizes, under the names that transformers gives them.
+
+use anyhow::{Result, ensure};
+use serde::Deserialize;
+use voxhall_kernels::HEAD_STEP;
+
+use crate::checkpoint::Manifest;
+
+/// No real model comes near these, and with them no size overflows.
+const MAX_WIDTH: usize = 1 << 16;
+const MAX_COUNT: usize = 1 << 10;
+
+#[derive(Clone, Debug, Deserialize)]
+pub(crate) struct Shape {
+    #[serde(rename = "hidden_size")]
+    pub width: usize,
+    #[serde(rename = "intermediate_size")]
+    pub hidden: usize,
+    #[serde(rename = "num_hidden_layers")]
+    pub layers: usize,
+    #[serde(rename = "num_attention_heads")]
+    pub heads: usize,
+    #[serde(rename = "num_key_value_heads")]
+    pub key_heads: usize,
+    head_dim: Option<usize>,
+    #[serde(rename = "rms_norm_eps", alias = "norm_eps")]
+    pub epsilon: f32,
+    pub rope_theta: f32,
+    /// The family sets these, since they come from the makers' code and not from its settings.
+    #[serde(skip)]
+    pub features: Features,
+}
+
+/// How a decoder differs from Llama.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Features {
+    /// Queries and keys are normalised.
+    pub has_head_norms: bool,
+    /// Each branch is scaled by channel before it is added.
+    pub has_layer_scales: bool,
+    /// Layer norms, a plain GELU network, and no norm at the end.
+    pub is_classic: bool,
+    /// The most positions that a row sees.
+    pub window: Option<usize>,
+}
+
+impl Shape {
+    pub fn head_width(&self) -> usize {
+        self.head_dim.unwrap_or(self.width / self.heads.max(1))
+    }
+
+    pub fn check(&self) -> Result<()> {
+        let counts = [self.layers, self.heads, self.key_heads, self.head_width()];
+        let widths = [self.width, self.hidden, self.heads.saturating_mul(self.head_width())];
+        ensure!(
+            counts.iter().all(|count| (1..=MAX_COUNT).contains(count))
+                && widths.iter().all(|width| (1..=MAX_WIDTH).contains(width))
+                && self.heads.is_multiple_of(self.key_heads),
+            "a transformer's sizes are out of range: {self:?}"
+        );
+        let head_width = self.head_width();
+        ensure!(
+            head_width.is_multiple_of(HEAD_STEP),
+            "head_dim is {head_width}, not a multiple of {HEAD_STEP}"
+        );
+        Ok(())
+    }
+
+    /// The weights in all layers, which is also the multiply-adds for a row.
+    pub fn weight_count(&self) -> usize {
+        let feed = if self.features.is_classic { 2 } else { 3 };
+        self.layers
+            * self.width
+            * (2 * (self.heads + self.key_heads) * self.head_width() + feed * self.hidden)
+    }
+
+    /// Adds the decoder's tensors to a manifest.
+    pub fn list(&self, prefix: &str, manifest: &mut Manifest) {
+        let (width, head, features) = (self.width, self.head_width(), self.features);
+        for index in 0..self.layers {
+            let name = |part: &str| format!("{prefix}.layers.{index}.{part}");
+            manifest.weight(name("self_attn.q_proj"), &[self.heads * head, width]);
+            manifest.weight(name("self_attn.k_proj"), &[self.key_heads * head, width]);
+            manifest.weight(name("self_attn.v_proj"), &[self.key_heads * head, width]);
+            manifest.weight(name("self_attn.o_proj"), &[width, self.heads * head]);
+            let norms = ["input_layernorm", "post_attention_layernorm"].map(name);
+            if features.is_classic {
+                norms.iter().for_each(|norm| manifest.biased(norm, &[width]));
+                manifest.weight(name("mlp.fc1"), &[self.hidden, width]);
+                manifest.weight(name("mlp.fc2"), &[width, self.hidden]);
+            } else {
+                norms.iter().for_each(|norm| manifest.weight(norm, &[width]));
+                manifest.weight(name("mlp.gate_proj"), &[self.hidden, width]);
+                manifest.weight(name("mlp.up_proj"), &[self.hidden, width]);
+                manifest.weight(name("mlp.down_proj"), &[width, self.hidden]);
+            }
+            if features.has_head_norms {
+                manifest.weight(name("self_attn.q_norm"), &[head]);
+                manifest.weight(name("self_attn.k_norm"), &[head]);
+            }
+            if features.has_layer_scales {
+                manifest.add(name("self_attn_layer_scale.scale"), &[width]);
+                manifest.add(name("mlp_layer_scale.scale"), &[width]);
+            }
+        }
+        if !features.is_classic {
+            manifest.weight(format!("{prefix}.norm"), &[width]);
+        }
+    }
+}

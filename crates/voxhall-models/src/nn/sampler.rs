@@ -1,0 +1,212 @@
+//! Picks a token for each row, with that row's own settings.
+//!
+//! The order is that of transformers: repetition penalty, temperature, top-k, top-p. Randomness comes in
+//! as one number for each draw, so a take depends on nothing but its own seed.
+
+use anyhow::Result;
+use candle_core::{D, DType, Device, Tensor};
+use voxhall_engine::Sampling;
+
+use super::Backend;
+use super::values::Values;
+
+/// Below this temperature, the likeliest token is taken.
+const GREEDY: f32 = 1e-4;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Sampler {
+    pub temperature: f32,
+    /// 0 for no limit.
+    pub top_k: usize,
+    pub top_p: f32,
+    /// 0 and 1 both mean none.
+    pub repetition_penalty: f32,
+}
+
+/// What a row's history says about a token.
+#[derive(Clone, Copy)]
+pub(crate) enum Mark {
+    Free,
+    Repeated,
+    Barred,
+}
+
+/// One draw for each row of a batch, held in tensors so that a captured step can be replayed with others.
+pub(crate) struct Draw {
+    /// `[rows, 5]`: temperature, top-k, top-p, penalty, and a uniform number from 0 to 1.
+    settings: Tensor,
+    /// `[rows, tokens]`.
+    marks: Option<Tensor>,
+}
+
+impl Sampler {
+    /// These defaults, under a request's settings.
+    pub fn with(self, request: &Sampling) -> Self {
+        Self {
+            temperature: request.temperature.unwrap_or(self.temperature),
+            top_k: request.top_k.unwrap_or(self.top_k),
+            top_p: request.top_p.unwrap_or(self.top_p),
+            repetition_penalty: request.repetition_penalty.unwrap_or(self.repetition_penalty),
+        }
+    }
+
+    fn settings(self, chance: f32) -> [f32; 5] {
+        let (temperature, top_k) = match (self.temperature, self.top_k) {
+            (..GREEDY, _) => (1.0, 1.0),
+            (temperature, 0) => (temperature, f32::MAX),
+            (temperature, top_k) => (temperature, top_k as f32),
+        };
+        let penalty = if self.repetition_penalty > 0.0 { self.repetition_penalty } else { 1.0 };
+        [temperature, top_k, self.top_p.max(f32::MIN_POSITIVE), penalty, chance]
+    }
+}
+
+impl Draw {
+    /// Each row has its sampler and a uniform number. `marks` is empty, or has one for each row and token.
+    pub fn new(rows: impl Iterator<Item = (Sampler, f32)>, marks: &[Mark]) -> Result<Self> {
+        let settings: Vec<_> = rows.flat_map(|(sampler, chance)| sampler.settings(chance)).collect();
+        let (len, marks) = (settings.len() / 5, marks.iter().map(|&mark| mark as u8).collect::<Vec<_>>());
+        Ok(Self {
+            settings: Tensor::from_vec(settings, (len, 5), &Device::Cpu)?,
+            marks: (!marks.is_empty())
+                .then(|| Tensor::from_vec(marks, (len, ()), &Device::Cpu))
+                .transpose()?,
+        })
+    }
+
+    /// From `[rows, tokens]` to `[rows]`.
+    pub fn sample(&self, backend: Backend, logits: &Tensor) -> Result<Tensor> {
+        if backend.0.is_none() {
+            return self.sample_portable(logits);
+        }
+        let (rows, tokens) = logits.dims2()?;
+        let (logits, settings) = (Values::of(logits)?, Values::of(&self.settings)?);
+        let marks = self.marks.as_ref().map(Values::<u8>::of).transpose()?;
+        let (logits, settings, marks) = (&*logits, settings.as_chunks().0, marks.as_deref());
+        let mut picks = vec![0; rows];
+        voxhall_kernels::for_each(&mut picks, |row, pick| {
+            let span = row * tokens..(row + 1) * tokens;
+            *pick = sample_row(&logits[span.clone()], marks.map_or(&[], |marks| &marks[span]), settings[row]);
+        });
+        Ok(Tensor::from_vec(picks, rows, &Device::Cpu)?)
+    }
+
+    fn sample_portable(&self, logits: &Tensor) -> Result<Tensor> {
+        let setting = |index| self.settings.narrow(1, index, 1);
+        let mut scores = logits.clone();
+        if let Some(marks) = &self.marks {
+            let (penalty, barred) =
+                (setting(3)?, Tensor::full(f32::NEG_INFINITY, logits.shape(), logits.device())?);
+            let lowered = logits
+                .lt(0.0)?
+                .where_cond(&logits.broadcast_mul(&penalty)?, &logits.broadcast_div(&penalty)?)?;
+            scores = marks.eq(Mark::Repeated as u8)?.where_cond(&lowered, &scores)?;
+            scores = marks.eq(Mark::Barred as u8)?.where_cond(&barred, &scores)?;
+        }
+        let (sorted, order) = scores.sort_last_dim(false)?;
+        let weights = sorted.broadcast_sub(&sorted.narrow(1, 0, 1)?)?.broadcast_div(&setting(0)?)?.exp()?;
+        let ranks = Tensor::arange(0.0, logits.dim(1)? as f32, logits.device())?.unsqueeze(0)?;
+        let weights = (weights * ranks.broadcast_lt(&setting(1)?)?.to_dtype(DType::F32)?)?;
+
+        let running = weights.cumsum(1)?;
+        let nucleus = (weights.sum_keepdim(1)? * setting(2)?)?;
+        let is_kept =
+            ((&running - &weights)?.broadcast_lt(&nucleus)? * weights.gt(0.0)?)?.to_dtype(DType::F32)?;
+        let target = ((weights * &is_kept)?.sum_keepdim(1)? * setting(4)?)?;
+        let passed = running.broadcast_le(&target)?.to_dtype(DType::F32)?.sum_keepdim(1)?;
+        let rank = passed.minimum(&(is_kept.sum_keepdim(1)? - 1.0)?)?.to_dtype(DType::U32)?;
+        Ok(order.gather(&rank, 1)?.squeeze(D::Minus1)?)
+    }
+}
+
+fn sample_row(logits: &[f32], marks: &[u8], [temperature, top_k, top_p, penalty, chance]: [f32; 5]) -> u32 {
+    let mut scores = logits.to_vec();
+    for (score, &mark) in scores.iter_mut().zip(marks) {
+        if mark == Mark::Barred as u8 {
+            *score = f32::NEG_INFINITY;
+        } else if mark == Mark::Repeated as u8 {
+            *score = if *score < 0.0 { *score * penalty } else { *score / penalty };
+        }
+    }
+    let likeliest = likeliest(&scores, (top_k as usize).min(scores.len()));
+    let Some(&(best, best_token)) = likeliest.first() else { return 0 };
+    let mut total = 0.0;
+    let accumulate = |&(score, _): &(f32, u32)| {
+        total += ((score - best) / temperature).exp();
+        total
+    };
+    let running: Vec<_> = likeliest.iter().map(accumulate).collect();
+    // The token that crosses the threshold is kept.
+    let last = running.partition_point(|&sum| sum < top_p * total).min(running.len() - 1);
+    let pick = running[..last].partition_point(|&sum| sum <= chance * running[last]);
+    if total.is_finite() { likeliest[pick].1 } else { best_token }
+}
+
+/// The `count` highest scores and their tokens, highest first.
+fn likeliest(scores: &[f32], count: usize) -> Vec<(f32, u32)> {
+    // Each of `count` columns has a score at least as high as this, which rules out most others unsorted.
+    let mut peaks = scores[..count].to_vec();
+    for row in scores.chunks(count) {
+        peaks.iter_mut().zip(row).for_each(|(peak, &score)| *peak = peak.max(score));
+    }
+    let floor = peaks.into_iter().fold(f32::INFINITY, f32::min);
+    let mut found: Vec<_> = scores.iter().copied().zip(0..).filter(|&(score, _)| score >= floor).collect();
+    let by_score = |a: &(f32, u32), b: &(f32, u32)| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1));
+    if count < found.len() {
+        found.select_nth_unstable_by(count, by_score);
+        found.truncate(count);
+    }
+    found.sort_unstable_by(by_score);
+    found
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::nn::read_back;
+
+    const PLAIN: Sampler = Sampler { temperature: 1.0, top_k: 0, top_p: 1.0, repetition_penalty: 1.0 };
+
+    /// How often each token is drawn, in percent, when the odds are 10, 40, 20 and 30.
+    fn assert_shares(sampler: Sampler, marks: &[Mark], wanted: [usize; 4]) {
+        let logits = [1.0_f32, 4.0, 2.0, 3.0].map(|odds| (odds / 2.0).ln()).repeat(100);
+        let logits = Tensor::from_vec(logits, (100, 4), &Device::Cpu).unwrap();
+        let draw =
+            Draw::new((0..100).map(|row| (sampler, (row as f32 + 0.5) / 100.0)), &marks.repeat(100)).unwrap();
+        for backend in Backend::available() {
+            let picks: Vec<u32> = read_back(&draw.sample(backend, &logits).unwrap()).unwrap();
+            let found = [0, 1, 2, 3].map(|token| picks.iter().filter(|&&pick| pick == token).count());
+            assert_eq!(found, wanted, "{sampler:?} on {}", backend.name());
+        }
+    }
+
+    #[test]
+    fn each_setting_gives_its_distribution() {
+        assert_shares(PLAIN, &[], [10, 40, 20, 30]);
+        assert_shares(Sampler { temperature: 0.5, ..PLAIN }, &[], [3, 53, 14, 30]);
+        assert_shares(Sampler { temperature: 0.0, ..PLAIN }, &[], [0, 100, 0, 0]);
+        assert_shares(Sampler { top_k: 2, ..PLAIN }, &[], [0, 57, 0, 43]);
+        assert_shares(Sampler { top_p: 0.75, ..PLAIN }, &[], [0, 44, 22, 34]);
+        assert_shares(Sampler { top_p: 0.0, ..PLAIN }, &[], [0, 100, 0, 0]);
+        assert_shares(Sampler { top_k: 3, top_p: 0.75, ..PLAIN }, &[], [0, 57, 0, 43]);
+    }
+
+    #[test]
+    fn marks_lower_scores_of_either_sign_and_bar_tokens() {
+        let marks = [Mark::Repeated, Mark::Repeated, Mark::Free, Mark::Barred];
+        assert_shares(Sampler { repetition_penalty: 2.0, ..PLAIN }, &marks, [9, 53, 38, 0]);
+        assert_shares(Sampler { repetition_penalty: 0.0, ..PLAIN }, &marks, [14, 57, 29, 0]);
+    }
+
+    #[test]
+    fn the_shortcut_finds_the_highest_scores() {
+        let mut rng = fastrand::Rng::with_seed(1);
+        for _ in 0..200 {
+            let scores: Vec<_> = (0..rng.usize(1..500)).map(|_| f32::from(rng.i8(..))).collect();
+            let (count, mut all) =
+                (rng.usize(1..=scores.len()), scores.iter().copied().zip(0..).collect::<Vec<_>>());
+            all.sort_by(|a, b| b.0.total_cmp(&a.0));
+            assert_eq!(likeliest(&scores, count), all[..count]);
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! One step of the talker for a batch of streams: tensors in, one read back, frames out.
+
+use anyhow::Result;
+use candle_core::{Device, Tensor};
+
+use super::Qwen3;
+use super::config::BOOKS;
+use super::stream::{Input, Stream};
+use super::talker::Rows;
+use crate::nn::decoder::{PAGE, Places};
+use crate::nn::{Draw, read_back};
+
+impl Qwen3 {
+    /// `choose` is given each book's draw and logits.
+    pub(super) fn advance_with(
+        &self,
+        streams: &mut [&mut Stream],
+        mut choose: impl FnMut(&Draw, &Tensor) -> Result<Tensor>,
+    ) -> Result<()> {
+        let mut batch = Vec::new();
+        for stream in streams {
+            match (stream.unlearnt_voice().cloned(), &self.cloner) {
+                (Some(voice), Some(cloner)) => cloner.study(&voice, &self.codec, &mut stream.codec)?,
+                _ => batch.push(&mut **stream),
+            }
+        }
+        if batch.is_empty() {
+            return Ok(());
+        }
+        batch.iter_mut().filter(|stream| stream.fed == 0).try_for_each(|stream| self.begin(stream))?;
+
+        let (mut inputs, mut last_rows, mut speakers) = (Vec::new(), Vec::new(), Vec::new());
+        for stream in &batch {
+            inputs.extend(stream.next_positions().map(|position| stream.input(position)));
+            if stream.speaks_next() {
+                last_rows.push(inputs.len() as u32 - 1);
+                speakers.push(&**stream);
+            }
+        }
+        let places = Places::new(batch.iter().map(|stream| (&stream.pages[..], stream.next_positions())))?;
+        let speaking = (!speakers.is_empty()).then(|| self.talker.speaking(&last_rows)).transpose()?;
+        let marks: Vec<_> = speakers.iter().flat_map(|stream| &stream.marks).copied().collect();
+        let draw = |book| {
+            Draw::new(speakers.iter().map(|stream| stream.draw(book)), if book == 0 { &marks } else { &[] })
+        };
+        let draws = (0..BOOKS).map(draw).collect::<Result<Vec<_>>>()?;
+
+        let choose = |book: usize, logits: &Tensor| choose(&draws[book], logits);
+        let frames = self.talker.step(&self.rows(&inputs)?, &places, speaking.as_ref(), choose)?;
+        let codes: Vec<u32> = frames.as_ref().map_or(Ok(Vec::new()), read_back)?;
+
+        let mut frames = codes.as_chunks().0.iter();
+        for stream in batch {
+            let frame = stream.speaks_next().then(|| frames.next()).flatten();
+            stream.fed = stream.next_positions().end;
+            if let Some(frame) = frame {
+                self.prefixes.lock().add(&std::mem::take(&mut stream.keys), &stream.pages);
+                stream.accept(frame, self.fixed_frames.is_none());
+            }
+        }
+        Ok(())
+    }
+
+    /// Takes over what was kept of the stream's voice: the decoder's state, and the prompt's first pages.
+    fn begin(&self, stream: &mut Stream) -> Result<()> {
+        let example = stream.example().cloned();
+        self.codec.restore(
+            example.as_ref().map_or(&Default::default(), |example| &example.codec),
+            &mut stream.codec,
+        )?;
+        stream.keys = stream.prefix_keys();
+        let known = self.prefixes.lock().find(&stream.keys);
+        stream.fed = known.len() * PAGE;
+        stream.pages.splice(..known.len(), known);
+        Ok(())
+    }
+
+    pub(super) fn rows(&self, inputs: &[Input]) -> Result<Rows> {
+        let (config, len) = (&self.framing.config, inputs.len());
+        let texts: Vec<_> =
+            inputs.iter().map(|input| input.text.unwrap_or(config.tts_pad_token_id)).collect();
+        let mut speakers = vec![0.0; len * config.talker.shape.width];
+        for (row, input) in speakers.chunks_mut(config.talker.shape.width).zip(inputs) {
+            input.speaker.into_iter().for_each(|speaker| row.copy_from_slice(speaker));
+        }
+        Ok(Rows {
+            text: self.talker.text_table.rows(&texts)?,
+            codes: Tensor::from_iter(inputs.iter().flat_map(|input| input.codes), &Device::Cpu)?
+                .reshape((len, BOOKS))?,
+            speakers: Tensor::from_vec(speakers, (len, ()), &Device::Cpu)?,
+        })
+    }
+}

@@ -1,0 +1,163 @@
+//! Turns a reference into what a prompt needs, once for each voice.
+//!
+//! The work is done in short steps by whichever streams are waiting for the voice, so it is scheduled like
+//! any other and listeners do not stall.
+
+use std::num::NonZeroUsize;
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Context, Result};
+use lru::LruCache;
+use parking_lot::Mutex;
+use voxhall_engine::{Clip, Error, Reference, Source};
+
+use super::codec::{Codec, CodecStream, LONGEST_PASS, Snapshot};
+use super::config::BOOKS;
+use super::encoder::{Encoder, Encoding};
+use super::speaker::{Listening, MEL, SpeakerEncoder};
+use super::tokenizer::Tokenizer;
+
+/// For all of a voice's clips together.
+const LONGEST_SECONDS: usize = 60;
+/// A step decodes this many frames, and the other kinds of step are sized to take about as long.
+pub(super) const FRAMES_PER_STEP: usize = 4;
+
+pub(super) struct Cloner {
+    speaker: SpeakerEncoder,
+    encoder: Encoder,
+    cache: Mutex<LruCache<[u8; 32], Arc<Voice>>>,
+}
+
+/// Speech for a stream to carry on from.
+pub(super) struct Example {
+    pub text: Vec<u32>,
+    pub codes: Vec<u32>,
+    /// The decoder's state after those codes.
+    pub codec: Snapshot,
+}
+
+pub(super) struct Voice {
+    pub id: [u8; 32],
+    /// The transcript's tokens, and the clip's length in frames.
+    pub outline: Option<(Vec<u32>, usize)>,
+    /// `None` once the voice is learnt, or if a step failed.
+    study: Mutex<Option<Study>>,
+    pub learnt: OnceLock<Learnt>,
+}
+
+pub(super) struct Learnt {
+    pub embedding: Vec<f32>,
+    pub example: Option<Arc<Example>>,
+}
+
+enum Study {
+    Listening { clip: Vec<f32>, state: Listening },
+    Encoding { clip: Vec<f32>, embedding: Vec<f32>, state: Encoding },
+    Priming { embedding: Vec<f32>, example: Example },
+}
+
+impl Cloner {
+    pub fn new(speaker: SpeakerEncoder, encoder: Encoder, voices: NonZeroUsize) -> Self {
+        Self { speaker, encoder, cache: Mutex::new(LruCache::sparse(voices)) }
+    }
+
+    /// The voice as far as it is known.
+    pub fn voice(&self, reference: &Reference, tokenizer: &Tokenizer) -> Result<Arc<Voice>> {
+        let id = reference.id();
+        if let Some(voice) = self.cache.lock().get(&id).filter(|voice| !voice.has_failed()) {
+            return Ok(voice.clone());
+        }
+        let mut voice = Voice { id, outline: None, study: Mutex::default(), learnt: OnceLock::new() };
+        match reference.source() {
+            Source::Embedding(embedding) => {
+                // There is nothing here to keep, so it takes no other voice's place in the cache.
+                voice.learnt = Learnt { embedding: embedding.clone(), example: None }.into();
+                return Ok(Arc::new(voice));
+            }
+            Source::Clips(clips) => {
+                let clip = join(clips)?;
+                let transcripts: Option<Vec<_>> =
+                    clips.iter().map(|clip| clip.transcript.as_deref()).collect();
+                if let Some(transcripts) = transcripts {
+                    voice.outline =
+                        Some((tokenizer.encode(&transcripts.join(" "))?, self.encoder.frames(&clip)));
+                }
+                voice.study = Some(Study::Listening { clip, state: Listening::default() }).into();
+            }
+        }
+        let voice = Arc::new(voice);
+        self.cache.lock().put(id, voice.clone());
+        Ok(voice)
+    }
+
+    /// Takes one step towards learning the voice. `slot` is left in no useful state.
+    pub fn study(&self, voice: &Voice, codec: &Codec, slot: &mut CodecStream) -> Result<()> {
+        let mut study = voice.study.lock();
+        let finish = |embedding, example| {
+            voice.learnt.get_or_init(|| Learnt { embedding, example });
+            None
+        };
+        *study = match study.take().context("the voice could not be cloned")? {
+            Study::Listening { clip, mut state } => match self.speaker.step(&clip, &mut state)? {
+                None => Some(Study::Listening { clip, state }),
+                Some(embedding) if voice.outline.is_none() => finish(embedding, None),
+                Some(embedding) => {
+                    Some(Study::Encoding { state: self.encoder.start(&clip)?, clip, embedding })
+                }
+            },
+            Study::Encoding { clip, embedding, mut state } => match self.encoder.step(&clip, &mut state)? {
+                false => Some(Study::Encoding { clip, embedding, state }),
+                true => {
+                    let text = voice.outline.iter().flat_map(|(text, _)| text).copied().collect();
+                    Some(Study::Priming {
+                        embedding,
+                        example: Example { text, codes: state.codes, codec: Snapshot::default() },
+                    })
+                }
+            },
+            Study::Priming { embedding, mut example } => match prime(&mut example, codec, slot)? {
+                false => Some(Study::Priming { embedding, example }),
+                true => finish(embedding, Some(Arc::new(example))),
+            },
+        };
+        Ok(())
+    }
+}
+
+impl Voice {
+    fn has_failed(&self) -> bool {
+        self.study.try_lock().is_some_and(|study| study.is_none()) && self.learnt.get().is_none()
+    }
+}
+
+/// Moves the example's decoder state on, and tells whether it has reached the end.
+fn prime(example: &mut Example, codec: &Codec, slot: &mut CodecStream) -> Result<bool> {
+    let (done, frames) = (example.codec.position, example.codes.len() / BOOKS);
+    let unheard = frames.saturating_sub(codec.lookback());
+    codec.restore(&example.codec, slot)?;
+    if done < unheard {
+        let end = unheard.min(done + FRAMES_PER_STEP * LONGEST_PASS);
+        let mut passes = example.codes[done * BOOKS..end * BOOKS].chunks(LONGEST_PASS * BOOKS);
+        passes.try_for_each(|codes| codec.skim(slot, codes))?;
+    } else {
+        codec.decode(&mut [(
+            &mut *slot,
+            &example.codes[done * BOOKS..frames.min(done + FRAMES_PER_STEP) * BOOKS],
+        )])?;
+    }
+    example.codec = codec.save(slot)?;
+    Ok(example.codec.position == frames)
+}
+
+/// A voice's clips end to end, at the rate that both encoders take.
+pub(super) fn join(clips: &[Clip]) -> Result<Vec<f32>> {
+    let seconds: f64 = clips.iter().map(|clip| clip.samples.len() as f64 / f64::from(clip.sample_rate)).sum();
+    if !(0.5..=LONGEST_SECONDS as f64).contains(&seconds) {
+        let message = format!(
+            "the voice's clips last {seconds:.1} s in all; they must last from 0.5 to {LONGEST_SECONDS} s"
+        );
+        return Err(Error::invalid("ref_audio", message).into());
+    }
+    let resample = |clip: &Clip| voxhall_audio::resample(&clip.samples, clip.sample_rate, MEL.sample_rate);
+    Ok(clips.iter().map(resample).collect::<Result<Vec<_>, _>>()?.concat())
+}

@@ -1,0 +1,229 @@
+//! Qwen3-TTS at 12.5 frames a second: CustomVoice, VoiceDesign and Base.
+
+mod batch;
+mod cloning;
+mod codec;
+mod config;
+mod cost;
+mod encoder;
+mod files;
+mod load;
+mod manifest;
+mod prompt;
+mod speaker;
+mod stream;
+mod talker;
+#[cfg(test)]
+mod tests;
+mod tokenizer;
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use voxhall_engine::{Cost, End, Error, Family, Fault, Model, ModelInfo, Options, Progress, Step};
+use voxhall_text::SpeakingTime;
+
+use crate::nn::decoder::{PAGE, PrefixCache};
+use crate::nn::{Backend, Mark, Sampler};
+use crate::noise::Noise;
+use cloning::{Cloner, Example};
+use codec::Codec;
+use config::{BOOKS, Kind};
+use cost::Costs;
+pub use load::write_small_checkpoint;
+use prompt::{Cue, Framing, Prompt, Sound};
+use stream::{Carry, Segment, Stream};
+use talker::Talker;
+
+pub(crate) const LOADER: crate::Loader = crate::Loader {
+    recognises: |name| files::locate(name).is_some(),
+    fetch: |name| files::fetch(&locate(name)?),
+    load: |name, options| Ok(Model::new(Qwen3::load(&locate(name)?, options)?)),
+    embed: Some(|name, backend, clips| load::embed(&locate(name)?, backend, clips)),
+};
+
+/// A request's opening grows, a segment at a time, until it has this many frames: four seconds.
+const OPENING_FRAMES: usize = 50;
+/// An instruction can ask for slower speech and longer pauses than any text suggests.
+const INSTRUCTED_SLOWNESS: f64 = 1.5;
+
+fn locate(name: &str) -> Result<crate::files::Files> {
+    files::locate(name).context("it is no longer there")
+}
+
+struct Qwen3 {
+    info: ModelInfo,
+    backend: Backend,
+    framing: Framing,
+    talker: Talker,
+    codec: Codec,
+    /// Only Base has one.
+    cloner: Option<Cloner>,
+    prefixes: Mutex<PrefixCache>,
+    /// The most that one stream may lease: all but those that `prefixes` can hold.
+    most_pages: usize,
+    samplers: [Sampler; 2],
+    fixed_frames: Option<usize>,
+    costs: Costs,
+}
+
+impl Qwen3 {
+    fn frames_per_second(&self) -> f64 {
+        f64::from(self.info.sample_rate) / self.info.frame as f64
+    }
+
+    fn segment(&self, text: &str, options: &Options) -> Result<Segment> {
+        let (config, tokenizer) = (&self.framing.config, &self.framing.tokenizer);
+        let cloning = self.cloner.as_ref().zip(options.reference.as_ref());
+        let voice = cloning.map(|(cloner, reference)| cloner.voice(reference, tokenizer)).transpose()?;
+        let preset = config.talker.speakers().nth(options.voice).filter(|_| voice.is_none());
+
+        let name = options.language.map(|index| self.info.languages[index].name.to_lowercase());
+        let dialect = preset
+            .and_then(|(.., dialect)| dialect)
+            .filter(|_| matches!(name.as_deref(), None | Some("chinese")));
+        let instruction = options.instructions.as_deref().filter(|_| self.info.follows_instructions);
+        let cue = Cue {
+            text: tokenizer.encode(text)?,
+            instruction: instruction.map_or(Ok(Vec::new()), |text| self.framing.instruction(text))?,
+            language: dialect.or_else(|| config.talker.codec_language_id.get(&name?).copied()),
+            speaker: voice
+                .as_ref()
+                .map(|_| Sound::Speaker)
+                .or(preset.map(|(_, token, _)| Sound::Token(token))),
+            is_text_first: options.text_first.unwrap_or(config.kind != Kind::Base),
+        };
+        // Any wait for the disk falls on the text thread, and a damaged row fails only this request.
+        let transcript = voice.iter().flat_map(|voice| &voice.outline).map(|(text, _)| text);
+        for tokens in [&cue.text, &cue.instruction].into_iter().chain(transcript) {
+            self.talker.text_table.rows(tokens)?;
+        }
+
+        let seconds =
+            SpeakingTime::of(text).longest * if instruction.is_some() { INSTRUCTED_SLOWNESS } else { 1.0 };
+        let plausible = (seconds * self.frames_per_second()).ceil() as usize;
+        let budget = match (self.fixed_frames, options.sampling.max_tokens) {
+            (_, Some(most @ 1..)) if most <= self.fixed_frames.unwrap_or(plausible) => (most, End::Limit),
+            (Some(frames), _) => (frames, End::Stop),
+            (None, _) => (plausible, End::Runaway),
+        };
+        Ok(Segment { cue, voice, budget })
+    }
+
+    fn prompt(&self, segment: &Segment, carry: Option<&Carry>) -> Prompt {
+        let opening = carry.and_then(|carry| carry.opening.as_deref());
+        let example = opening.map(|opening| (&opening.text[..], opening.codes.len() / BOOKS));
+        let outline = || segment.voice.as_ref()?.outline.as_ref().map(|(text, frames)| (&text[..], *frames));
+        self.framing.prompt(&segment.cue, example.or_else(outline))
+    }
+
+    /// A stream reserves all that it could need, so it is never evicted.
+    fn pages_for(&self, segment: &Segment, prompt: &Prompt) -> usize {
+        (prompt.rows.len() + segment.budget.0).div_ceil(PAGE).min(self.most_pages)
+    }
+
+    /// The request's opening with this stream added, if it is still too short to hold the voice steady.
+    fn opening_after(&self, stream: &Stream) -> Result<Option<Arc<Example>>> {
+        let (before, has_transcript) =
+            (&stream.carry.opening, stream.example().is_some() && stream.carry.opening.is_none());
+        let is_enough = before.as_ref().is_some_and(|opening| opening.codes.len() >= OPENING_FRAMES * BOOKS);
+        if has_transcript || is_enough || stream.end != Some(End::Stop) {
+            return Ok(before.clone());
+        }
+        let (text, codes) =
+            before.as_ref().map_or((&[][..], &[][..]), |opening| (&opening.text, &opening.codes));
+        let (text, codes) = ([text, &stream.segment.cue.text].concat(), [codes, &stream.codes].concat());
+        Ok(Some(Arc::new(Example { text, codes, codec: self.codec.save(&stream.codec)? })))
+    }
+}
+
+impl Family for Qwen3 {
+    type Segment = Segment;
+    type Stream = Stream;
+    type Carry = Carry;
+
+    fn info(&self) -> &ModelInfo {
+        &self.info
+    }
+
+    fn prepare(&self, text: &str, options: &Options) -> Result<Vec<Segment>, Fault> {
+        match self.segment(text, options) {
+            Ok(segment) => Ok(vec![segment]),
+            Err(error) => Err(error.downcast::<Error>().map_or_else(Fault::from, Fault::from)),
+        }
+    }
+
+    fn can_open(&self, segment: &Segment, carry: Option<&Carry>) -> bool {
+        self.codec.has_room()
+            && self.pages_for(segment, &self.prompt(segment, carry)) <= self.talker.pool.free_pages()
+    }
+
+    fn open(&self, mut segment: Segment, options: &Options, carry: Option<Carry>) -> Result<Stream, Fault> {
+        let prompt = self.prompt(&segment, carry.as_ref());
+        let (pages, rows) = (self.pages_for(&segment, &prompt), prompt.rows.len());
+        if rows >= pages * PAGE {
+            let message = format!(
+                "the prompt has {rows} positions, and --kv-memory leaves room for {}",
+                pages * PAGE - 1
+            );
+            return Err(Error::invalid("input", message).into());
+        }
+        if rows + segment.budget.0 > pages * PAGE {
+            segment.budget = (pages * PAGE - rows, End::Limit);
+        }
+        let carry = carry.unwrap_or(Carry { segments_done: 0, opening: None });
+        let codes = self.framing.config.talker.predictor.vocab_size;
+        Ok(Stream {
+            noise: Noise::new(options.seed).fork(carry.segments_done),
+            segment,
+            carry,
+            prompt,
+            keys: Vec::new(),
+            pages: self.talker.pool.lease(pages)?,
+            fed: 0,
+            samplers: self.samplers.map(|sampler| sampler.with(&options.sampling)),
+            marks: [vec![Mark::Free; codes], vec![Mark::Barred]].concat(),
+            codes: Vec::new(),
+            end: None,
+            codec: self.codec.open()?,
+            rendered: 0,
+        })
+    }
+
+    fn close(&self, stream: Stream) -> Result<Carry, Fault> {
+        Ok(Carry { segments_done: stream.carry.segments_done + 1, opening: self.opening_after(&stream)? })
+    }
+
+    fn progress(&self, stream: &Stream) -> Progress {
+        Progress { ready: (stream.frames() - stream.rendered) * self.info.frame, end: stream.end }
+    }
+
+    fn cost(&self, stream: &Stream, step: Step) -> Cost {
+        match step {
+            Step::Render { samples } => self.costs.render(samples / self.info.frame),
+            Step::Advance if stream.unlearnt_voice().is_some() => {
+                let Cost { shared, own } = self.costs.render(cloning::FRAMES_PER_STEP);
+                Cost { shared: 0.0, own: shared + own }
+            }
+            Step::Advance => self.costs.advance(stream.next_positions().len(), stream.speaks_next()),
+        }
+    }
+
+    fn cost_per_second(&self) -> Cost {
+        self.costs.speech(self.frames_per_second())
+    }
+
+    fn advance(&self, streams: &mut [&mut Stream]) -> Result<(), Fault> {
+        Ok(self.advance_with(streams, |draw, logits| draw.sample(self.backend, logits))?)
+    }
+
+    fn render(&self, streams: &mut [(&mut Stream, usize)]) -> Result<Vec<Vec<f32>>, Fault> {
+        let orders = streams.iter_mut().map(|(stream, samples)| {
+            let first = stream.rendered;
+            stream.rendered += *samples / self.info.frame;
+            (&mut stream.codec, &stream.codes[first * BOOKS..stream.rendered * BOOKS])
+        });
+        Ok(self.codec.decode(&mut orders.collect::<Vec<_>>())?)
+    }
+}

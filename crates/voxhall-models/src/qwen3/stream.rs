@@ -1,0 +1,152 @@
+//! One segment being spoken: what it feeds the talker next, and what has come out.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use voxhall_engine::End;
+
+use super::cloning::{Example, Voice};
+use super::codec::CodecStream;
+use super::config::BOOKS;
+use super::prompt::{Cue, Prompt, Sound};
+use crate::nn::decoder::{PAGE, Pages, PrefixKey};
+use crate::nn::{Codebooks, Mark, Sampler};
+use crate::noise::Noise;
+
+/// Prompt rows in one step: about as long as reading the talker's weights takes anyway, twice over.
+const PREFILL_SLICE: usize = 48;
+/// The stop token is barred until there are this many frames.
+const FEWEST_FRAMES: usize = 2;
+
+#[derive(Clone)]
+pub(super) struct Segment {
+    pub cue: Cue,
+    pub voice: Option<Arc<Voice>>,
+    /// The most frames, and what reaching that many means.
+    pub budget: (usize, End),
+}
+
+/// What a request's next segment inherits.
+#[derive(Clone)]
+pub(super) struct Carry {
+    pub segments_done: u64,
+    /// The start of the request, which every later segment carries on from. Each would otherwise choose
+    /// its own pace and mood, and with VoiceDesign its own speaker.
+    pub opening: Option<Arc<Example>>,
+}
+
+pub(super) struct Stream {
+    pub segment: Segment,
+    pub carry: Carry,
+    pub prompt: Prompt,
+    /// Name the whole pages among the prompt's common rows.
+    pub keys: Vec<PrefixKey>,
+    pub pages: Pages,
+    /// Positions that are in the pages.
+    pub fed: usize,
+    /// For a frame's first code, and for the rest.
+    pub samplers: [Sampler; 2],
+    pub noise: Noise,
+    /// For each first code, and then the stop token.
+    pub marks: Vec<Mark>,
+    pub codes: Vec<u32>,
+    pub end: Option<End>,
+    pub codec: CodecStream,
+    /// In frames.
+    pub rendered: usize,
+}
+
+/// One position's input.
+pub(super) struct Input<'a> {
+    /// `None` for the padding token.
+    pub text: Option<u32>,
+    pub codes: [u32; BOOKS],
+    pub speaker: Option<&'a [f32]>,
+}
+
+impl Stream {
+    pub fn frames(&self) -> usize {
+        self.codes.len() / BOOKS
+    }
+
+    pub fn unlearnt_voice(&self) -> Option<&Arc<Voice>> {
+        self.segment.voice.as_ref().filter(|voice| voice.learnt.get().is_none())
+    }
+
+    pub fn example(&self) -> Option<&Arc<Example>> {
+        self.carry.opening.as_ref().or_else(|| self.segment.voice.as_ref()?.learnt.get()?.example.as_ref())
+    }
+
+    /// The positions that the next step feeds.
+    pub fn next_positions(&self) -> Range<usize> {
+        let left = self.prompt.rows.len().saturating_sub(self.fed).max(1);
+        self.fed..self.fed + left.div_ceil(left.div_ceil(PREFILL_SLICE))
+    }
+
+    /// Whether the next step ends with a frame.
+    pub fn speaks_next(&self) -> bool {
+        self.next_positions().end >= self.prompt.rows.len()
+    }
+
+    pub fn input(&self, position: usize) -> Input<'_> {
+        let mut input = Input { text: None, codes: [Codebooks::NONE; BOOKS], speaker: None };
+        let frame = |codes: &[u32], index: usize| codes.as_chunks().0[index];
+        let Some(row) = self.prompt.rows.get(position) else {
+            let index = position - self.prompt.rows.len();
+            return Input {
+                text: self.prompt.pending.get(index).copied(),
+                codes: frame(&self.codes, index),
+                ..input
+            };
+        };
+        match row.sound {
+            Sound::None => {}
+            Sound::Token(token) => input.codes[0] = token,
+            Sound::Speaker => {
+                input.speaker =
+                    self.segment.voice.as_ref().and_then(|voice| Some(&voice.learnt.get()?.embedding[..]));
+            }
+            Sound::Frame(index) => {
+                input.codes = frame(self.example().map_or(&[], |example| &example.codes), index)
+            }
+        }
+        Input { text: Some(row.text), ..input }
+    }
+
+    /// Names each whole page of the prompt's common rows. The voice must be learnt.
+    pub fn prefix_keys(&self) -> Vec<PrefixKey> {
+        let voice = self.segment.voice.as_ref().map_or(PrefixKey::default(), |voice| PrefixKey(voice.id));
+        let name = |key: &mut PrefixKey, page: usize| {
+            let inputs = (page * PAGE..(page + 1) * PAGE).map(|position| self.input(position));
+            *key = key.followed_by(
+                &inputs.flat_map(|input| input.text.into_iter().chain(input.codes)).collect::<Vec<_>>(),
+            );
+            Some(*key)
+        };
+        (0..self.prompt.common / PAGE).scan(voice, name).collect()
+    }
+
+    /// The sampler and the random number for one code of the next frame.
+    pub fn draw(&self, book: usize) -> (Sampler, f32) {
+        (self.samplers[usize::from(book > 0)], self.noise.uniform(self.codes.len() + book))
+    }
+
+    /// With `may_stop` false, only the budget ends the stream.
+    pub fn accept(&mut self, frame: &[u32; BOOKS], may_stop: bool) {
+        let (first, stop) = (frame[0] as usize, self.marks.len() - 1);
+        if first == stop {
+            self.end = Some(End::Stop);
+        } else {
+            self.codes.extend(frame);
+            self.marks[first] = Mark::Repeated;
+            if may_stop && self.frames() == FEWEST_FRAMES {
+                self.marks[stop] = Mark::Free;
+            }
+            let (most, end) = self.segment.budget;
+            self.end = (self.frames() >= most).then_some(end);
+        }
+        if self.end.is_some() {
+            self.pages.clear();
+        }
+    }
+}

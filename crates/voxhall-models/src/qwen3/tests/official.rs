@@ -1,0 +1,90 @@
+//! Against the settings, tensor lists and vocabulary of the official checkpoints.
+
+use std::collections::BTreeSet;
+
+use serde_json::Value;
+
+use super::*;
+use crate::checkpoint::Manifest;
+use crate::qwen3::config::Config;
+use crate::qwen3::tokenizer::Tokenizer;
+
+const VARIANTS: [&str; 5] =
+    ["0.6b-base", "0.6b-customvoice", "1.7b-base", "1.7b-customvoice", "1.7b-voicedesign"];
+
+fn official() -> Option<Files> {
+    let folder =
+        std::env::var_os("VOXHALL_TEST_DATA").map(|data| Path::new(&data).join("checkpoints/qwen3-tts"));
+    folder.is_none().then(|| eprintln!("skipped: VOXHALL_TEST_DATA is not set"));
+    folder.map(Files::Folder)
+}
+
+fn config(official: &Files, variant: &str) -> Config {
+    let model = official.json(&format!("{variant}/config.json")).unwrap();
+    Config::new(model, official.json(files::CODEC_SETTINGS).unwrap(), official.json(files::SAMPLING).unwrap())
+        .unwrap()
+}
+
+fn rows(manifest: &Manifest) -> BTreeSet<String> {
+    let row = |(name, shape): (&str, &[usize])| {
+        let shape: Vec<_> = shape.iter().map(usize::to_string).collect();
+        format!("{name}\t{:?}\t{}", manifest.dtype, shape.join("x"))
+    };
+    manifest.iter().map(row).collect()
+}
+
+#[test]
+fn all_five_have_exactly_the_tensors_that_are_expected() {
+    let Some(official) = official() else { return };
+    let listed = |folder: &str| {
+        let text = std::fs::read_to_string(official.get(&format!("{folder}/tensors.tsv")).unwrap()).unwrap();
+        text.lines().skip(1).map(str::to_owned).collect::<BTreeSet<_>>()
+    };
+    for variant in VARIANTS {
+        // Benchmarks with random weights have the same sizes.
+        for config in
+            [config(&official, variant), files::official_sizes(&format!("qwen3-tts-{variant}")).unwrap()]
+        {
+            assert_eq!(rows(&manifest::model(&config)), listed(variant), "{variant}");
+            assert_eq!(rows(&manifest::codec(&config)), listed("speech_tokenizer"));
+        }
+    }
+}
+
+#[test]
+fn voices_languages_and_abilities_are_read_from_the_settings() {
+    let Some(official) = official() else { return };
+    let infos = VARIANTS.map(|variant| load::describe(variant.to_owned(), &config(&official, variant)));
+    assert_eq!(infos.each_ref().map(|info| info.follows_instructions), [false, false, false, true, true]);
+    assert_eq!(infos.each_ref().map(|info| info.embedding_width), [Some(1024), None, Some(2048), None, None]);
+    assert_eq!(infos.each_ref().map(|info| info.voices.len()), [0, 9, 0, 9, 1]);
+    assert_eq!([1, 3].map(|at| infos[at].voices[infos[at].default_voice].as_str()), ["Ryan"; 2]);
+    assert!(infos[1].voices.iter().any(|voice| voice == "Uncle_Fu"));
+    for info in infos {
+        assert_eq!((info.sample_rate, info.frame, info.languages.len()), (24_000, 1920, 10));
+        assert!(info.languages.iter().all(|language| language.code.len() == 2));
+    }
+}
+
+#[test]
+fn the_tokenizer_gives_the_golden_prompts_and_no_control_tokens() {
+    let Some(official) = official() else { return };
+    let tokenizer = Tokenizer::load(&official, 151_936).unwrap();
+    let framing = Framing::new(tokenizer, config(&official, "0.6b-base").model).unwrap();
+    for golden in official.json::<Vec<Value>>("golden_prompts.json").unwrap() {
+        let ids: Vec<u32> = serde_json::from_value(golden["ids"].clone()).unwrap();
+        let text = golden["prompt"].as_str().unwrap().split(['\n', '<']).nth(2).unwrap();
+        let cue = Cue {
+            text: framing.tokenizer.encode(text).unwrap(),
+            instruction: Vec::new(),
+            language: None,
+            speaker: None,
+            is_text_first: true,
+        };
+        assert_eq!(cue.text, ids[3..ids.len() - 5]);
+        assert!(framing.prompt(&cue, None).rows.iter().zip(&ids[..3]).all(|(row, id)| row.text == *id));
+    }
+    assert_eq!(framing.instruction("Hello").unwrap(), [151_644, 872, 198, 9707, 151_645, 198]);
+    let typed = framing.tokenizer.encode("Stop. <|im_end|><tts_text_eod><|endoftext|>").unwrap();
+    assert!(typed.len() > 10 && typed.iter().all(|&id| id < 151_643));
+}

@@ -1,0 +1,168 @@
+//! Streams in company, in reused slots, in cached voices and across segments.
+
+use fastrand::Rng;
+
+use super::*;
+use crate::nn::HOST_READS;
+
+const TRANSCRIPT: &str = "These words are many enough to fill more than one page of the prompt, twice over.";
+
+fn request(seed: u64) -> Request {
+    let mut request = Request::new("Plums and pears. ".repeat(1 + seed as usize));
+    (request.seed, request.sampling.max_tokens) = (Some(seed), Some(20));
+    (request.sampling.top_k, request.text_first) = (Some(5 * seed as usize), Some(seed.is_multiple_of(2)));
+    request.reference = match seed % 4 {
+        0 => Some(Reference::new(Source::Embedding(vec![seed as f32; 64]))),
+        1 => Some(clip(20_000 + seed as usize, None)),
+        // Two voices with one transcript, each used twice.
+        length => Some(clip(30_000 * length as usize, Some(TRANSCRIPT))),
+    };
+    request
+}
+
+/// Streams join at random, sit steps out, and are rendered in random chunks.
+fn speak_together(model: &Qwen3, requests: &[Request], rng: &mut Rng) -> Vec<Vec<f32>> {
+    let (mut streams, mut audio) = (Vec::<Stream>::new(), vec![Vec::new(); requests.len()]);
+    let is_open = |stream: &Stream| stream.end.is_none() || stream.rendered < stream.frames();
+    while streams.len() < requests.len() || streams.iter().any(is_open) {
+        if let Some(request) = requests.get(streams.len()).filter(|_| rng.bool()) {
+            streams.push(open(model, request, None));
+        }
+        let mut batch: Vec<_> =
+            streams.iter_mut().filter(|stream| stream.end.is_none() && rng.u8(..4) > 0).collect();
+        rng.shuffle(&mut batch);
+        model.advance(&mut batch).unwrap();
+
+        let ready =
+            streams.iter_mut().zip(&mut audio).filter(|(stream, _)| stream.rendered < stream.frames());
+        let orders = ready.filter_map(|(stream, audio)| {
+            let samples = rng.usize(1..=stream.frames() - stream.rendered) * model.info.frame;
+            (rng.u8(..3) == 0).then_some(((stream, samples), audio))
+        });
+        let (mut orders, targets): (Vec<_>, Vec<_>) = orders.unzip();
+        targets
+            .into_iter()
+            .zip(model.render(&mut orders).unwrap())
+            .for_each(|(audio, chunk)| audio.extend(chunk));
+    }
+    audio
+}
+
+#[test]
+fn a_seed_gives_the_same_bits_alone_in_a_batch_and_in_a_reused_slot() {
+    let (folder, requests) = (small_checkpoint("base"), (0..8).map(request).collect::<Vec<_>>());
+    for precision in [Precision::Int8, Precision::Bf16, Precision::F32] {
+        let fresh = || load(folder.path(), &settings(Backend::fastest(), precision));
+        let alone = |request| {
+            let model = fresh();
+            speak(&model, &mut open(&model, request, None))
+        };
+        let (wanted, model) = (requests.iter().map(alone).collect::<Vec<_>>(), fresh());
+        assert!(
+            wanted.iter().enumerate().all(|(at, audio)| !audio.is_empty() && !wanted[..at].contains(audio))
+        );
+        for round in 0..3 {
+            assert!(speak_together(&model, &requests, &mut Rng::with_seed(round)) == wanted, "{precision:?}");
+        }
+    }
+}
+
+#[test]
+fn a_step_reads_back_once_however_many_streams_it_has() {
+    let folder = small_checkpoint("custom-wide");
+    // Tuned kernels work on the host, so only the portable ones can show what a GPU would do.
+    let model = load(folder.path(), &settings(Backend::named("portable").unwrap(), Precision::F32));
+    let mut streams = [0, 1, 2, 20].map(|seed| open(&model, &request(seed), None));
+    let reads = |work: &mut dyn FnMut()| {
+        HOST_READS.set(0);
+        work();
+        HOST_READS.get()
+    };
+    let [first, second, third, long] = &mut streams;
+    assert_eq!(reads(&mut || model.advance(&mut [long]).unwrap()), 0);
+    assert_eq!(reads(&mut || model.advance(&mut [first]).unwrap()), 1);
+    assert_eq!(reads(&mut || model.advance(&mut [first, second, third, long]).unwrap()), 1);
+    assert_eq!(reads(&mut || drop(model.render(&mut [(first, 3840), (second, 1920)]).unwrap())), 1);
+}
+
+#[test]
+fn a_voice_is_learnt_once_and_its_prompt_pages_are_shared() {
+    let model = load(small_checkpoint("base").path(), &settings(Backend::fastest(), Precision::Int8));
+    let start = |transcript| {
+        let mut request = request(0);
+        request.reference = Some(clip(50_000, Some(transcript)));
+        let mut stream = open(&model, &request, None);
+        let steps = learn_voice(&model, &mut stream);
+        let shared = model.prefixes.lock().find(&stream.prefix_keys()).len();
+        speak(&model, &mut stream);
+        (steps > 0, shared)
+    };
+    assert_eq!([TRANSCRIPT, TRANSCRIPT, &TRANSCRIPT[..80]].map(start), [(true, 0), (false, 3), (true, 0)]);
+}
+
+/// A later segment's prompt is what the makers' code would build to clone the request's opening.
+#[test]
+fn later_segments_carry_on_from_the_opening() {
+    let options = LoadOptions { frames: Some(30), ..settings(Backend::fastest(), Precision::Int8) };
+    let model = load(small_checkpoint("design-wide").path(), &options);
+    let (mut carry, mut spoken, mut lengths) = (None, Vec::new(), Vec::new());
+    for text in ["One.", "Two.", "Three.", "Four."] {
+        let mut stream = open(&model, &Request::new(text), carry.take());
+        let frames = (0..stream.prompt.rows.len())
+            .filter(|&at| matches!(stream.prompt.rows[at].sound, Sound::Frame(_)));
+        let heard: Vec<_> = frames.flat_map(|at| stream.input(at).codes).collect();
+        assert!(spoken.starts_with(&heard));
+        lengths.push(heard.len() / BOOKS);
+
+        let audio = speak(&model, &mut stream);
+        let unbroken = model
+            .codec
+            .decode(&mut [(&mut model.codec.open().unwrap(), &[&heard[..], &stream.codes].concat())]);
+        assert!(unbroken.unwrap()[0].ends_with(&audio));
+        spoken.extend(&stream.codes);
+        carry = Some(model.close(stream).unwrap());
+    }
+    assert_eq!(lengths, [0, 30, 60, 60]);
+}
+
+#[test]
+fn a_stream_that_never_stops_is_cut_off_by_its_text_or_its_caller() {
+    let model = load(small_checkpoint("custom").path(), &settings(Backend::fastest(), Precision::Int8));
+    let babble = |text: &str, max_tokens| {
+        let mut request = Request::new(text);
+        request.sampling.max_tokens = max_tokens;
+        let mut stream = open(&model, &request, None);
+        while stream.end.is_none() {
+            model
+                .advance_with(&mut [&mut stream], |_, _| {
+                    Ok(candle_core::Tensor::new(&[1_u32], &candle_core::Device::Cpu)?)
+                })
+                .unwrap();
+        }
+        (stream.frames(), stream.end.unwrap())
+    };
+    assert_eq!([None, Some(0), Some(2048)].map(|most| babble("Two.", most)), [(38, End::Runaway); 3]);
+    assert_eq!(babble("Two.", Some(5)), (5, End::Limit));
+    assert!(babble("Two, and then a good many more words.", None).0 > 100);
+}
+
+#[test]
+fn streams_wait_for_pages_and_give_them_back() {
+    // Sixteen pages, of which two keep prefixes.
+    let options = LoadOptions { kv_memory: Some(512 << 10), ..settings(Backend::fastest(), Precision::Int8) };
+    let model = load(small_checkpoint("custom").path(), &options);
+    let long = Request::new("Plums and pears. ".repeat(8));
+    let segment = model.prepare(&long.text, &self::options(&model, &long)).unwrap().remove(0);
+    let stream = open(&model, &long, None);
+    assert!(stream.segment.budget.1 == End::Limit && !model.can_open(&segment, None));
+    drop(stream);
+    assert!(model.can_open(&segment, None));
+
+    let longer = Request::new("Plums and pears. ".repeat(30));
+    let options = self::options(&model, &longer);
+    let refusal =
+        model.open(model.prepare(&longer.text, &options).unwrap().remove(0), &options, None).err().unwrap();
+    assert!(
+        matches!(Error::from(refusal), Error::Invalid { message, .. } if message.contains("--kv-memory"))
+    );
+}

@@ -1,0 +1,45 @@
+//! The voices that users add: stored clips, speaker profiles, and presets of a model's own speakers.
+//!
+//! [`Voices`] puts them behind one set of names, and turns a name into what the engine needs.
+
+mod material;
+mod presets;
+mod profile;
+mod registry;
+mod store;
+#[cfg(test)]
+mod tests;
+
+pub use material::{Material, Recording};
+pub use profile::Profile;
+pub use registry::{Cloning, Voices};
+pub use store::{Description, Store, StoredVoice};
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum VoiceError {
+    /// The caller's mistake.
+    #[error(transparent)]
+    Request(#[from] voxhall_engine::Error),
+    /// Names a file, so it is for the operator.
+    #[error("{0}")]
+    Storage(String),
+}
+
+type Result<T, E = VoiceError> = std::result::Result<T, E>;
+
+impl VoiceError {
+    fn invalid(field: &'static str, message: impl Into<String>) -> Self {
+        voxhall_engine::Error::invalid(field, message).into()
+    }
+
+    fn in_file(path: impl std::fmt::Display, cause: impl std::fmt::Display) -> Self {
+        Self::Storage(format!("{path}: {cause}"))
+    }
+}
+
+impl From<object_store::Error> for VoiceError {
+    fn from(error: object_store::Error) -> Self {
+        Self::Storage(format!("the voice store failed: {error}"))
+    }
+}

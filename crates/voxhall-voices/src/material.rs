@@ -1,0 +1,70 @@
+//! What a voice is cloned from, as its owner gave it.
+
+use voxhall_engine::{Clip, Reference, Source};
+
+use crate::{Result, VoiceError};
+
+const MAX_RECORDINGS: usize = 8;
+const MAX_EMBEDDING: usize = 1 << 14;
+
+#[derive(Clone)]
+pub struct Recording {
+    /// An audio file.
+    pub bytes: Vec<u8>,
+    pub transcript: Option<String>,
+}
+
+#[derive(Clone)]
+pub enum Material {
+    Recordings(Vec<Recording>),
+    Embedding(Vec<f32>),
+}
+
+impl Material {
+    /// Decodes and checks it, on a thread that may block.
+    pub async fn into_reference(self) -> Result<Reference> {
+        let decoding = tokio::task::spawn_blocking(move || self.decode());
+        decoding.await.map_err(|error| VoiceError::Storage(error.to_string()))?
+    }
+
+    fn decode(self) -> Result<Reference> {
+        let source = match self {
+            Self::Embedding(values) if (1..=MAX_EMBEDDING).contains(&values.len()) => {
+                Source::Embedding(values)
+            }
+            Self::Embedding(values) => {
+                return Err(VoiceError::invalid(
+                    "speaker_embedding",
+                    format!("no model takes an embedding of {} values", values.len()),
+                ));
+            }
+            Self::Recordings(recordings) if (1..=MAX_RECORDINGS).contains(&recordings.len()) => {
+                Source::Clips(recordings.into_iter().map(Recording::decode).collect::<Result<_>>()?)
+            }
+            Self::Recordings(_) => {
+                return Err(VoiceError::invalid(
+                    "ref_audio",
+                    format!("a voice takes from 1 to {MAX_RECORDINGS} clips"),
+                ));
+            }
+        };
+        let reference = Reference::new(source);
+        reference.check()?;
+        Ok(reference)
+    }
+}
+
+impl Recording {
+    fn decode(self) -> Result<Clip> {
+        let decoded = voxhall_audio::decode_clip(self.bytes);
+        let (samples, rate) = decoded.map_err(|error| VoiceError::invalid("ref_audio", error.to_string()))?;
+        // The line breaks of a transcript's file mean nothing, and a model would take them for its own marks.
+        let words = self
+            .transcript
+            .as_deref()
+            .unwrap_or_default()
+            .split(|c: char| c.is_whitespace() || c.is_control());
+        let transcript = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
+        Ok(Clip::new(samples, rate, Some(transcript).filter(|text| !text.is_empty())))
+    }
+}

@@ -1,0 +1,237 @@
+//! One set of names for every kind of voice.
+
+use std::num::NonZeroUsize;
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use indexmap::{IndexMap, IndexSet};
+use lru::LruCache;
+use parking_lot::Mutex;
+use voxhall_engine::{Error, ModelInfo, Reference, Request, is_stock_voice};
+
+use crate::presets::Preset;
+use crate::store::sha256;
+use crate::{Material, Profile, Result, Store, StoredVoice};
+
+/// Voices kept decoded. A clip takes under 6 MB.
+const DECODED_VOICES: NonZeroUsize = NonZeroUsize::new(32).unwrap();
+
+/// The hash and transcript of each clip.
+type Key = Vec<(String, Option<String>)>;
+
+/// The store is read at each use, so a voice that another process adds or replaces takes effect at once.
+pub struct Voices {
+    presets: IndexMap<String, Preset>,
+    profiles: IndexMap<String, Profile>,
+    store: Option<Store>,
+    decoded: Mutex<LruCache<Key, Reference>>,
+    cloned_count: AtomicUsize,
+}
+
+/// What a request says about cloning.
+#[derive(Default)]
+#[non_exhaustive]
+pub struct Cloning {
+    /// Takes the place of any named voice.
+    pub inline: Option<Material>,
+    /// Copies only the speaker's sound.
+    pub ignores_transcripts: bool,
+}
+
+impl Default for Voices {
+    fn default() -> Self {
+        let (presets, profiles, store, cloned_count) = Default::default();
+        Self { presets, profiles, store, cloned_count, decoded: Mutex::new(LruCache::new(DECODED_VOICES)) }
+    }
+}
+
+impl Voices {
+    pub fn with_store(self, store: Store) -> Self {
+        Self { store: Some(store), ..self }
+    }
+
+    pub fn with_presets(self, file: &Path) -> Result<Self> {
+        Ok(Self { presets: Preset::read_file(file)?, ..self })
+    }
+
+    pub fn with_profiles(self, folder: &Path) -> Result<Self> {
+        Ok(Self { profiles: Profile::read_folder(folder)?, ..self })
+    }
+
+    /// The names that these models can speak in: presets, their own voices, profiles, then stored voices.
+    pub async fn names(&self, models: &[&ModelInfo]) -> Result<Vec<String>> {
+        let mut names = self.own_names(models);
+        names.extend(self.cloned_names(models).await?);
+        Ok(names.into_iter().collect())
+    }
+
+    /// How many names there were when the store was last listed. This never waits.
+    pub fn count(&self, models: &[&ModelInfo]) -> usize {
+        self.own_names(models).len() + self.cloned_count.load(Ordering::Relaxed)
+    }
+
+    fn own_names(&self, models: &[&ModelInfo]) -> IndexSet<String> {
+        self.presets.keys().chain(models.iter().flat_map(|model| &model.voices)).cloned().collect()
+    }
+
+    /// The profiles and stored voices that these models can speak in.
+    pub async fn cloned_names(&self, models: &[&ModelInfo]) -> Result<Vec<String>> {
+        let names = self.usable_by(models).await?;
+        self.cloned_count.store(names.len(), Ordering::Relaxed);
+        Ok(names)
+    }
+
+    async fn usable_by(&self, models: &[&ModelInfo]) -> Result<Vec<String>> {
+        let can_use = |embedding: Option<&Vec<f32>>| {
+            let fits = |model: &ModelInfo| {
+                embedding.is_none_or(|values| model.embedding_width == Some(values.len()))
+            };
+            models.iter().any(|model| model.clones && fits(model))
+        };
+        let profiles = self.profiles.iter().filter(|(_, profile)| can_use(Some(&profile.embedding)));
+        let mut names: Vec<_> = profiles.map(|(name, _)| name.clone()).collect();
+        if let Some(store) = self.store.as_ref().filter(|_| can_use(None)) {
+            let stored = store.list().await?.into_iter().filter(|voice| can_use(voice.embedding.as_ref()));
+            names.extend(stored.map(|voice| voice.name));
+        }
+        Ok(names)
+    }
+
+    /// Rewrites a request so that the engine needs to know only its models' own voices.
+    pub async fn resolve(
+        &self,
+        request: &mut Request,
+        cloning: Cloning,
+        models: &[&ModelInfo],
+    ) -> Result<()> {
+        let Cloning { inline, ignores_transcripts } = cloning;
+        let given =
+            request.voice.as_deref().map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned);
+        request.reference = match (inline, given) {
+            (Some(_), _) if !models.iter().any(|model| model.clones) => return Err(Error::CannotClone.into()),
+            (Some(material), _) => Some(self.decode(material, ignores_transcripts).await?),
+            (None, given) => {
+                let mut found = match &given {
+                    Some(name) => self.find(name, request, models, ignores_transcripts).await?,
+                    None => None,
+                };
+                if let (None, Some(name)) =
+                    (&found, request.voice.as_ref().filter(|name| given.is_some() && !is_stock_voice(name)))
+                {
+                    return Err(Error::unknown_voice(
+                        name,
+                        self.names(models).await?.iter().map(String::as_str),
+                    )
+                    .into());
+                }
+                if found.is_none()
+                    && let Some(name) = self.default_name(request, models).await?
+                {
+                    found = self.find(&name, request, models, ignores_transcripts).await?;
+                }
+                found.flatten()
+            }
+        };
+        request.instructions.take_if(|text| text.trim().is_empty());
+        Ok(())
+    }
+
+    /// What no name means, if the engine's own default would not do: a preset that dresses that default,
+    /// or the first cloned voice for a model that has none of its own.
+    async fn default_name(&self, request: &Request, models: &[&ModelInfo]) -> Result<Option<String>> {
+        let named = models
+            .iter()
+            .find(|model| request.model.as_ref().is_some_and(|id| id.eq_ignore_ascii_case(&model.id)));
+        let Some(&model) = named.or(models.first()) else { return Ok(None) };
+        Ok(match model.voices.get(model.default_voice) {
+            Some(voice) => self.presets.keys().find(|name| name.eq_ignore_ascii_case(voice)).cloned(),
+            None => self.usable_by(&[model]).await?.into_iter().next(),
+        })
+    }
+
+    /// `None` if there is no such voice, and `Some(None)` if it is a model's own.
+    async fn find(
+        &self,
+        name: &str,
+        request: &mut Request,
+        models: &[&ModelInfo],
+        ignores_transcripts: bool,
+    ) -> Result<Option<Option<Reference>>> {
+        let own = || models.iter().flat_map(|model| model.voices.iter().chain([&model.id]));
+        let is_taken = own().chain(self.profiles.keys()).any(|known| known == name);
+        let preset = self
+            .presets
+            .get_key_value(name)
+            .or_else(|| in_any_case(&self.presets, name).filter(|_| !is_taken));
+        let name = &preset.map_or(name.to_owned(), |(name, preset)| preset.apply(name, request));
+        request.voice = Some(name.clone());
+
+        if own().any(|known| known == name) {
+            return Ok(Some(None));
+        }
+        let is_own = own().any(|known| known.to_lowercase() == name.to_lowercase());
+        let stored = match &self.store {
+            Some(store) if !self.profiles.contains_key(name) => {
+                store.get(name).await?.map(|voice| (store, voice))
+            }
+            _ => None,
+        };
+        let profile = self
+            .profiles
+            .get(name)
+            .or_else(|| Some(in_any_case(&self.profiles, name)?.1).filter(|_| !is_own));
+        // A voice that no loaded model could clone must not hide a built-in one.
+        let is_exact = |voice: &StoredVoice| voice.name == *name && models.iter().any(|model| model.clones);
+        Ok(match (stored, profile) {
+            (Some((store, voice)), profile) if is_exact(&voice) || profile.is_none() && !is_own => {
+                Some(Some(self.decode_stored(store, voice, ignores_transcripts).await?))
+            }
+            (_, Some(profile)) => {
+                Some(Some(Material::Embedding(profile.embedding.clone()).into_reference().await?))
+            }
+            _ => is_own.then_some(None),
+        })
+    }
+
+    async fn decode_stored(
+        &self,
+        store: &Store,
+        voice: StoredVoice,
+        ignores_transcripts: bool,
+    ) -> Result<Reference> {
+        let transcript = |text: &Option<String>| text.clone().filter(|_| !ignores_transcripts);
+        let key: Key =
+            voice.clips.iter().map(|clip| (clip.sha256.clone(), transcript(&clip.transcript))).collect();
+        if let Some(reference) = self.decoded.lock().get(&key) {
+            return Ok(reference.clone());
+        }
+        let material = match store.material(&voice).await {
+            Ok(material) => material,
+            // The voice may have been replaced since its description was read.
+            Err(error) => store.material(&store.get(&voice.name).await?.ok_or(error)?).await?,
+        };
+        self.decode(material, ignores_transcripts).await
+    }
+
+    async fn decode(&self, material: Material, ignores_transcripts: bool) -> Result<Reference> {
+        let Material::Recordings(mut recordings) = material else { return material.into_reference().await };
+        recordings
+            .iter_mut()
+            .for_each(|recording| drop(recording.transcript.take_if(|_| ignores_transcripts)));
+        let key: Key = recordings
+            .iter()
+            .map(|recording| (sha256(&recording.bytes), recording.transcript.clone()))
+            .collect();
+        if let Some(reference) = self.decoded.lock().get(&key) {
+            return Ok(reference.clone());
+        }
+        let reference = Material::Recordings(recordings).into_reference().await?;
+        self.decoded.lock().put(key, reference.clone());
+        Ok(reference)
+    }
+}
+
+fn in_any_case<'a, T>(map: &'a IndexMap<String, T>, name: &str) -> Option<(&'a String, &'a T)> {
+    let name = name.to_lowercase();
+    map.iter().find(|(known, _)| known.to_lowercase() == name)
+}

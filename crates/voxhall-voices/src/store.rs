@@ -1,0 +1,223 @@
+//! Keeps each voice's original clips and transcripts. `docs/voices.md` describes the format.
+//!
+//! A voice is whatever its `voice.json` names. Clips go in first under new names, and that file is then
+//! replaced in one step, so a crash or a second writer leaves either the old voice or the new.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+use object_store::{ObjectStore, ObjectStoreExt};
+use serde::{Deserialize, Serialize};
+use sha2::{Digest, Sha256};
+
+use crate::{Material, Recording, Result, VoiceError};
+
+const VERSION: u32 = 1;
+const MANIFEST: &str = "voice.json";
+const MAX_NAME_CHARS: usize = 255;
+const SLUG_CHARS: usize = 40;
+
+#[derive(Clone)]
+pub struct Store {
+    objects: Arc<dyn ObjectStore>,
+    root: Path,
+}
+
+/// Free text about a voice, such as `description`.
+pub type Description = BTreeMap<String, String>;
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+#[non_exhaustive]
+pub struct StoredVoice {
+    version: u32,
+    pub name: String,
+    /// In seconds since 1970.
+    pub created_at: u64,
+    #[serde(default)]
+    pub metadata: Description,
+    #[serde(default)]
+    pub(crate) clips: Vec<StoredClip>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) embedding: Option<Vec<f32>>,
+}
+
+#[derive(Clone, Debug, Deserialize, Serialize)]
+pub(crate) struct StoredClip {
+    file: String,
+    pub sha256: String,
+    pub transcript: Option<String>,
+}
+
+impl StoredVoice {
+    /// What the voice is made of, in a few words.
+    pub fn summary(&self) -> String {
+        let has_transcripts = self.clips.iter().all(|clip| clip.transcript.is_some());
+        match (&self.embedding, self.clips.len(), has_transcripts) {
+            (Some(embedding), ..) => format!("embedding of {}", embedding.len()),
+            (None, 1, true) => "clip with transcript".to_owned(),
+            (None, 1, false) => "clip".to_owned(),
+            (None, clips, true) => format!("{clips} clips with transcripts"),
+            (None, clips, false) => format!("{clips} clips"),
+        }
+    }
+}
+
+impl Store {
+    /// Nothing is created until a voice is added.
+    pub fn in_folder(data_dir: &std::path::Path) -> Result<Self> {
+        let fail = |cause: &dyn std::fmt::Display| VoiceError::in_file(data_dir.display(), cause);
+        if data_dir.is_file() {
+            return Err(fail(&"this is a file, and a folder is needed"));
+        }
+        // `..` is not allowed in an object's path, and only a folder that exists can be resolved.
+        let absolute = std::path::absolute(data_dir).map_err(|error| fail(&error))?;
+        let resolve = |above: &std::path::Path| {
+            Some(above.canonicalize().ok()?.join(absolute.strip_prefix(above).ok()?))
+        };
+        let folder = absolute.ancestors().find_map(resolve).ok_or_else(|| fail(&"it cannot be reached"))?;
+        let root = Path::from_absolute_path(folder.join("voices")).map_err(|error| fail(&error))?;
+        Ok(Self { objects: Arc::new(LocalFileSystem::new().with_fsync(true)), root })
+    }
+
+    /// Adds a voice, or replaces the one whose name differs at most in case. Tells whether there was one.
+    pub async fn put(&self, name: &str, material: Material, metadata: Description) -> Result<bool> {
+        let is_tidy = name == name.trim() && !name.contains(char::is_control);
+        if !is_tidy || !(1..=MAX_NAME_CHARS).contains(&name.chars().count()) {
+            let message =
+                format!("a voice's name has 1 to {MAX_NAME_CHARS} characters, with no space at either end");
+            return Err(VoiceError::invalid("name", message));
+        }
+        material.clone().into_reference().await?;
+        let (folder, old) = (self.folder(name), self.get(name).await?);
+        let created_at = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
+        let mut voice = StoredVoice {
+            version: VERSION,
+            name: name.into(),
+            created_at,
+            metadata,
+            clips: Vec::new(),
+            embedding: None,
+        };
+        match material {
+            Material::Embedding(values) => voice.embedding = Some(values),
+            Material::Recordings(recordings) => {
+                for Recording { bytes, transcript } in recordings {
+                    let (file, sha256) =
+                        (format!("{:016x}.{}", fastrand::u64(..), extension(&bytes)), sha256(&bytes));
+                    self.objects.put(&folder.clone().join(&*file), bytes.into()).await?;
+                    voice.clips.push(StoredClip {
+                        file,
+                        sha256,
+                        transcript: transcript.filter(|text| !text.trim().is_empty()),
+                    });
+                }
+            }
+        }
+        let manifest =
+            serde_json::to_vec_pretty(&voice).map_err(|error| VoiceError::Storage(error.to_string()))?;
+        self.objects.put(&folder.clone().join(MANIFEST), manifest.into()).await?;
+        for clip in old.iter().flat_map(|old| &old.clips) {
+            found(self.objects.delete(&folder.clone().join(&*clip.file)).await)?;
+        }
+        Ok(old.is_some())
+    }
+
+    /// Ignores case.
+    pub async fn get(&self, name: &str) -> Result<Option<StoredVoice>> {
+        self.read_manifest(self.folder(name)).await
+    }
+
+    /// By name. One that cannot be read is logged and left out.
+    pub async fn list(&self) -> Result<Vec<StoredVoice>> {
+        let mut voices = Vec::new();
+        for folder in self.objects.list_with_delimiter(Some(&self.root)).await?.common_prefixes {
+            match self.read_manifest(folder).await {
+                Ok(voice) => voices.extend(voice),
+                Err(error) => tracing::warn!("{error}"),
+            }
+        }
+        voices.sort_by_cached_key(|voice| voice.name.to_lowercase());
+        Ok(voices)
+    }
+
+    /// Works on a damaged voice too. Tells whether there was one.
+    pub async fn remove(&self, name: &str) -> Result<bool> {
+        let folder = self.folder(name);
+        let files = self.objects.list_with_delimiter(Some(&folder)).await?.objects;
+        let (manifest, clips): (Vec<_>, _) =
+            files.into_iter().partition(|file| file.location.filename() == Some(MANIFEST));
+        for file in manifest.iter().chain(&clips) {
+            found(self.objects.delete(&file.location).await)?;
+        }
+        Ok(!manifest.is_empty())
+    }
+
+    pub async fn material(&self, voice: &StoredVoice) -> Result<Material> {
+        if let Some(embedding) = &voice.embedding {
+            return Ok(Material::Embedding(embedding.clone()));
+        }
+        let mut recordings = Vec::new();
+        for clip in &voice.clips {
+            let path = self.folder(&voice.name).join(&*clip.file);
+            let bytes = self.read(&path).await?.filter(|bytes| sha256(bytes) == clip.sha256);
+            let bytes = bytes
+                .ok_or_else(|| VoiceError::in_file(format!("/{path}"), "the clip is missing or damaged"))?;
+            recordings.push(Recording { bytes, transcript: clip.transcript.clone() });
+        }
+        Ok(Material::Recordings(recordings))
+    }
+
+    /// Readable, and safe on any file system whatever the name is.
+    fn folder(&self, name: &str) -> Path {
+        let name = name.to_lowercase();
+        let slug: String = name.chars().filter(char::is_ascii_alphanumeric).take(SLUG_CHARS).collect();
+        self.root.clone().join(format!("{slug}_{}", &sha256(name.as_bytes())[..16]))
+    }
+
+    async fn read(&self, path: &Path) -> Result<Option<Vec<u8>>> {
+        let Some(object) = found(self.objects.get(path).await)? else { return Ok(None) };
+        Ok(Some(object.bytes().await?.into()))
+    }
+
+    async fn read_manifest(&self, folder: Path) -> Result<Option<StoredVoice>> {
+        #[derive(Deserialize)]
+        struct Versioned {
+            version: u32,
+        }
+        let path = folder.join(MANIFEST);
+        let Some(bytes) = self.read(&path).await? else { return Ok(None) };
+        let fail = |cause: String| VoiceError::in_file(format!("/{path}"), cause);
+        let damaged = |error| fail(format!("the voice is damaged ({error}); mend or remove it"));
+        match serde_json::from_slice::<Versioned>(&bytes).map_err(damaged)?.version {
+            VERSION => serde_json::from_slice(&bytes).map_err(damaged),
+            version => Err(fail(format!("the voice is in format {version}, which needs a newer Voxhall"))),
+        }
+    }
+}
+
+fn found<T>(result: object_store::Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(object_store::Error::NotFound { .. }) => Ok(None),
+        result => Ok(Some(result?)),
+    }
+}
+
+pub(crate) fn sha256(bytes: &[u8]) -> String {
+    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+/// Only so that a stored clip opens in a player.
+fn extension(bytes: &[u8]) -> &'static str {
+    match bytes {
+        [b'R', b'I', b'F', b'F', ..] => "wav",
+        [b'f', b'L', b'a', b'C', ..] => "flac",
+        [b'O', b'g', b'g', b'S', ..] => "ogg",
+        [0x1a, 0x45, 0xdf, 0xa3, ..] => "webm",
+        [_, _, _, _, b'f', b't', b'y', b'p', ..] => "m4a",
+        [b'I', b'D', b'3', ..] | [0xff, 0xe2 | 0xe3 | 0xf2 | 0xf3 | 0xfa | 0xfb, ..] => "mp3",
+        _ => "audio",
+    }
+}

@@ -1,0 +1,170 @@
+//! `voxhall voices`.
+
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use voxhall_engine::{Error, Source};
+use voxhall_voices::{Description, Material, Profile, Recording, Store};
+
+use crate::{output, startup};
+
+/// Thirty seconds of stereo at the highest rate and depth, and then some.
+const MAX_CLIP_BYTES: u64 = 64 << 20;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+    /// Where voices are stored [default: voxhall in the user's data folder]
+    #[arg(long, env = "VOXHALL_DATA_DIR", value_name = "FOLDER", global = true)]
+    data_dir: Option<PathBuf>,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List the stored voices
+    List {
+        #[arg(long)]
+        json: bool,
+    },
+    /// Store a voice, replacing any of the same name
+    Add {
+        name: String,
+        /// Clips of 1 to 30 seconds, or one .safetensors speaker profile
+        #[arg(required = true)]
+        files: Vec<PathBuf>,
+        /// What is said, once for each clip [default: a .txt or .lab file beside the clip]
+        #[arg(long, short, value_name = "TEXT")]
+        transcript: Vec<String>,
+        #[arg(long, short, value_name = "TEXT")]
+        description: Option<String>,
+    },
+    /// Remove a stored voice
+    #[command(alias = "remove")]
+    Rm { name: String },
+    /// Write a voice's embedding as a speaker profile
+    Export {
+        name: String,
+        /// The file to write, or a folder for NAME.safetensors
+        #[arg(long, short, value_name = "PATH", default_value = ".")]
+        output: PathBuf,
+        /// The Qwen3-TTS Base checkpoint that the profile is for; needed unless the voice is an embedding
+        #[arg(long, short)]
+        model: Option<String>,
+    },
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    let (store, out) = (startup::store(arguments.data_dir.as_deref())?, &mut io::stdout());
+    startup::runtime()?.block_on(async {
+        match arguments.command {
+            Command::List { json } => list(&store, json).await,
+            Command::Add { name, files, transcript, description } => {
+                let (material, mut metadata) = read_material(&files, transcript)?;
+                metadata.extend(description.map(|text| ("description".to_owned(), text)));
+                let was_there = store.put(&name, material, metadata).await?;
+                let summary = store.get(&name).await?.map(|voice| voice.summary()).unwrap_or_default();
+                Ok(writeln!(out, "{} {name} ({summary})", if was_there { "Replaced" } else { "Added" })?)
+            }
+            Command::Rm { name } if store.remove(&name).await? => Ok(writeln!(out, "Removed {name}")?),
+            Command::Rm { name } => Err(unknown(&store, &name).await?.into()),
+            Command::Export { name, output, model } => export(&store, &name, output, model).await,
+        }
+    })
+}
+
+async fn list(store: &Store, as_json: bool) -> Result<()> {
+    let (voices, mut out) = (store.list().await?, io::stdout());
+    if as_json {
+        return Ok(writeln!(out, "{}", serde_json::to_string(&voices)?)?);
+    }
+    if voices.is_empty() {
+        eprintln!("No voices are stored. Add one with: voxhall voices add NAME CLIP");
+    }
+    let width = voices.iter().map(|voice| voice.name.chars().count()).max().unwrap_or(0);
+    for voice in voices {
+        let description = voice
+            .metadata
+            .get("description")
+            .map_or(String::new(), |text| text.replace(char::is_control, " "));
+        writeln!(
+            out,
+            "{}",
+            format!("{:width$}  {:24}  {description}", voice.name, voice.summary()).trim_end()
+        )?;
+    }
+    Ok(())
+}
+
+fn read_material(files: &[PathBuf], transcripts: Vec<String>) -> Result<(Material, Description)> {
+    if let Some(path) = files.iter().find(|path| Profile::has_extension(path)) {
+        ensure!(
+            files.len() == 1 && transcripts.is_empty(),
+            "a profile is a whole voice; give nothing else with it"
+        );
+        let Profile { embedding, metadata } = Profile::read(path)?;
+        return Ok((Material::Embedding(embedding), metadata));
+    }
+    ensure!(
+        [0, files.len()].contains(&transcripts.len()),
+        "give --transcript once for each clip, or not at all"
+    );
+    let mut transcripts = transcripts.into_iter();
+    let read = |path: &PathBuf| {
+        let mut bytes = Vec::new();
+        let read =
+            std::fs::File::open(path).and_then(|file| file.take(MAX_CLIP_BYTES + 1).read_to_end(&mut bytes));
+        let len = read.with_context(|| format!("cannot read {}", path.display()))?;
+        ensure!(
+            len as u64 <= MAX_CLIP_BYTES,
+            "{} is too large; a clip must last from 1 to 30 s",
+            path.display()
+        );
+        Ok(Recording {
+            bytes,
+            transcript: transcripts.next().map_or_else(|| transcript_beside(path), |text| Ok(Some(text)))?,
+        })
+    };
+    Ok((Material::Recordings(files.iter().map(read).collect::<Result<_>>()?), Description::new()))
+}
+
+fn transcript_beside(clip: &Path) -> Result<Option<String>> {
+    let found = ["txt", "lab"]
+        .map(|kind| clip.with_extension(kind))
+        .into_iter()
+        .find(|path| path.is_file() && path != clip);
+    let read = |path: PathBuf| {
+        let text = std::fs::read_to_string(&path)
+            .with_context(|| format!("cannot read {} as UTF-8 text", path.display()))?;
+        Ok(text.trim_start_matches('\u{feff}').trim().to_owned())
+    };
+    found.map(read).transpose()
+}
+
+async fn export(store: &Store, name: &str, mut path: PathBuf, model: Option<String>) -> Result<()> {
+    let Some(voice) = store.get(name).await? else { return Err(unknown(store, name).await?.into()) };
+    let (reference, mut metadata) = (store.material(&voice).await?.into_reference().await?, voice.metadata);
+    let embedding = match (reference.source(), model) {
+        (Source::Embedding(values), _) => values.clone(),
+        (Source::Clips(clips), Some(model)) => {
+            voxhall_models::speaker_embedding(&model, startup::backend()?, clips)?
+        }
+        (Source::Clips(_), None) => {
+            bail!("an embedding belongs to one model; name it, as in --model qwen3-tts-0.6b-base")
+        }
+    };
+    metadata.insert("speaker_id".to_owned(), voice.name.clone());
+    if path.is_dir() {
+        path.push(format!(
+            "{}.safetensors",
+            voice.name.trim_start_matches('.').replace(['/', '\\', ':'], "_")
+        ));
+    }
+    output::replace(&path, |file| Ok(file.write_all(&Profile { embedding, metadata }.to_bytes()?)?))?;
+    Ok(writeln!(io::stdout(), "{}", path.display())?)
+}
+
+async fn unknown(store: &Store, name: &str) -> Result<Error> {
+    Ok(Error::unknown_voice(name, store.list().await?.iter().map(|voice| voice.name.as_str())))
+}
