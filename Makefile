@@ -2,8 +2,9 @@
 
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 VENVS := $(TARGET)/venvs
+CHECKPOINTS := $(TARGET)/checkpoints
 
-.PHONY: run build test lint bench quality goldens
+.PHONY: run build test lint bench bench-piper bench-qwen3 parity quality goldens
 
 run: build
 	$(TARGET)/release/voxhall serve $(ARGS)
@@ -25,17 +26,32 @@ lint: $(VENVS)/lint/installed
 	$(VENVS)/lint/bin/ruff format --check
 	$(VENVS)/lint/bin/mypy
 
-# Speed beside piper-tts. Run it on an otherwise idle machine.
-bench: build $(VENVS)/bench/installed
-	$(VENVS)/bench/bin/python tools/bench.py $(ARGS)
+# Speed beside each family's own Python package. Run it on an otherwise idle machine.
+bench:
+	$(MAKE) bench-piper
+	$(MAKE) bench-qwen3
+
+bench-piper: build $(VENVS)/bench/installed
+	$(VENVS)/bench/bin/python tools/piper_bench.py $(ARGS)
+
+bench-qwen3: build $(VENVS)/qwen3/installed
+	cargo build --release --locked --example machine_limits
+	$(VENVS)/qwen3/bin/python tools/qwen3_bench.py $(CHECKPOINTS)/custom-0.6b $(ARGS)
+
+# Qwen3-TTS beside qwen-tts at the size of 0.6B. It keeps 5 GB of random weights.
+parity: $(VENVS)/qwen3/installed
+	$(VENVS)/qwen3/bin/python tools/qwen3_goldens.py $(CHECKPOINTS)
+	VOXHALL_PARITY=$(abspath $(CHECKPOINTS)) cargo test --locked -- --ignored --nocapture saved_checkpoint
 
 # Word error rate beside piper-tts, and the waveform beside ONNX Runtime's.
 quality: build $(VENVS)/quality/installed
 	$(VENVS)/quality/bin/python tools/quality.py $(ARGS)
 
 # Rewrites the reference files that the tests compare with.
-goldens: build $(VENVS)/quality/installed
-	$(VENVS)/quality/bin/python tools/record_goldens.py
+goldens: build $(VENVS)/quality/installed $(VENVS)/qwen3/installed
+	$(VENVS)/quality/bin/python tools/piper_goldens.py
+	$(VENVS)/qwen3/bin/python tools/qwen3_goldens.py
+	$(VENVS)/qwen3/bin/python tools/smollm_goldens.py
 
 $(VENVS)/%/installed: tools/requirements/%.txt
 	@tools/setup.sh python

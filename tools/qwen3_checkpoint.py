@@ -83,7 +83,11 @@ def transformer(width: int, heads: int, key_heads: int, head_width: int) -> Sett
 def shrink_model(model: Settings, is_wide: bool) -> None:
     talker, width = model["talker_config"], 96 if is_wide else 64
     shift = talker["code_predictor_config"]["vocab_size"] - SMALL_CODES
-    talker |= {key: value - shift for key, value in talker.items() if key.startswith("codec_") and key != "codec_language_id"}
+    talker |= {
+        key: value - shift
+        for key, value in talker.items()
+        if key.startswith("codec_") and key != "codec_language_id"
+    }
     for table in (talker["codec_language_id"], talker["spk_id"]):
         table |= {name: token - shift for name, token in table.items()}
     talker |= transformer(width, 4, 2, 128)

@@ -100,7 +100,10 @@ def record_case(model: Qwen3TTSModel, case: Case) -> Tensors:
         outputs.append(generate(*arguments, **settings))
         return outputs[-1]
 
-    hooks = [head.register_forward_hook(keep_logits) for head in (talker.codec_head, *talker.code_predictor.lm_head)]
+    hooks = [
+        head.register_forward_hook(keep_logits)
+        for head in (talker.codec_head, *talker.code_predictor.lm_head)
+    ]
     with (
         mock.patch.object(talker, "generate", wraps=talker.generate) as spy,
         mock.patch.object(model.model, "generate", keep_codes),
@@ -119,8 +122,8 @@ def record_case(model: Qwen3TTSModel, case: Case) -> Tensors:
     }
 
 
-@torch.no_grad()
 def record(folder: Path) -> None:
+    torch.set_grad_enabled(False)
     model = qwen3_checkpoint.load(folder)
     cases = [{"text": TEXT} | case for case in CASES[model.model.tts_model_type]]
     tensors: Tensors = {}
@@ -137,12 +140,20 @@ def record(folder: Path) -> None:
         chances = noise.uniform(noise.new(2), np.arange(LONG_FRAMES * 16)).reshape(1, -1, 16)
         codes = torch.from_numpy(chances * decoder.config.codebook_size).long()
         tensors["long"] = decoder(codes.transpose(1, 2)).flatten()[::WAVEFORM_STRIDE]
-    save_file({name: tensor.clone().contiguous() for name, tensor in tensors.items()}, folder / "goldens.safetensors")
+    save_file(
+        {name: tensor.clone().contiguous() for name, tensor in tensors.items()},
+        folder / "goldens.safetensors",
+    )
     (folder / "cases.json").write_text(json.dumps(cases, ensure_ascii=False, indent=1) + "\n")
 
 
 def record_small(parent: Path) -> list[Path]:
-    variants = [("custom", "custom_voice"), ("custom-wide", "custom_voice"), ("design-wide", "voice_design"), ("base", "base")]
+    variants = [
+        ("custom", "custom_voice"),
+        ("custom-wide", "custom_voice"),
+        ("design-wide", "voice_design"),
+        ("base", "base"),
+    ]
     folders = [
         qwen3_checkpoint.save(parent / name, kind, is_small=True, is_wide=name.endswith("wide"))
         for name, kind in variants

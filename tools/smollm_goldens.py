@@ -30,7 +30,9 @@ if __name__ == "__main__":
         chat = [{"role": "user", "content": question}]
         prompt = tokenizer.apply_chat_template(chat, add_generation_prompt=True, tokenize=False)
         inputs = tokenizer(prompt, return_tensors="pt")
-        tokens = model.generate(**inputs, do_sample=False, max_new_tokens=NEW_TOKENS)[0, inputs.input_ids.shape[1] :]
+        tokens = model.generate(**inputs, do_sample=False, max_new_tokens=NEW_TOKENS)[
+            0, inputs.input_ids.shape[1] :
+        ]
         cases.append({"prompt": prompt, "answer": tokenizer.decode(tokens), "tokens": len(tokens)})
     path = ROOT / "crates/voxhall-models/testdata/smollm2.json"
     path.write_text(json.dumps(cases, indent=1) + "\n")

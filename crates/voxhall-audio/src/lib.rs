@@ -12,7 +12,7 @@ pub use clip::decode_clip;
 pub use decode::{Arrival, decode_mp3};
 pub use encode::{Encoder, Format};
 pub use resample::{SAMPLE_RATES, resample};
-pub use splice::{AUDIBLE, Splicer};
+pub use splice::{AUDIBLE, ONSET, Splicer};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]

@@ -3,7 +3,7 @@
 /// The level at which a sample counts as heard: -40 dB below full scale.
 pub const AUDIBLE: f32 = 0.01;
 /// Speech is taken to begin at this lower level, so that a soft first consonant is kept.
-const ONSET: f32 = 0.004;
+pub const ONSET: f32 = 0.004;
 const PREROLL_SECONDS: f32 = 0.02;
 const FADE_SECONDS: f32 = 0.004;
 

@@ -18,13 +18,19 @@ const ECHOED_CHARS: usize = 64;
 /// A loaded model of any family.
 pub struct Model {
     info: ModelInfo,
+    /// For one stream, as the model estimates it.
+    pub(crate) cost_per_second: f64,
     make_job: Box<dyn Fn(Order) -> Box<dyn Job> + Send + Sync>,
 }
 
 impl Model {
     pub fn new(family: impl Family) -> Self {
         let (info, family) = (family.info().clone(), Arc::new(family));
-        Self { info, make_job: Box::new(move |order| Box::new(SpeechJob::new(family.clone(), order))) }
+        Self {
+            info,
+            cost_per_second: family.cost_per_second().alone(),
+            make_job: Box::new(move |order| Box::new(SpeechJob::new(family.clone(), order))),
+        }
     }
 
     pub fn info(&self) -> &ModelInfo {

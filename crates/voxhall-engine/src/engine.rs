@@ -10,7 +10,7 @@ use crate::pipeline::{Order, TextTask};
 use crate::schedule::{Clock, Job, Scheduler, Time, Turn};
 use crate::speech::Outlet;
 use crate::sync::{Bell, Watchdog, lock};
-use crate::{Error, Event, Model, ModelInfo, Request, Speech, Stats};
+use crate::{Error, Model, ModelInfo, Request, Speech, Stats};
 
 /// Requests that may arrive during one turn, and spare room for the tasks of cancelled ones.
 const HAND_OVER_CAPACITY: usize = 1024;
@@ -57,6 +57,8 @@ struct Shared {
     started: Instant,
     bell: Arc<Bell>,
     stats: Arc<Mutex<Stats>>,
+    /// For each model, what turns its estimates into seconds.
+    paces: Mutex<Vec<f64>>,
     engine_watchdog: Watchdog,
     text_watchdog: Watchdog,
 }
@@ -92,9 +94,9 @@ impl Engine {
         if models.is_empty() {
             return Err(Error::invalid("model", "at least one model is needed"));
         }
-        let (bell, stats, engine_watchdog, text_watchdog) = Default::default();
+        let (bell, stats, paces, engine_watchdog, text_watchdog) = Default::default();
         let shared =
-            Arc::new(Shared { started: Instant::now(), bell, stats, engine_watchdog, text_watchdog });
+            Arc::new(Shared { started: Instant::now(), bell, stats, paces, engine_watchdog, text_watchdog });
         let (inbox, jobs) = mpsc::sync_channel(HAND_OVER_CAPACITY);
         let (text_thread, tasks) = mpsc::sync_channel(HAND_OVER_CAPACITY + limits.max_streams.min(1 << 16));
 
@@ -113,25 +115,29 @@ impl Engine {
     /// Has every model speak, which fills caches and teaches the scheduler this hardware. Returns each
     /// model's speed for one stream, as a multiple of real time. Call it outside an async runtime.
     pub fn warm_up(&self) -> Result<Vec<f64>, Error> {
-        let time = |model: usize| -> Result<f64, Error> {
-            let (started, mut samples) = (Instant::now(), 0);
+        let speak = |model: usize| -> Result<(), Error> {
             let voice = self.models[model].info().default_voice;
             let mut request = Request::new(WARM_UP_TEXT);
             request.sampling.max_tokens = Some(WARM_UP_TOKENS);
             let mut speech = self.submit(request, &Choice { model, voice, language: None })?;
             loop {
                 match speech.blocking_next() {
-                    Ok(Some(Event::Audio(chunk))) => samples += chunk.len(),
-                    Ok(None) | Err(Error::Truncated | Error::StoppedEarly) => break,
+                    Ok(Some(_)) => {}
+                    Ok(None) | Err(Error::Truncated | Error::StoppedEarly) => return Ok(()),
                     Err(error) => return Err(error),
                 }
             }
-            Ok(samples as f64 / f64::from(speech.sample_rate()) / started.elapsed().as_secs_f64())
         };
         // The first run pays for lazy set-up.
-        let speeds = (0..self.models.len()).map(|model| time(model).and_then(|_| time(model))).collect();
+        (0..self.models.len()).try_for_each(|model| speak(model).and_then(|()| speak(model)))?;
         *lock(&self.shared.stats) = Stats::default();
-        speeds
+        let paces = lock(&self.shared.paces);
+        Ok(self
+            .models
+            .iter()
+            .zip(&*paces)
+            .map(|(model, pace)| (model.cost_per_second * pace).recip())
+            .collect())
     }
 
     /// Checks a request and hands it over. If there is no room, its first event is [`Error::Busy`].
@@ -173,6 +179,7 @@ impl Engine {
             options,
             delivery: request.delivery,
             arrival: shared.now(),
+            gives_up_at: shared.now() + self.limits.max_wait.as_secs_f64(),
             reader_timeout: self.limits.reader_timeout.as_secs_f64(),
             outlet,
             text_thread: self.text_thread.clone(),
@@ -201,6 +208,7 @@ fn run_engine(shared: &Shared, mut scheduler: Scheduler, inbox: &Receiver<Box<dy
             (stats.active, stats.queued, stats.load) =
                 (scheduler.active(), scheduler.queued(), scheduler.load());
         }
+        lock(&shared.paces).splice(.., scheduler.paces());
         if let Turn::Idle(until) = turn {
             let timeout = until.and_then(|at| Duration::try_from_secs_f64((at - shared.now()).max(0.0)).ok());
             shared.bell.wait(timeout.unwrap_or(Duration::MAX));

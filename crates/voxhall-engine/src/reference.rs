@@ -1,14 +1,20 @@
 //! A voice to clone.
 
+use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
+use voxhall_text::SpeakingTime;
 
 use crate::Error;
 use crate::request::check_length;
 
 /// Far beyond what a speaker encoder gives, and far below where sums overflow.
 const MAX_EMBEDDING_VALUE: f32 = 1e6;
+/// For all of a voice's clips together.
+const SECONDS: RangeInclusive<f64> = 0.5..=60.0;
+/// How much of a clip may be silence that its transcript says nothing of.
+const SILENCE_SECONDS: f64 = 10.0;
 
 /// A recording of the speaker.
 #[derive(Clone)]
@@ -40,6 +46,26 @@ impl Clip {
     pub fn new(samples: Vec<f32>, sample_rate: u32, transcript: Option<String>) -> Self {
         Self { samples, sample_rate, transcript }
     }
+
+    fn seconds(&self) -> f64 {
+        self.samples.len() as f64 / f64::from(self.sample_rate)
+    }
+
+    /// Words that are not in the clip would be spoken before the text.
+    fn check_transcript(&self) -> Result<(), Error> {
+        let Some(transcript) = &self.transcript else { return Ok(()) };
+        check_length("ref_text", Some(transcript))?;
+        let (time, seconds) = (SpeakingTime::of(transcript), self.seconds());
+        let fault = match seconds {
+            _ if seconds < time.shortest => "long",
+            _ if seconds > time.longest + SILENCE_SECONDS => "short",
+            _ => return Ok(()),
+        };
+        let message = format!(
+            "the transcript is too {fault} for a clip of {seconds:.1} s; give just its words, or none"
+        );
+        Err(Error::invalid("ref_text", message))
+    }
 }
 
 impl Reference {
@@ -67,7 +93,15 @@ impl Reference {
     pub fn check(&self) -> Result<(), Error> {
         match self.source() {
             Source::Clips(clips) => {
-                clips.iter().try_for_each(|clip| check_length("ref_text", clip.transcript.as_deref()))
+                let seconds: f64 = clips.iter().map(Clip::seconds).sum();
+                if !SECONDS.contains(&seconds) {
+                    let (least, most) = SECONDS.into_inner();
+                    let message = format!(
+                        "the clips last {seconds:.1} s in all; they must last from {least} to {most} s"
+                    );
+                    return Err(Error::invalid("ref_audio", message));
+                }
+                clips.iter().try_for_each(Clip::check_transcript)
             }
             Source::Embedding(values) if values.iter().all(|value| value.abs() < MAX_EMBEDDING_VALUE) => {
                 Ok(())

@@ -1,8 +1,9 @@
 //! Self-attention over a whole sequence, with learned offsets for nearby positions.
 
 use rayon::prelude::*;
-use rten_vecmath::Softmax;
+use rten_simd::{Isa, SimdOp};
 
+use crate::vector::softmax;
 use crate::{ConvSpec, Cpu, Lane, PackedConv, Rows};
 
 /// Attention in which a key or value within a window of the query gains an embedding of its distance
@@ -49,12 +50,23 @@ impl RelativeAttention<'_> {
                     weights[key] += score;
                 }
             }
-            cpu.run(Softmax::new_mut(weights));
+            cpu.run(Softmax(weights));
             for (offset, weight) in by_offset.iter_mut().enumerate() {
                 *weight = key_at(offset).map_or(0.0, |key| weights[key]);
             }
         }
         product(cpu, &scores, columns, width, |channel, value| values[value][channel])
+    }
+}
+
+struct Softmax<'a>(&'a mut [f32]);
+
+impl SimdOp for Softmax<'_> {
+    type Output = ();
+
+    #[inline(always)]
+    fn eval<I: Isa>(self, isa: I) {
+        softmax(isa, self.0);
     }
 }
 

@@ -6,10 +6,9 @@
 
 use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
-use rten_vecmath::Softmax;
 
 use crate::rowwise::normalise_rms;
-use crate::vector::{LINE, narrow_pair, widen_pair};
+use crate::vector::{LINE, narrow_pair, softmax, widen_pair};
 use crate::{Cpu, team};
 
 /// Positions in a page.
@@ -87,9 +86,13 @@ impl<const NARROW: bool> SimdOp for Head<'_, NARROW> {
             self.turn(isa, row, query, &mut turned);
             scores.resize(end.next_multiple_of(PAGE) - start / PAGE * PAGE, 0.0);
             for (page, scores) in (start / PAGE..).zip(scores.as_chunks_mut().0) {
-                Self::score(isa, &turned, &self.cache[self.page(row, page)..], scores);
+                let keys = self.page(row, page);
+                // Pages are too short for the processor to see a pattern. The next row's come meanwhile.
+                let next = self.page((row + 1).min(positions.len() - 1), page) + index % 2 * self.half_page();
+                Self::score(isa, &turned, &self.cache[keys..], &self.cache[next..], scores);
             }
-            let weights = Softmax::new_mut(&mut scores[start % PAGE..][..end - start]).eval(isa);
+            let weights = &mut scores[start % PAGE..][..end - start];
+            softmax(isa, weights);
             // Four sums at a time keep the multipliers busy, and eight hide their latency too.
             match head_width / (2 * isa.f32().len()) {
                 pairs if pairs % 4 == 0 => self.mix::<I, 4>(isa, row, start, weights, output),
@@ -177,13 +180,16 @@ impl<'a, const NARROW: bool> Head<'a, NARROW> {
     }
 
     #[inline(always)]
-    fn score<I: Isa>(isa: I, query: &[f32], keys: &[f32], scores: &mut [f32; PAGE]) {
+    fn score<I: Isa>(isa: I, query: &[f32], keys: &[f32], ahead: &[f32], scores: &mut [f32; PAGE]) {
         let ops = isa.f32();
         let scale = ops.splat((query.len() as f32).sqrt().recip());
         for lane in (0..PAGE).step_by(ops.len()) {
             let mut sums = [ops.zero(); 8];
+            let mut ahead = ahead.as_ptr();
             for (query, keys) in query.as_chunks::<8>().0.iter().zip(keys.chunks_exact(4 * Self::PAIR)) {
                 for pair in 0..4 {
+                    ops.prefetch(ahead);
+                    ahead = ahead.wrapping_add(Self::PAIR);
                     let key = Self::get(isa, &keys[pair * Self::PAIR..], lane);
                     for at in [2 * pair, 2 * pair + 1] {
                         sums[at] = ops.mul_add(ops.splat(query[at]), key[at % 2], sums[at]);

@@ -2,9 +2,9 @@
 
 use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp, SimdUnaryOp};
-use rten_vecmath::{Silu, Sin, Sum, SumSquare, SumSquareSub};
+use rten_vecmath::{Silu, Sin};
 
-use crate::vector::{load, store};
+use crate::vector::{load, moment, store};
 use crate::{Activation, Cpu, team};
 
 /// Values in one task of a [`RowFunction`]: some microseconds of work.
@@ -34,8 +34,8 @@ impl SimdOp for LayerNorm<'_> {
         let (ops, width) = (isa.f32(), self.scale.len());
         let mut result = vec![0.0; self.input.len()];
         for (index, (row, output)) in self.input.chunks(width).zip(result.chunks_mut(width)).enumerate() {
-            let mean = Sum::new(row).eval(isa) / width as f32;
-            let variance = SumSquareSub::new(row, mean).eval(isa) / width as f32;
+            let mean = moment::<I, 1>(isa, row, 0.0) / width as f32;
+            let variance = moment::<I, 2>(isa, row, mean) / width as f32;
             let (mean, spread) = (ops.splat(mean), ops.splat((variance + self.epsilon).sqrt().recip()));
             for at in (0..width).step_by(ops.len()) {
                 let normalised = ops.mul(ops.sub(load(isa, &row[at..]), mean), spread);
@@ -174,7 +174,7 @@ impl SimdOp for Piece<'_> {
 #[inline(always)]
 pub(crate) fn normalise_rms<I: Isa>(isa: I, row: &[f32], scale: &[f32], epsilon: f32, result: &mut [f32]) {
     let ops = isa.f32();
-    let factor = ops.splat((SumSquare::new(row).eval(isa) / row.len() as f32 + epsilon).sqrt().recip());
+    let factor = ops.splat((moment::<I, 2>(isa, row, 0.0) / row.len() as f32 + epsilon).sqrt().recip());
     for at in (0..row.len()).step_by(ops.len()) {
         let normalised = ops.mul(load(isa, &row[at..]), factor);
         store(isa, ops.mul(normalised, load(isa, &scale[at..])), &mut result[at..]);

@@ -13,6 +13,10 @@ use std::time::{Duration, Instant};
 /// How long a helper with nothing to do stays before it returns to the pool.
 const LINGER: Duration = Duration::from_micros(150);
 const SPINS_BETWEEN_YIELDS: usize = 256;
+/// rayon may miss waking a worker, since it counts on a job's owner to run the job in the end. A leader
+/// never does, so it asks again after this many rounds.
+const ROUNDS_BETWEEN_REMINDERS: usize = 8;
+const MAX_REMINDERS: usize = 16;
 
 type Work<'a> = &'a (dyn Fn(usize) + Sync);
 
@@ -22,7 +26,10 @@ struct Team {
     work: AtomicPtr<()>,
     unclaimed: AtomicUsize,
     unfinished: AtomicUsize,
-    helpers: AtomicUsize,
+    /// Helpers who are here, and invitations that nobody has picked up.
+    present: AtomicUsize,
+    invited: AtomicUsize,
+    rounds: AtomicUsize,
     has_panicked: AtomicBool,
 }
 
@@ -48,11 +55,7 @@ pub(crate) fn run(tasks: usize, work: Work) {
         team.work.store((&raw const work).cast_mut().cast(), Ordering::Relaxed);
         team.unfinished.store(tasks, Ordering::Relaxed);
         team.unclaimed.store(tasks, Ordering::Release);
-        for _ in team.helpers.load(Ordering::Relaxed)..wanted {
-            team.helpers.fetch_add(1, Ordering::Relaxed);
-            let team = team.clone();
-            rayon::spawn(move || team.help());
-        }
+        team.invite(wanted);
         while team.take_task() {}
         while !spin_until(|| team.unfinished.load(Ordering::Acquire) == 0) {}
         assert!(!team.has_panicked.swap(false, Ordering::Relaxed), "a kernel panicked");
@@ -60,15 +63,30 @@ pub(crate) fn run(tasks: usize, work: Work) {
 }
 
 impl Team {
+    fn invite(self: &Arc<Self>, wanted: usize) {
+        let (present, invited) = (self.present.load(Ordering::Relaxed), self.invited.load(Ordering::Relaxed));
+        let is_due = self.rounds.fetch_add(1, Ordering::Relaxed).is_multiple_of(ROUNDS_BETWEEN_REMINDERS);
+        let reminder = usize::from(is_due && present < wanted && invited < wanted + MAX_REMINDERS);
+        for _ in 0..wanted.saturating_sub(present + invited).max(reminder) {
+            self.invited.fetch_add(1, Ordering::Relaxed);
+            let team = self.clone();
+            rayon::spawn(move || team.help());
+        }
+    }
+
+    /// Stays only if there is work on arrival, so that old invitations cost nothing.
     fn help(self: Arc<Self>) {
-        let is_own = TEAM.with(|own| Arc::ptr_eq(own, &self));
+        self.present.fetch_add(1, Ordering::Relaxed);
+        self.invited.fetch_sub(1, Ordering::Relaxed);
+        let is_needed =
+            self.unfinished.load(Ordering::Relaxed) > 0 && !TEAM.with(|own| Arc::ptr_eq(own, &self));
         let mut last_task = Instant::now();
-        while !is_own && last_task.elapsed() < LINGER {
+        while is_needed && last_task.elapsed() < LINGER {
             if spin_until(|| self.take_task()) {
                 last_task = Instant::now();
             }
         }
-        self.helpers.fetch_sub(1, Ordering::Relaxed);
+        self.present.fetch_sub(1, Ordering::Relaxed);
     }
 
     fn take_task(&self) -> bool {

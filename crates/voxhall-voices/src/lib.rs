@@ -43,3 +43,7 @@ impl From<object_store::Error> for VoiceError {
         Self::Storage(format!("the voice store failed: {error}"))
     }
 }
+
+async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
+    tokio::task::spawn_blocking(work).await.map_err(|error| VoiceError::Storage(error.to_string()))?
+}

@@ -1,8 +1,9 @@
 //! What a voice is cloned from, as its owner gave it.
 
+use voxhall_audio::{AudioError, decode_clip};
 use voxhall_engine::{Clip, Reference, Source};
 
-use crate::{Result, VoiceError};
+use crate::{Result, VoiceError, blocking};
 
 const MAX_RECORDINGS: usize = 8;
 const MAX_EMBEDDING: usize = 1 << 14;
@@ -23,8 +24,7 @@ pub enum Material {
 impl Material {
     /// Decodes and checks it, on a thread that may block.
     pub async fn into_reference(self) -> Result<Reference> {
-        let decoding = tokio::task::spawn_blocking(move || self.decode());
-        decoding.await.map_err(|error| VoiceError::Storage(error.to_string()))?
+        blocking(move || self.decode()).await
     }
 
     fn decode(self) -> Result<Reference> {
@@ -39,7 +39,15 @@ impl Material {
                 ));
             }
             Self::Recordings(recordings) if (1..=MAX_RECORDINGS).contains(&recordings.len()) => {
-                Source::Clips(recordings.into_iter().map(Recording::decode).collect::<Result<_>>()?)
+                let count = recordings.len();
+                let decode = |(number, recording): (usize, Recording)| {
+                    let place =
+                        if count > 1 { format!(" (number {number} of {count})") } else { String::new() };
+                    recording
+                        .decode()
+                        .map_err(|error| VoiceError::invalid("ref_audio", format!("{error}{place}")))
+                };
+                Source::Clips((1..).zip(recordings).map(decode).collect::<Result<_>>()?)
             }
             Self::Recordings(_) => {
                 return Err(VoiceError::invalid(
@@ -55,9 +63,8 @@ impl Material {
 }
 
 impl Recording {
-    fn decode(self) -> Result<Clip> {
-        let decoded = voxhall_audio::decode_clip(self.bytes);
-        let (samples, rate) = decoded.map_err(|error| VoiceError::invalid("ref_audio", error.to_string()))?;
+    fn decode(self) -> Result<Clip, AudioError> {
+        let (samples, rate) = decode_clip(self.bytes)?;
         // The line breaks of a transcript's file mean nothing, and a model would take them for its own marks.
         let words = self
             .transcript

@@ -11,7 +11,7 @@ use voxhall_engine::{Error, ModelInfo, Reference, Request, is_stock_voice};
 
 use crate::presets::Preset;
 use crate::store::sha256;
-use crate::{Material, Profile, Result, Store, StoredVoice};
+use crate::{Material, Profile, Result, Store, StoredVoice, blocking};
 
 /// Voices kept decoded. A clip takes under 6 MB.
 const DECODED_VOICES: NonZeroUsize = NonZeroUsize::new(32).unwrap();
@@ -25,6 +25,8 @@ pub struct Voices {
     profiles: IndexMap<String, Profile>,
     store: Option<Store>,
     decoded: Mutex<LruCache<Key, Reference>>,
+    /// Clips are decoded one at a time, which leaves threads for the streams that are playing.
+    decoding: tokio::sync::Mutex<()>,
     cloned_count: AtomicUsize,
 }
 
@@ -40,8 +42,15 @@ pub struct Cloning {
 
 impl Default for Voices {
     fn default() -> Self {
-        let (presets, profiles, store, cloned_count) = Default::default();
-        Self { presets, profiles, store, cloned_count, decoded: Mutex::new(LruCache::new(DECODED_VOICES)) }
+        let (presets, profiles, store, decoding, cloned_count) = Default::default();
+        Self {
+            presets,
+            profiles,
+            store,
+            decoding,
+            cloned_count,
+            decoded: Mutex::new(LruCache::new(DECODED_VOICES)),
+        }
     }
 }
 
@@ -166,10 +175,12 @@ impl Voices {
         let name = &preset.map_or(name.to_owned(), |(name, preset)| preset.apply(name, request));
         request.voice = Some(name.clone());
 
-        if own().any(|known| known == name) {
-            return Ok(Some(None));
-        }
         let is_own = own().any(|known| known.to_lowercase() == name.to_lowercase());
+        // A voice that no loaded model could clone must not hide one that they can speak in.
+        let is_settled = !models.iter().any(|model| model.clones) && (is_own || is_stock_voice(name));
+        if is_settled || own().any(|known| known == name) {
+            return Ok(is_own.then_some(None));
+        }
         let stored = match &self.store {
             Some(store) if !self.profiles.contains_key(name) => {
                 store.get(name).await?.map(|voice| (store, voice))
@@ -180,10 +191,8 @@ impl Voices {
             .profiles
             .get(name)
             .or_else(|| Some(in_any_case(&self.profiles, name)?.1).filter(|_| !is_own));
-        // A voice that no loaded model could clone must not hide a built-in one.
-        let is_exact = |voice: &StoredVoice| voice.name == *name && models.iter().any(|model| model.clones);
         Ok(match (stored, profile) {
-            (Some((store, voice)), profile) if is_exact(&voice) || profile.is_none() && !is_own => {
+            (Some((store, voice)), profile) if voice.name == *name || profile.is_none() && !is_own => {
                 Some(Some(self.decode_stored(store, voice, ignores_transcripts).await?))
             }
             (_, Some(profile)) => {
@@ -218,10 +227,13 @@ impl Voices {
         recordings
             .iter_mut()
             .for_each(|recording| drop(recording.transcript.take_if(|_| ignores_transcripts)));
-        let key: Key = recordings
-            .iter()
-            .map(|recording| (sha256(&recording.bytes), recording.transcript.clone()))
-            .collect();
+        let _turn = self.decoding.lock().await;
+        let hash = move || {
+            let key =
+                recordings.iter().map(|recording| (sha256(&recording.bytes), recording.transcript.clone()));
+            Ok((key.collect::<Key>(), recordings))
+        };
+        let (key, recordings) = blocking(hash).await?;
         if let Some(reference) = self.decoded.lock().get(&key) {
             return Ok(reference.clone());
         }

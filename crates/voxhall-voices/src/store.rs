@@ -18,6 +18,7 @@ use crate::{Material, Recording, Result, VoiceError};
 const VERSION: u32 = 1;
 const MANIFEST: &str = "voice.json";
 const MAX_NAME_CHARS: usize = 255;
+const ORPHAN_SECONDS: i64 = 3600;
 const SLUG_CHARS: usize = 40;
 
 #[derive(Clone)]
@@ -119,8 +120,17 @@ impl Store {
         let manifest =
             serde_json::to_vec_pretty(&voice).map_err(|error| VoiceError::Storage(error.to_string()))?;
         self.objects.put(&folder.clone().join(MANIFEST), manifest.into()).await?;
-        for clip in old.iter().flat_map(|old| &old.clips) {
-            found(self.objects.delete(&folder.clone().join(&*clip.file)).await)?;
+        for file in self.objects.list_with_delimiter(Some(&folder)).await?.objects {
+            let is_in = |voice: &StoredVoice| {
+                voice.clips.iter().any(|clip| file.location.filename() == Some(&clip.file))
+            };
+            // A recent clip that no voice names may be that of a writer who has not finished.
+            let is_stale = file.last_modified.timestamp() < created_at as i64 - ORPHAN_SECONDS;
+            if old.as_ref().is_some_and(is_in)
+                || is_stale && !is_in(&voice) && file.location.filename() != Some(MANIFEST)
+            {
+                found(self.objects.delete(&file.location).await)?;
+            }
         }
         Ok(old.is_some())
     }

@@ -75,7 +75,7 @@ async fn the_newest_clip_is_used_at_once_and_after_a_restart() {
 async fn any_name_stays_inside_the_store() {
     let folder = tempfile::tempdir().unwrap();
     let store = Store::in_folder(folder.path()).unwrap();
-    let names = ["..", "../../x", "/etc/x", "a b", "ab", "con", "Zoë", "小明", &"é".repeat(255)];
+    let names = ["..", "../../x", "/etc/x", "a b", "ab", "con", "Zoë", &"é".repeat(255), "小明"];
     for name in names {
         store.put(name, Material::Embedding(vec![0.1, 1e-30]), Description::new()).await.unwrap();
     }
@@ -191,4 +191,40 @@ async fn a_preset_fills_only_what_the_request_leaves_open() {
             .to_string()
             .contains("no voice named \"nobody\"")
     );
+}
+
+#[tokio::test]
+async fn a_voice_that_could_never_speak_well_is_not_stored() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::in_folder(folder.path()).unwrap();
+    let clips = |seconds: usize, transcript: Option<&str>, count| {
+        let samples: Vec<_> = (0..8000 * seconds + 1).map(|at| 0.5 * (at as f32).sin()).collect();
+        let bytes = Encoder::new(Format::Wav, 8000, 8000).unwrap().push(&samples).unwrap();
+        Material::Recordings(vec![Recording { bytes, transcript: transcript.map(Into::into) }; count])
+    };
+    for (material, reason) in [
+        (clips(3, Some(&"word ".repeat(100)), 1), "too long for a clip of 3.0 s"),
+        (clips(25, Some("Hi."), 1), "too short for a clip of 25.0 s"),
+        (clips(25, None, 3), "75.0 s in all"),
+        (clips(0, None, 2), "number 1 of 2"),
+        (Material::Embedding(vec![f32::NAN]), "out of range"),
+    ] {
+        let error = store.put("pat", material, Description::new()).await.unwrap_err();
+        assert!(error.to_string().contains(reason), "{error}");
+    }
+    assert!(files(folder.path()).is_empty());
+}
+
+#[tokio::test]
+async fn a_stored_voice_takes_over_a_stock_name_only_if_it_can_be_cloned() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::in_folder(folder.path()).unwrap();
+    for name in ["nova", "ryan"] {
+        store.put(name, recording(0.1, None), Description::new()).await.unwrap();
+        let voices = Voices::default().with_store(store.clone());
+        assert!(resolve(&voices, name, &[&presets_model()]).await.unwrap().reference.is_none());
+        assert!(
+            resolve(&voices, name, &[&presets_model(), &cloning_model()]).await.unwrap().reference.is_some()
+        );
+    }
 }

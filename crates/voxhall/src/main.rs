@@ -48,7 +48,8 @@ enum Command {
 fn main() -> ExitCode {
     voxhall_text::isolate_espeak();
     let command = Cli::parse().command;
-    let filter = EnvFilter::try_from_env("VOXHALL_LOG").unwrap_or_else(|_| "warn,voxhall=info".into());
+    let filter =
+        EnvFilter::try_from_env("VOXHALL_LOG").unwrap_or_else(|_| "warn,voxhall=info,symphonia=off".into());
     let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
     log.with_ansi(std::io::stderr().is_terminal()).with_writer(std::io::stderr).init();
 

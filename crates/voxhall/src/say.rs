@@ -1,6 +1,5 @@
 //! `voxhall say`.
 
-use std::fs::File;
 use std::io::{self, IsTerminal, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
@@ -95,22 +94,20 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let mut encoder =
         Encoder::new(format, speech.sample_rate(), arguments.sample_rate.unwrap_or(speech.sample_rate()))?;
     let mut ending = Ok(());
-    let mut write = |output: &mut dyn Write, encoder: &mut Encoder| {
-        write(&mut speech, encoder, output).map(|end| ending = end)
-    };
     match output {
-        Some(path) if path.exists() && !path.is_file() => {
-            let device = File::options().write(true).open(path);
-            write(&mut device.with_context(|| format!("cannot write {}", path.display()))?, &mut encoder)?;
-        }
         Some(path) => output::replace(path, |file| {
-            write(file, &mut encoder)?;
-            file.rewind()?;
-            Ok(file.write_all(&encoder.exact_header())?)
+            ending = write(&mut speech, &mut encoder, file)?;
+            if file.metadata()?.is_file() {
+                file.rewind()?;
+                file.write_all(&encoder.exact_header())?;
+            }
+            Ok(())
         })?,
-        None => write(&mut io::stdout().lock(), &mut encoder)?,
+        None => ending = write(&mut speech, &mut encoder, &mut io::stdout().lock())?,
     }
-    ending.context("the audio was written, but part of it is cut off")
+    ending.with_context(|| {
+        format!("{:.1} s of audio was written, but it is flawed", encoder.duration().as_secs_f64())
+    })
 }
 
 fn read_text(arguments: &Arguments) -> Result<String> {
@@ -127,14 +124,16 @@ fn read_text(arguments: &Arguments) -> Result<String> {
     text.ok().filter(|text| !text.contains('\0')).with_context(|| format!("{name} is not UTF-8 text"))
 }
 
-/// The inner error is for audio that is worth keeping, though a length limit cut some of it.
-fn write(speech: &mut Speech, encoder: &mut Encoder, output: &mut dyn Write) -> Result<Result<(), Error>> {
+/// The inner error is for audio that is worth keeping, though the model ran away or stopped early.
+fn write(speech: &mut Speech, encoder: &mut Encoder, output: &mut impl Write) -> Result<Result<(), Error>> {
     let ending = loop {
         match speech.blocking_next() {
             Ok(Some(Event::Audio(samples))) => output.write_all(&encoder.push(&samples)?)?,
             Ok(Some(_)) => {}
             Ok(None) => break Ok(()),
-            Err(Error::Truncated) if !encoder.duration().is_zero() => break Err(Error::Truncated),
+            Err(error @ (Error::Truncated | Error::StoppedEarly)) if !encoder.duration().is_zero() => {
+                break Err(error);
+            }
             Err(error) => return Err(error.into()),
         }
         output.flush()?;

@@ -108,6 +108,12 @@ fn banner(mut address: SocketAddr, engine: &Engine, speeds: &[f64], cloned: usiz
             count => format!("{count} voices"),
         };
         lines.push(format!("  model    {} ({voices}, {speed:.1}x real time)", model.id));
+        if model.voices.is_empty() && cloned == 0 {
+            tracing::warn!(
+                "{} has no voice of its own, so it will make one up for each request; see `voxhall voices add`",
+                model.id
+            );
+        }
         if speed < 1.0 {
             tracing::warn!(
                 "{} is slower than real time here, so its streams will have gaps; callers are batched for throughput instead",

@@ -32,7 +32,7 @@ pub fn decode_clip(mut bytes: Vec<u8>) -> Result<(Vec<f32>, u32), AudioError> {
     let (channels, rate) = decoded.unwrap_or_else(|_| Err(refusal("is damaged")))?;
     let mut samples = mix_down(channels);
     if samples.len() < SHORTEST_SECONDS * rate as usize {
-        return Err(wrong_length(format!("{:.1} s", samples.len() as f64 / f64::from(rate))));
+        return Err(wrong_length(format!("{:.1} s", (samples.len() * 10 / rate as usize) as f64 / 10.0)));
     }
     level(&mut samples)?;
     let kept_rate = rate.min(HIGHEST_KEPT_RATE);
@@ -70,6 +70,15 @@ fn decode(bytes: Vec<u8>) -> Result<(Vec<Vec<f32>>, u32), AudioError> {
     let unsupported = || refusal("has a codec that is not supported; convert it to WAV");
     let (mut opus, mut decoder) = (None, None);
     if parameters.codec == CODEC_ID_OPUS {
+        // The count is the tenth byte of its header.
+        if parameters
+            .extra_data
+            .as_ref()
+            .and_then(|header| header.get(9))
+            .is_some_and(|&channels| channels > 2)
+        {
+            return Err(refusal("is Opus with more than two channels; convert it to WAV"));
+        }
         opus = Some(opus_rs::OpusDecoder::new(OPUS_RATE as i32, 2).map_err(|_| unsupported())?);
     } else {
         let made =
@@ -99,7 +108,8 @@ fn decode(bytes: Vec<u8>) -> Result<(Vec<Vec<f32>>, u32), AudioError> {
                     (decoded.spec().rate(), decoded.spec().channels().count())
                 }
                 // As a player would, for the first frame of an MP3 that was cut from a longer one.
-                Err(Error::DecodeError(_) | Error::IoError(_)) => continue,
+                Err(Error::DecodeError(_) | Error::IoError(_)) if channels.is_empty() => continue,
+                Err(_) if !matches!(reader.next_packet(), Ok(Some(_))) => break,
                 Err(error) => return Err(refusal(format!("is damaged ({error})"))),
             },
         };

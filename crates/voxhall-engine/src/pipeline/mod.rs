@@ -10,6 +10,7 @@ use std::sync::mpsc::SyncSender;
 use playback::Playback;
 pub(crate) use script::TextTask;
 use script::{Passage, Script};
+use voxhall_audio::ONSET;
 
 use crate::schedule::policy::{self, Chunk};
 use crate::schedule::{BatchKey, Clock, Conditions, Job, Poll, Ticket, Time};
@@ -18,10 +19,10 @@ use crate::{Cost, Delivery, End, Error, Family, Options, Progress, Step};
 
 const ADVANCE: u8 = 0;
 const RENDER: u8 = 1;
-/// How often a segment that ran away or stopped early is taken again, if none of it has been sent.
+/// How often a segment that ran away or stopped early is taken again, if nothing audible of it has been made.
 const RETAKES: u64 = 2;
 /// Sets a retake's seed far from those that callers choose.
-const RETAKE_SEED_STEP: u64 = 1 << 56;
+pub(crate) const RETAKE_SEED_STEP: u64 = 1 << 56;
 
 /// A checked request, and what its job needs from the engine.
 pub(crate) struct Order {
@@ -30,6 +31,8 @@ pub(crate) struct Order {
     pub options: Options,
     pub delivery: Delivery,
     pub arrival: Time,
+    /// When to stop waiting for room.
+    pub gives_up_at: Time,
     pub reader_timeout: f64,
     pub outlet: Outlet,
     pub text_thread: SyncSender<TextTask>,
@@ -39,6 +42,7 @@ pub(crate) struct SpeechJob<F: Family> {
     family: Arc<F>,
     model: usize,
     options: Arc<Options>,
+    gives_up_at: Time,
     reader_timeout: f64,
     script: Script<F>,
     take: Option<Take<F>>,
@@ -58,6 +62,7 @@ struct Take<F: Family> {
     stream: F::Stream,
     /// In samples.
     rendered: usize,
+    is_audible: bool,
 }
 
 impl<F: Family> SpeechJob<F> {
@@ -69,6 +74,7 @@ impl<F: Family> SpeechJob<F> {
             family,
             model: order.model,
             options,
+            gives_up_at: order.gives_up_at,
             reader_timeout: order.reader_timeout,
             take: None,
             carry: None,
@@ -82,18 +88,18 @@ impl<F: Family> SpeechJob<F> {
         let seed = self.options.seed.wrapping_add(passage.retakes * RETAKE_SEED_STEP);
         let options = Options { seed, ..Options::clone(&self.options) };
         let stream = self.family.open(passage.segment.clone(), &options, self.carry.clone())?;
-        Ok(Take { passage, stream, rendered: 0 })
+        Ok(Take { passage, stream, rendered: 0, is_audible: false })
     }
 
     /// Gives the take's next steps, or ends it.
     fn carry_on(&mut self, take: Take<F>, conditions: &Conditions) -> Result<Option<Vec<Ticket>>, Error> {
         let mut progress = self.family.progress(&take.stream);
         let length = self.playback.seconds(take.rendered + progress.ready);
-        let stopped_early = progress.end == Some(End::Stop) && length < take.passage.shortest;
-        let is_unheard = take.rendered == 0 || !self.playback.has_sounded();
+        let is_mute = progress.ready == 0 && !take.is_audible && self.family.info().may_stop_early;
+        let stopped_early = progress.end == Some(End::Stop) && (length < take.passage.shortest || is_mute);
         let may_differ = take.passage.retakes < RETAKES && self.options.sampling.temperature != Some(0.0);
 
-        if (stopped_early || progress.end == Some(End::Runaway)) && is_unheard && may_differ {
+        if (stopped_early || progress.end == Some(End::Runaway)) && !take.is_audible && may_differ {
             self.playback.end_segment(0.0, conditions.now);
             self.script.passages.push_front(Passage { retakes: take.passage.retakes + 1, ..take.passage });
         } else if stopped_early {
@@ -178,7 +184,10 @@ impl<F: Family> SpeechJob<F> {
             // The first event may be gathered from several renders, the last of them tiny.
             job.chunk =
                 if job.playback.has_started() { job.next_render.1 } else { job.chunk.max(job.next_render.1) };
-            job.take.iter_mut().for_each(|take| take.rendered += samples.len());
+            if let Some(take) = &mut job.take {
+                take.rendered += samples.len();
+                take.is_audible = take.is_audible || samples.iter().any(|sample| sample.abs() >= ONSET);
+            }
             job.playback.push(&samples, clock.now());
         }
         Ok(())
@@ -214,10 +223,15 @@ impl<F: Family> Job for SpeechJob<F> {
                 }
             } else if let Some(next) = self.script.passages.pop_front() {
                 // Newcomers keep their order, or small ones could keep a large one out for ever.
-                let must_wait = conditions.is_crowded && self.playback.last_step.is_none();
-                if must_wait || !self.family.can_open(&next.segment, self.carry.as_ref()) {
+                let is_new = self.playback.last_step.is_none();
+                if conditions.is_crowded && is_new
+                    || !self.family.can_open(&next.segment, self.carry.as_ref())
+                {
                     self.script.passages.push_front(next);
-                    return Ok(Poll::Crowded(turn_again));
+                    return match is_new {
+                        true if conditions.now >= self.gives_up_at => Err(Error::Busy),
+                        _ => Ok(Poll::Crowded(turn_again.or(is_new.then_some(self.gives_up_at)))),
+                    };
                 }
                 self.take = Some(self.open(next)?);
             } else if self.script.is_finished() {

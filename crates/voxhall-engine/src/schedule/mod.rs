@@ -48,6 +48,10 @@ impl Scheduler {
         self.load_with(None)
     }
 
+    pub fn paces(&self) -> impl Iterator<Item = f64> {
+        self.paces.iter().map(|pace| pace.factor())
+    }
+
     /// Starts the job, queues it, or refuses it if the queue is full.
     pub fn submit(&mut self, job: Box<dyn Job>, now: Time) {
         self.queue.push_back(Waiting { job, gives_up_at: now + self.limits.max_wait.as_secs_f64() });

@@ -146,6 +146,7 @@ impl World {
                 options: caller.request.options(0, None),
                 delivery: caller.request.delivery,
                 arrival: caller.arrives,
+                gives_up_at: caller.arrives + self.limits.max_wait.as_secs_f64(),
                 reader_timeout: self.limits.reader_timeout.as_secs_f64(),
                 outlet,
                 text_thread: self.text_thread.0.clone(),

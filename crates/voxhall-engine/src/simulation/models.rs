@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use super::Device;
+use crate::pipeline::RETAKE_SEED_STEP;
 use crate::schedule::{BatchKey, Clock, Conditions, Job, Poll, Ticket, Time};
 use crate::{Cost, End, Error, Family, Fault, ModelInfo, Options, Progress, Step};
 
@@ -24,6 +25,15 @@ pub struct Profile {
     pub max_frames: usize,
     /// The stream with this seed panics in `render`.
     pub cursed_seed: Option<u64>,
+    /// What is wrong with the first so many takes of each segment.
+    pub flaw: Option<(Flaw, u64)>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Flaw {
+    StopsAfter(usize),
+    NeverStops,
+    IsSilent,
 }
 
 /// Prefills in slices, then steps a ragged batch one token at a time.
@@ -37,6 +47,7 @@ pub struct TokenModel {
 
 pub struct Stream {
     seed: u64,
+    flaw: Option<Flaw>,
     prefill_steps: usize,
     tokens: usize,
     frames: usize,
@@ -53,7 +64,8 @@ pub fn sample(seed: u64, position: usize) -> f32 {
 
 impl TokenModel {
     pub fn new(index: usize, profile: Profile, device: &Arc<Device>) -> Self {
-        let info = ModelInfo::new(format!("model {index}"), RATE, FRAME);
+        let info =
+            ModelInfo { may_stop_early: true, ..ModelInfo::new(format!("model {index}"), RATE, FRAME) };
         Self { index, info, profile, device: device.clone(), pool: Arc::default() }
     }
 
@@ -80,29 +92,36 @@ impl Family for TokenModel {
         Ok(vec![text.split(' ').count()])
     }
 
-    fn can_open(&self, _: &usize) -> bool {
+    fn can_open(&self, _: &usize, _: Option<&usize>) -> bool {
         Arc::strong_count(&self.pool) <= self.profile.slots
     }
 
     fn open(&self, words: usize, options: &Options, carry: Option<usize>) -> Result<Stream, Fault> {
+        let (take, seed) = (options.seed / RETAKE_SEED_STEP, options.seed % RETAKE_SEED_STEP);
+        let flaw = self.profile.flaw.filter(|(_, takes)| take < *takes).map(|(flaw, _)| flaw);
         Ok(Stream {
-            seed: options.seed,
+            seed,
+            flaw,
             prefill_steps: words.div_ceil(PREFILL_WORDS_PER_STEP),
             tokens: 0,
-            frames: words * FRAMES_PER_WORD,
+            frames: match flaw {
+                Some(Flaw::StopsAfter(frames)) => frames,
+                Some(Flaw::NeverStops) => usize::MAX,
+                _ => words * FRAMES_PER_WORD,
+            },
             rendered: 0,
             offset: carry.unwrap_or(0),
             _lease: self.pool.clone(),
         })
     }
 
-    fn close(&self, stream: Stream) -> usize {
-        stream.offset + stream.rendered
+    fn close(&self, stream: Stream) -> Result<usize, Fault> {
+        Ok(stream.offset + stream.rendered)
     }
 
     fn progress(&self, stream: &Stream) -> Progress {
         let frames = stream.tokens / self.profile.tokens_per_frame;
-        let limit = (frames == self.profile.max_frames).then_some(End::Limit);
+        let limit = (frames == self.profile.max_frames).then_some(End::Runaway);
         Progress {
             ready: frames * FRAME - stream.rendered,
             end: (frames == stream.frames).then_some(End::Stop).or(limit),
@@ -148,7 +167,8 @@ impl Family for TokenModel {
             assert!(*samples > 0 && *samples % FRAME == 0 && *samples <= self.progress(stream).ready);
             let start = stream.offset + stream.rendered;
             stream.rendered += *samples;
-            (start..start + *samples).map(|position| sample(stream.seed, position)).collect()
+            let gain = f32::from(stream.flaw != Some(Flaw::IsSilent));
+            (start..start + *samples).map(|position| gain * sample(stream.seed, position)).collect()
         });
         Ok(chunks.collect())
     }

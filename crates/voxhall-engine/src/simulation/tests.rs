@@ -1,7 +1,7 @@
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::models::{FRAME, FRAMES_PER_WORD, Profile, SilentJob, sample};
+use super::models::{FRAME, FRAMES_PER_WORD, Flaw, Profile, SilentJob, sample};
 use super::{Caller, World};
 use crate::{Cost, Delivery, Error, Limits};
 
@@ -14,6 +14,7 @@ const BY_FRAME: Profile = Profile {
     slots: usize::MAX,
     max_frames: usize::MAX,
     cursed_seed: None,
+    flaw: None,
 };
 /// Seven steps for each frame, like Orpheus.
 const BY_TOKEN: Profile =
@@ -230,4 +231,48 @@ fn a_panic_or_a_length_limit_fails_only_the_requests_concerned() {
     assert!(matches!(world.callers[0].result(), Err(Error::Model(_))));
     assert_eq!(world.callers[1].result(), Err(Error::Truncated));
     assert_whole(&world.callers[2]);
+}
+
+fn flawed(flaw: Flaw, takes: u64, delivery: Delivery, sentences: usize) -> Caller {
+    let mut world =
+        World::new(&[Profile { flaw: Some((flaw, takes)), max_frames: 200, ..BY_FRAME }], Limits::default());
+    world.call(0, 0.0, sentences, 20).request.delivery = delivery;
+    world.run();
+    world.callers.remove(0)
+}
+
+#[test]
+fn a_bad_take_is_taken_again_if_none_of_it_was_heard() {
+    assert_whole(&flawed(Flaw::StopsAfter(10), 2, Delivery::Whole, 3));
+    assert_whole(&flawed(Flaw::NeverStops, 2, Delivery::Whole, 3));
+    assert_whole(&flawed(Flaw::StopsAfter(1), 2, Delivery::Live, 3));
+    assert_whole(&flawed(Flaw::IsSilent, 2, Delivery::Live, 1));
+}
+
+#[test]
+fn an_early_stop_that_cannot_be_mended_is_an_error() {
+    for (flaw, takes, is_heard) in
+        [(Flaw::StopsAfter(1), 3, false), (Flaw::IsSilent, 3, false), (Flaw::StopsAfter(10), 1, true)]
+    {
+        let caller = flawed(flaw, takes, Delivery::Live, 1);
+        assert_eq!((caller.result(), !caller.chunks.is_empty()), (Err(Error::StoppedEarly), is_heard));
+    }
+}
+
+#[test]
+fn a_runaway_is_reported_once_the_rest_of_the_text_has_been_spoken() {
+    for (takes, delivery) in [(1, Delivery::Live), (3, Delivery::Whole)] {
+        let caller = flawed(Flaw::NeverStops, takes, delivery, 2);
+        assert_eq!((caller.result(), caller.samples().len()), (Err(Error::Truncated), 2 * 200 * FRAME + 150));
+    }
+}
+
+#[test]
+fn the_wait_for_a_full_state_pool_has_the_same_limit_as_the_queue() {
+    let slow = Profile { token: Cost { shared: 0.1, own: 0.002 }, slots: 1, ..BY_FRAME };
+    let mut world = World::new(&[slow], Limits { max_wait: Duration::from_secs(5), ..Limits::default() });
+    (0..2).for_each(|_| _ = world.call(0, 0.0, 3, 20));
+    world.run();
+    assert_whole(&world.callers[0]);
+    assert!(matches!(world.callers[1].outcome, Some((5.0..5.3, Err(Error::Busy)))));
 }

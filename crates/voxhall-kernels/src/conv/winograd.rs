@@ -24,7 +24,7 @@ const MIN_CHANNELS: usize = 32;
 /// A panel with more lines than this does not stay in cache from one tile to the next. Each point's
 /// weights then serve several tiles before the next point's are read.
 const CACHED_LINES: usize = 2048;
-const TILES_UNCACHED: usize = 8;
+const TILES_UNCACHED: usize = 7;
 
 /// How a filter is evaluated. A longer filter than seven taps is a sum of seven-tap parts, each one
 /// group further on, which share their transformed input.
@@ -236,7 +236,8 @@ impl Panel<'_> {
         let Self { spec, shape, weights, staged } = self;
         let (blocks, rows, taps, dilation) = (spec.input_blocks(), staged.rows, shape.parts, spec.dilation);
         let weights_per_point = blocks * taps * 2 * isa.f32().len();
-        let span = TALLEST * if weights.len() > CACHED_LINES { TILES_UNCACHED } else { 1 };
+        let most_tiles = if weights.len() > CACHED_LINES { TILES_UNCACHED } else { 1 };
+        let span = TALLEST * most_tiles.min(staged.products().div_ceil(TALLEST));
         sums.resize(shape.points() * span, [isa.f32().zero(); 2]);
         let (mut strip, mut starts) = (0, Groups { row: 0, phase: 0, dilation });
         for first in (0..staged.products()).step_by(span) {

@@ -14,6 +14,8 @@ mod tile;
 
 use std::sync::atomic::{AtomicPtr, Ordering};
 
+use half::bf16;
+
 use crate::vector::LINE;
 use crate::{Cpu, team};
 use dot::Unit;
@@ -24,6 +26,7 @@ use tile::Task;
 const MAX_INPUTS: usize = 1 << 16;
 /// Inputs that one lane of a dot product instruction takes.
 const QUAD: usize = 4;
+const MOST_SPIKES: usize = 8;
 
 #[derive(Clone, Copy)]
 #[repr(C, align(16))]
@@ -41,6 +44,8 @@ pub struct Int8Matrix {
     scales: Vec<f32>,
     /// `[panel][quad of inputs][column]`.
     weights: Vec<Line>,
+    /// `[input][output]`, or empty. See [`Self::with_exact_spikes`].
+    columns: Vec<bf16>,
 }
 
 /// Up to a tile's height of input rows.
@@ -64,7 +69,8 @@ impl Int8Matrix {
         let mut scales = vec![0.0; outputs];
         let mut panels: Vec<_> = packed.chunks_mut(panel_lines).zip(scales.chunks_mut(columns)).collect();
         team::for_each(&mut panels, |panel, (lines, scales)| {
-            let group = Group::of(cpu, inputs, &weights[panel * columns * inputs..][..scales.len() * inputs]);
+            let group =
+                Group::of(cpu, inputs, &weights[panel * columns * inputs..][..scales.len() * inputs], 0);
             for (block, rows) in group.blocks.chunks(scales.len()).enumerate() {
                 for (column, values) in rows.iter().enumerate() {
                     for (quad, values) in (block * LINE / QUAD..).zip(values.0.as_chunks::<QUAD>().0) {
@@ -75,7 +81,15 @@ impl Int8Matrix {
             }
             scales.iter_mut().zip(&group.rows).for_each(|(scale, row)| *scale = row.scale);
         });
-        Self { cpu, unit, inputs, scales, weights: packed }
+        Self { cpu, unit, inputs, scales, weights: packed, columns: Vec::new() }
+    }
+
+    /// For an input in which a few channels can be thousands of times the rest: those are taken out and
+    /// multiplied in floats. That needs the weights again in bf16, of which only those columns are read.
+    pub fn with_exact_spikes(self, weights: &[f32]) -> Self {
+        let column =
+            |input| weights[input..].iter().step_by(self.inputs).map(|&weight| bf16::from_f32(weight));
+        Self { columns: (0..self.inputs).flat_map(column).collect(), ..self }
     }
 
     /// `input · weightsᵀ + residual`, both row-major.
@@ -87,8 +101,20 @@ impl Int8Matrix {
 
         let mut groups: Vec<_> =
             input.chunks(self.unit.rows() * self.inputs).map(|rows| (rows, None)).collect();
-        team::for_each(&mut groups, |_, (rows, group)| *group = Some(Group::of(self.cpu, self.inputs, rows)));
+        let most_spikes = if self.columns.is_empty() { 0 } else { MOST_SPIKES };
+        team::for_each(&mut groups, |_, (rows, group)| {
+            *group = Some(Group::of(self.cpu, self.inputs, rows, most_spikes))
+        });
         let groups: Vec<_> = groups.into_iter().filter_map(|(_, group)| group).collect();
+        for (row, output) in
+            groups.iter().flat_map(|group| &group.rows).zip(result.chunks_mut(self.scales.len()))
+        {
+            for &(input, value) in &row.spikes {
+                let column = &self.columns[input * output.len()..];
+                let widen = |weight: &bf16| f32::from_bits(u32::from(weight.to_bits()) << 16);
+                output.iter_mut().zip(column).for_each(|(sum, weight)| *sum += value * widen(weight));
+            }
+        }
 
         // One long run of weights for each thread suits the prefetchers best.
         let panels = self.scales.len().div_ceil(self.unit.columns());
@@ -104,11 +130,17 @@ impl Int8Matrix {
 }
 
 impl Group {
-    fn of(cpu: Cpu, width: usize, values: &[f32]) -> Self {
+    fn of(cpu: Cpu, width: usize, values: &[f32], most_spikes: usize) -> Self {
         let (stride, blocks) = (values.len() / width, width.div_ceil(LINE));
         let (mut scratch, mut blocks) = (vec![0.0; blocks * LINE], vec![Block([0; LINE]); blocks * stride]);
         let rows = values.chunks(width).enumerate().map(|(index, row)| {
-            cpu.run(Quantise { row, scratch: &mut scratch, blocks: &mut blocks[index..], stride })
+            cpu.run(Quantise {
+                row,
+                most_spikes,
+                scratch: &mut scratch,
+                blocks: &mut blocks[index..],
+                stride,
+            })
         });
         Self { rows: rows.collect(), blocks }
     }

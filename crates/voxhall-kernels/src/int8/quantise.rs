@@ -4,10 +4,12 @@ use rten_simd::ops::{BitOps, FloatOps, NumOps};
 use rten_simd::{Isa, Simd, SimdOp};
 
 use super::Block;
-use crate::vector::LINE;
+use crate::vector::{LINE, moment};
 
 /// The most channels mixed together. More gain nothing.
 const WIDEST_ROTATION: usize = 512;
+/// A spike has more than this share of its row's energy.
+const SPIKE_SHARE: f32 = 0.2;
 
 const HADAMARD: [[f32; LINE]; LINE] = {
     let (mut matrix, mut at) = ([[1.0; LINE]; LINE], 0);
@@ -24,10 +26,13 @@ pub(super) struct Quantised {
     /// What one step of the bytes is worth.
     pub scale: f32,
     pub sum: i32,
+    /// The channels that were left out of the bytes, and their values.
+    pub spikes: Vec<(usize, f32)>,
 }
 
 pub(super) struct Quantise<'a> {
     pub row: &'a [f32],
+    pub most_spikes: usize,
     /// As long as the row, rounded up to whole blocks.
     pub scratch: &'a mut [f32],
     /// Every `stride`-th of these is written.
@@ -41,12 +46,18 @@ impl SimdOp for Quantise<'_> {
     #[inline(always)]
     fn eval<I: Isa>(self, isa: I) -> Quantised {
         let (ops, len) = (isa.f32(), isa.f32().len());
-        let size = rotate(isa, self.row, self.scratch);
-        let mut peaks = ops.zero();
-        for values in self.scratch.chunks_exact(len) {
-            peaks = ops.max(peaks, ops.abs(ops.load(values)));
+        let (values, padding) = self.scratch.split_at_mut(self.row.len());
+        values.copy_from_slice(self.row);
+        padding.fill(0.0);
+        let mut spikes = Vec::new();
+        while spikes.len() < self.most_spikes {
+            let (peak, energy) = (peak(isa, self.scratch), moment::<I, 2>(isa, self.scratch, 0.0));
+            let find = || self.scratch.iter().position(|value| value.abs() == peak);
+            let Some(at) = (peak * peak > SPIKE_SHARE * energy).then(find).flatten() else { break };
+            spikes.push((at, std::mem::take(&mut self.scratch[at])));
         }
-        let step = peaks.to_array().as_ref().iter().fold(1e-30, |peak, &x| x.max(peak)) / 127.0;
+        let size = rotate(isa, self.scratch);
+        let step = peak(isa, self.scratch).max(1e-30) / 127.0;
 
         let (factor, mut sums) = (ops.splat(step.recip()), isa.i32().zero());
         let targets = self.blocks.iter_mut().step_by(self.stride);
@@ -62,19 +73,26 @@ impl SimdOp for Quantise<'_> {
             }
         }
         let sum = sums.to_array().as_ref().iter().fold(0, |total: i32, &x| total.wrapping_add(x));
-        Quantised { scale: step / (size as f32).sqrt(), sum }
+        Quantised { scale: step / (size as f32).sqrt(), sum, spikes }
     }
+}
+
+#[inline(always)]
+fn peak<I: Isa>(isa: I, values: &[f32]) -> f32 {
+    let (ops, mut peaks) = (isa.f32(), isa.f32().zero());
+    for values in values.chunks_exact(ops.len()) {
+        peaks = ops.max(peaks, ops.abs(ops.load(values)));
+    }
+    peaks.to_array().as_ref().iter().fold(0.0, |peak, &x| x.max(peak))
 }
 
 /// The Walsh-Hadamard transform of each run of channels, unnormalised. Returns the length of a run.
 #[inline(always)]
-fn rotate<I: Isa>(isa: I, row: &[f32], result: &mut [f32]) -> usize {
+fn rotate<I: Isa>(isa: I, result: &mut [f32]) -> usize {
     let (ops, len) = (isa.f32(), isa.f32().len());
-    let ((whole, rest), mut last) = (row.as_chunks::<LINE>(), [0.0; LINE]);
-    last[..rest.len()].copy_from_slice(rest);
     // Within a block, a product with the matrix needs no shuffles, which differ between processors.
-    for (index, target) in result.as_chunks_mut::<LINE>().0.iter_mut().enumerate() {
-        let values = whole.get(index).unwrap_or(&last);
+    for target in result.as_chunks_mut::<LINE>().0 {
+        let values = *target;
         for at in (0..LINE).step_by(len) {
             let mut sum = ops.zero();
             for (&value, signs) in values.iter().zip(&HADAMARD) {

@@ -56,3 +56,30 @@ fn extreme_and_zero_values_do_not_overflow() {
         assert_eq!(matrix.multiply(&[0.0; 1024], None), [0.0]);
     }
 }
+
+/// The code predictor of Qwen3-TTS 0.6B is reported to reach 130,000 in one channel.
+#[test]
+fn exact_spikes_cost_the_other_channels_nothing() {
+    let rng = &mut Rng::with_seed(3);
+    let (mut weights, mut input) = (random(rng, 3072 * 64), random(rng, 2 * 3072));
+    weights.iter_mut().for_each(|weight| *weight = bf16::from_f32(*weight).into());
+    let calm = input.clone();
+    (input[3072 + 7], input[3072 + 900]) = (130_000.0, -4000.0);
+    let noise = |matrix: &Int8Matrix, input: &[f32]| {
+        let exact = |at: usize| {
+            let pairs = input[at / 64 * 3072..].iter().zip(&weights[at % 64 * 3072..][..3072]);
+            pairs.map(|(&x, &weight)| f64::from(x) * f64::from(weight)).sum::<f64>()
+        };
+        matrix
+            .multiply(input, None)
+            .iter()
+            .enumerate()
+            .map(|(at, &y)| (f64::from(y) - exact(at)).powi(2))
+            .sum::<f64>()
+    };
+    for matrix in matrices(3072, &weights) {
+        let usual = noise(&matrix, &calm);
+        assert!(noise(&matrix, &input) > 1e6 * usual);
+        assert!(noise(&matrix.with_exact_spikes(&weights), &input) < 1.5 * usual);
+    }
+}

@@ -5,7 +5,7 @@
 
 use std::collections::HashMap;
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::Read;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -15,7 +15,6 @@ use bytemuck::Pod;
 use candle_core::DType;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
-use parking_lot::Mutex;
 use safetensors::Dtype;
 use safetensors::tensor::TensorInfo;
 use serde_json::value::RawValue;
@@ -28,7 +27,7 @@ const LFS_POINTER: &[u8; 8] = b"version ";
 /// Where a tensor's values start.
 #[derive(Clone)]
 pub(super) struct Stored {
-    file: Arc<(PathBuf, Mutex<File>)>,
+    file: Arc<(PathBuf, File)>,
     offset: u64,
 }
 
@@ -55,7 +54,7 @@ pub(super) fn entries(path: &Path) -> Result<Vec<Entry>> {
     let mut tensors: Vec<(String, TensorInfo)> = header.into_iter().map(parse).collect::<Result<_>>()?;
     tensors.sort_by_key(|(_, info)| info.data_offsets);
 
-    let (file, data_len) = (Arc::new((path.to_owned(), Mutex::new(file))), file_len - 8 - header_len);
+    let (file, data_len) = (Arc::new((path.to_owned(), file)), file_len - 8 - header_len);
     let entry = |(name, TensorInfo { dtype, shape, data_offsets: (start, end) }): (String, TensorInfo)| {
         let dtype = match dtype {
             Dtype::F32 => DType::F32,
@@ -89,9 +88,17 @@ impl Stored {
     }
 
     fn read_as<T: Pod>(&self, range: Range<usize>) -> Result<Vec<T>> {
-        let (mut values, mut file) = (vec![T::zeroed(); range.len()], self.file.1.lock());
-        file.seek(SeekFrom::Start(self.offset + (range.start * size_of::<T>()) as u64))?;
-        file.read_exact(bytemuck::cast_slice_mut(&mut values))?;
+        let (mut values, offset) =
+            (vec![T::zeroed(); range.len()], self.offset + (range.start * size_of::<T>()) as u64);
+        let bytes: &mut [u8] = bytemuck::cast_slice_mut(&mut values);
+        // With no seek there is no lock, so one thread's wait for the disk holds up no other.
+        #[cfg(unix)]
+        std::os::unix::fs::FileExt::read_exact_at(&self.file.1, bytes, offset)?;
+        #[cfg(windows)]
+        ensure!(
+            std::os::windows::fs::FileExt::seek_read(&self.file.1, bytes, offset)? == bytes.len(),
+            "it is cut short"
+        );
         Ok(values)
     }
 }

@@ -8,12 +8,14 @@ use indexmap::IndexMap;
 pub(crate) struct Manifest {
     /// What the official files store. Any float type is accepted.
     pub dtype: DType,
+    /// The prefix of tensors that may be there, though the model has no use for them.
+    pub unused: Option<&'static str>,
     shapes: IndexMap<String, Vec<usize>>,
 }
 
 impl Manifest {
     pub fn new(dtype: DType) -> Self {
-        Self { dtype, shapes: IndexMap::new() }
+        Self { dtype, unused: None, shapes: IndexMap::new() }
     }
 
     pub fn add(&mut self, name: impl Display, shape: &[usize]) {

@@ -20,6 +20,10 @@ use file::Stored;
 pub(crate) use manifest::Manifest;
 pub(crate) use random::write as write_random;
 
+/// No trained matrix has this many zeros in a row.
+const BLANK_RUN: usize = 1 << 18;
+const SPOT_CHECKS: usize = 256;
+
 pub(crate) struct Checkpoint {
     tensors: HashMap<String, Entry>,
 }
@@ -40,7 +44,9 @@ impl Checkpoint {
         let (paths, mut tensors) = (files.shards(file)?, HashMap::new());
         for path in &paths {
             let entries = file::entries(path).with_context(|| path.display().to_string())?;
-            for entry in entries {
+            let is_wanted =
+                |entry: &Entry| manifest.unused.is_none_or(|prefix| !entry.name.starts_with(prefix));
+            for entry in entries.into_iter().filter(is_wanted) {
                 let name = entry.name.to_string();
                 let Some(wanted) = manifest.shape(&name) else {
                     bail!("{entry} is not part of this model; does its config.json belong with it?")
@@ -86,12 +92,28 @@ impl Entry {
         Ok(Tensor::from_vec(values, (indices.len(), width), &Device::Cpu)?)
     }
 
+    /// For a table that is read by the row: looks at rows all through it for signs of damage.
+    pub fn spot_check(&self) -> Result<()> {
+        let (len, width) = (self.shape[0], self.shape[1..].iter().product::<usize>());
+        let rows = (0..len)
+            .step_by(len.div_ceil(SPOT_CHECKS))
+            .map(|row| self.values(row * width..(row + 1) * width));
+        // The last rows may be unused.
+        self.ensure_filled(rows.collect::<Result<Vec<_>>>()?.iter().rev().skip(1).all(|row| !is_blank(row)))
+    }
+
+    /// Some downloaders make a file at its full size, and then fill it in.
+    fn ensure_filled(&self, is_filled: bool) -> Result<()> {
+        ensure!(is_filled, "{self} has a long run of zeros; the file may be only partly downloaded");
+        Ok(())
+    }
+
     fn read(&self) -> Result<Tensor> {
         let values = self.values(0..self.shape.iter().product())?;
-        // Some downloaders make a file at its full size, and then fill it in.
-        let is_blank =
-            self.name.ends_with("weight") && self.shape.len() > 1 && values.iter().all(|&x| x == 0.0);
-        ensure!(!is_blank, "{self} is all zeros; the file may be only partly downloaded");
+        // An embedding may have rows that were never trained.
+        let run = if self.name.contains("embed") { values.len() } else { values.len().min(BLANK_RUN) };
+        let is_matrix = self.name.ends_with("weight") && self.shape.len() > 1;
+        self.ensure_filled(!is_matrix || !values.chunks_exact(run).any(is_blank))?;
         Ok(Tensor::from_vec(values, &self.shape[..], &Device::Cpu)?)
     }
 
@@ -106,6 +128,10 @@ impl Entry {
         ensure!(is_finite, "{self} is damaged: some of its values are not finite");
         Ok(values)
     }
+}
+
+fn is_blank(values: &[f32]) -> bool {
+    values.iter().all(|&value| value == 0.0)
 }
 
 impl Display for Entry {

@@ -2,9 +2,11 @@
 //! for each commit.
 
 use std::fs::{self, File};
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
+use sha2::{Digest, Sha256};
 
 use super::client::Version;
 
@@ -57,6 +59,11 @@ impl Cache {
                 fs::remove_file(&path)?;
                 bail!("it has {length} bytes instead of {size}");
             }
+            // Large files are named by their SHA-256. What another downloader left may have had holes.
+            if version.hash.len() == 64 && !sha256(&path)?.eq_ignore_ascii_case(&version.hash) {
+                fs::remove_file(&path)?;
+                bail!("it arrived damaged; try again");
+            }
             partial.sync_all()?;
             fs::rename(path, &blob)?;
         }
@@ -68,6 +75,14 @@ impl Cache {
         fs::write(main, &version.commit)?;
         Ok(link)
     }
+}
+
+fn sha256(path: &Path) -> Result<String> {
+    let (mut file, mut buffer, mut hash) = (File::open(path)?, vec![0; 1 << 20], Sha256::new());
+    while let len @ 1.. = file.read(&mut buffer)? {
+        hash.update(&buffer[..len]);
+    }
+    Ok(hash.finalize().iter().map(|byte| format!("{byte:02x}")).collect())
 }
 
 fn symlink(target: &Path, link: &Path) -> std::io::Result<()> {

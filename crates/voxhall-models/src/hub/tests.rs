@@ -48,6 +48,10 @@ fn a_bad_answer_is_explained_and_leaves_nothing_to_be_found() {
         (&["404 Not Found\ncontent-length: 0\n\n"][..], "no such file"),
         (&[&FACTS.replace("c0", "../c0")], "names no commit"),
         (&[FACTS, "200 OK\ncontent-length: 2\n\nvo"], "2 bytes instead of 6"),
+        (
+            &[&FACTS.replace("\"ab", &format!("\"{:064}", 0)), "200 OK\ncontent-length: 6\n\nvoxhal"],
+            "damaged",
+        ),
     ] {
         let error = download_from(root.path(), replies).0.unwrap_err();
         assert!(error.to_string().contains(cause), "{error}");

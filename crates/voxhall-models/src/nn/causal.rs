@@ -4,12 +4,16 @@
 //! output is complete as soon as the frame is in. Each frame is convolved as if nothing followed it. That
 //! pins Winograd's blocks to the frames, and so every chunking gives the same bits.
 
+use std::ops::Range;
+
 use anyhow::{Result, ensure};
 use candle_core::Tensor;
 
 use super::conv::Lane;
 use super::tape::Window;
 use super::{Conv, Depthwise, LayerNorm, RowFunction};
+
+const FRAMES_PER_THREAD: usize = 2;
 
 pub(crate) enum Causal {
     Conv(Conv),
@@ -25,6 +29,8 @@ pub(crate) enum Causal {
     Fork,
     /// A convolution whose result is added to what was remembered.
     Join(Conv),
+    /// From here on a frame outweighs the weights, so only a few go through at a time and stay in cache.
+    Regroup,
 }
 
 pub(crate) struct CausalChain(Vec<Causal>);
@@ -62,15 +68,41 @@ impl CausalChain {
     }
 
     /// `frames` are the streams' next frames, one stream after another, and each stream says how many are
-    /// its own. Each layer runs once for them all.
+    /// its own. Up to any `Regroup`, each layer runs once for them all.
     pub fn run(&self, streams: &mut [(&mut Tails, usize)], mut frames: Vec<Tensor>) -> Result<Vec<Tensor>> {
         ensure!(
             streams.iter().map(|stream| stream.1).sum::<usize>() == frames.len(),
             "a frame has no stream"
         );
         streams.iter_mut().for_each(|(tails, _)| tails.0.resize(self.0.len(), None));
+        let narrowing =
+            self.0.iter().position(|layer| matches!(layer, Causal::Regroup)).unwrap_or(self.0.len());
+        frames = self.run_layers(0..narrowing, streams, frames)?;
+
+        let (mut results, at_once) = (Vec::new(), FRAMES_PER_THREAD * rayon::current_num_threads());
+        for group in frames.chunks(at_once) {
+            let (mut first, wanted) = (0, results.len()..results.len() + group.len());
+            let shares = streams.iter_mut().map(|(tails, count)| {
+                first += *count;
+                (&mut **tails, wanted.end.min(first).saturating_sub(wanted.start.max(first - *count)))
+            });
+            results.extend(self.run_layers(
+                narrowing..self.0.len(),
+                &mut shares.collect::<Vec<_>>(),
+                group.to_vec(),
+            )?);
+        }
+        Ok(results)
+    }
+
+    fn run_layers(
+        &self,
+        layers: Range<usize>,
+        streams: &mut [(&mut Tails, usize)],
+        mut frames: Vec<Tensor>,
+    ) -> Result<Vec<Tensor>> {
         let mut forked = Vec::new();
-        for (index, layer) in self.0.iter().enumerate() {
+        for (index, layer) in layers.clone().zip(&self.0[layers]) {
             if let Causal::Downsample(_, stride) = layer {
                 frames = frames.iter().map(|frame| fold(frame, *stride)).collect::<Result<_>>()?;
             }
@@ -94,6 +126,7 @@ impl CausalChain {
                     frames.iter().map(|frame| norm.forward(frame, None)).collect::<Result<_>>()?
                 }
                 Causal::Map(function) => function.forward_each(&frames)?,
+                Causal::Regroup => frames,
                 Causal::Fork => {
                     forked.clone_from(&frames);
                     frames
@@ -111,7 +144,7 @@ impl Causal {
                 conv.spec.span()
             }
             Self::Depthwise(filters) => filters.span(),
-            Self::Norm(_) | Self::Map(_) | Self::Fork => 0,
+            Self::Norm(_) | Self::Map(_) | Self::Fork | Self::Regroup => 0,
         }
     }
 }

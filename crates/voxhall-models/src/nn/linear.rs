@@ -15,11 +15,23 @@ pub(crate) enum Linear {
 impl Linear {
     /// A layer with a bias is never quantised, since none of the large ones has one.
     pub fn new(backend: Backend, precision: Precision, layer: ConvWeights) -> Result<Self> {
+        Self::with_spikes(backend, precision, layer, false)
+    }
+
+    /// `has_spikes` says that single inputs can be thousands of times the rest.
+    pub fn with_spikes(
+        backend: Backend,
+        precision: Precision,
+        layer: ConvWeights,
+        has_spikes: bool,
+    ) -> Result<Self> {
         match (backend.0, precision, &layer.bias) {
             (Some(cpu), Precision::Int8, None) => {
                 let weight = layer.weight.squeeze(2)?.contiguous()?;
                 let (outputs, inputs) = weight.dims2()?;
-                let matrix = Int8Matrix::new(cpu, inputs, &Values::of(&weight)?);
+                let values = Values::of(&weight)?;
+                let matrix = Int8Matrix::new(cpu, inputs, &values);
+                let matrix = if has_spikes { matrix.with_exact_spikes(&values) } else { matrix };
                 Ok(Self::Int8 { matrix, inputs, outputs })
             }
             _ => Ok(Self::Float(Conv::with_precision(backend, precision, layer, Fused::default())?)),

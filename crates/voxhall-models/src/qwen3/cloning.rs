@@ -4,12 +4,12 @@
 //! any other and listeners do not stall.
 
 use std::num::NonZeroUsize;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 
 use anyhow::{Context, Result};
 use lru::LruCache;
 use parking_lot::Mutex;
-use voxhall_engine::{Clip, Error, Reference, Source};
+use voxhall_engine::{Clip, Reference, Source};
 
 use super::codec::{Codec, CodecStream, LONGEST_PASS, Snapshot};
 use super::config::BOOKS;
@@ -17,15 +17,16 @@ use super::encoder::{Encoder, Encoding};
 use super::speaker::{Listening, MEL, SpeakerEncoder};
 use super::tokenizer::Tokenizer;
 
-/// For all of a voice's clips together.
-const LONGEST_SECONDS: usize = 60;
 /// A step decodes this many frames, and the other kinds of step are sized to take about as long.
 pub(super) const FRAMES_PER_STEP: usize = 4;
 
 pub(super) struct Cloner {
     speaker: SpeakerEncoder,
     encoder: Encoder,
-    cache: Mutex<LruCache<[u8; 32], Arc<Voice>>>,
+    learnt: Mutex<LruCache<[u8; 32], Arc<Voice>>>,
+    /// In order of arrival. Only the first is studied, since a half-learnt voice takes tens of megabytes,
+    /// and each is forgotten when its last caller leaves.
+    waiting: Mutex<Vec<Weak<Voice>>>,
 }
 
 /// Speech for a stream to carry on from.
@@ -58,14 +59,16 @@ enum Study {
 
 impl Cloner {
     pub fn new(speaker: SpeakerEncoder, encoder: Encoder, voices: NonZeroUsize) -> Self {
-        Self { speaker, encoder, cache: Mutex::new(LruCache::sparse(voices)) }
+        Self { speaker, encoder, learnt: Mutex::new(LruCache::sparse(voices)), waiting: Mutex::default() }
     }
 
     /// The voice as far as it is known.
     pub fn voice(&self, reference: &Reference, tokenizer: &Tokenizer) -> Result<Arc<Voice>> {
         let id = reference.id();
-        if let Some(voice) = self.cache.lock().get(&id).filter(|voice| !voice.has_failed()) {
-            return Ok(voice.clone());
+        // In this order, a voice that is learnt meanwhile is not missed.
+        let waiting = self.waiting.lock().iter().filter_map(Weak::upgrade).find(|voice| voice.id == id);
+        if let Some(voice) = waiting.or_else(|| self.learnt.lock().get(&id).cloned()) {
+            return Ok(voice);
         }
         let mut voice = Voice { id, outline: None, study: Mutex::default(), learnt: OnceLock::new() };
         match reference.source() {
@@ -86,12 +89,26 @@ impl Cloner {
             }
         }
         let voice = Arc::new(voice);
-        self.cache.lock().put(id, voice.clone());
+        let mut waiting = self.waiting.lock();
+        waiting.retain(|voice| voice.strong_count() > 0);
+        waiting.push(Arc::downgrade(&voice));
         Ok(voice)
     }
 
-    /// Takes one step towards learning the voice. `slot` is left in no useful state.
-    pub fn study(&self, voice: &Voice, codec: &Codec, slot: &mut CodecStream) -> Result<()> {
+    /// Takes one step towards learning the voice, or one that is ahead of it. `slot` is left in no useful state.
+    pub fn study(&self, wanted: &Arc<Voice>, codec: &Codec, slot: &mut CodecStream) -> Result<()> {
+        let voice = self.waiting.lock().iter().find_map(Weak::upgrade).unwrap_or_else(|| wanted.clone());
+        let outcome = self.step(&voice, codec, slot);
+        if voice.learnt.get().is_some() {
+            self.learnt.lock().put(voice.id, voice.clone());
+        }
+        if voice.study.lock().is_none() {
+            self.waiting.lock().retain(|other| other.as_ptr() != Arc::as_ptr(&voice));
+        }
+        outcome
+    }
+
+    fn step(&self, voice: &Voice, codec: &Codec, slot: &mut CodecStream) -> Result<()> {
         let mut study = voice.study.lock();
         let finish = |embedding, example| {
             voice.learnt.get_or_init(|| Learnt { embedding, example });
@@ -124,12 +141,6 @@ impl Cloner {
     }
 }
 
-impl Voice {
-    fn has_failed(&self) -> bool {
-        self.study.try_lock().is_some_and(|study| study.is_none()) && self.learnt.get().is_none()
-    }
-}
-
 /// Moves the example's decoder state on, and tells whether it has reached the end.
 fn prime(example: &mut Example, codec: &Codec, slot: &mut CodecStream) -> Result<bool> {
     let (done, frames) = (example.codec.position, example.codes.len() / BOOKS);
@@ -151,13 +162,6 @@ fn prime(example: &mut Example, codec: &Codec, slot: &mut CodecStream) -> Result
 
 /// A voice's clips end to end, at the rate that both encoders take.
 pub(super) fn join(clips: &[Clip]) -> Result<Vec<f32>> {
-    let seconds: f64 = clips.iter().map(|clip| clip.samples.len() as f64 / f64::from(clip.sample_rate)).sum();
-    if !(0.5..=LONGEST_SECONDS as f64).contains(&seconds) {
-        let message = format!(
-            "the voice's clips last {seconds:.1} s in all; they must last from 0.5 to {LONGEST_SECONDS} s"
-        );
-        return Err(Error::invalid("ref_audio", message).into());
-    }
     let resample = |clip: &Clip| voxhall_audio::resample(&clip.samples, clip.sample_rate, MEL.sample_rate);
     Ok(clips.iter().map(resample).collect::<Result<Vec<_>, _>>()?.concat())
 }

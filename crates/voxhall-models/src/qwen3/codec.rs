@@ -16,6 +16,7 @@ pub(super) const LONGEST_PASS: usize = 25;
 const DILATIONS: [usize; 3] = [1, 3, 9];
 /// Narrower layers stay in cache and gain nothing from 16-bit weights.
 const WIDE: usize = 1024;
+const FIRST_NARROW_BLOCK: usize = 3;
 
 pub(super) struct Codec {
     /// The first book, and the rest, each with a projection of its own.
@@ -226,6 +227,7 @@ fn synthesiser(weights: &Weights, config: &DecoderConfig) -> Result<Vec<Causal>>
     let mut layers = vec![Causal::Conv(conv(weights.at(0), 1)?)];
     for (index, &stride) in (1..).zip(&config.upsample_rates) {
         let block = weights.at(index).at("block");
+        layers.extend((index == FIRST_NARROW_BLOCK).then_some(Causal::Regroup));
         layers.extend([snake(block.at(0))?, upsample(&block, "1.conv", stride)?]);
         for (unit, dilation) in (2..).map(|unit| block.at(unit)).zip(DILATIONS) {
             layers.extend([

@@ -149,7 +149,9 @@ impl Config {
     pub fn new(mut model: ModelConfig, mut codec: CodecConfig, sampling: SamplingConfig) -> Result<Self> {
         let qwen = Features { has_head_norms: true, ..Features::default() };
         let scaled = Features { has_layer_scales: true, ..Features::default() };
-        (model.talker.shape.features, model.talker.predictor.shape.features) = (qwen, qwen);
+        model.talker.shape.features = qwen;
+        // Other ports report that one channel of the 0.6B predictor passes 100,000.
+        model.talker.predictor.shape.features = Features { has_spikes: true, ..qwen };
         codec.decoder.shape.features = Features { window: Some(codec.decoder.sliding_window), ..scaled };
         // The makers' encoder applies its window only under flash attention.
         codec.encoder.shape.features = Features { is_classic: true, ..scaled };

@@ -28,6 +28,8 @@ use crate::nn::{Backend, Precision};
 const VOICE_CACHE_BYTES: usize = 256 << 20;
 /// One part in this many of the KV pool keeps the starts of prompts.
 const PREFIX_SHARE: usize = 8;
+/// More than any one segment can use, which keeps a small model from taking a large pool.
+const MOST_PAGES_PER_STREAM: usize = 1024;
 const DEFAULT_SPEAKER: &str = "Ryan";
 const LANGUAGE_CODES: [(&str, &str); 10] = [
     ("chinese", "zh"),
@@ -61,10 +63,11 @@ impl Qwen3 {
             } else {
                 0
             }),
+            streams,
             kv: options.kv_memory,
         };
         let page_bytes = KvPool::page_bytes(&talker_config.shape, precision);
-        let pages = needs.fit()? / page_bytes;
+        let pages = (needs.fit()? / page_bytes).min(streams.saturating_mul(MOST_PAGES_PER_STREAM));
         let least = (PREFIX_SHARE * page_bytes).div_ceil(1 << 20);
         let prefix_pages = NonZeroUsize::new(pages / PREFIX_SHARE);
         let prefix_pages = prefix_pages.with_context(|| format!("--kv-memory must be at least {least}"))?;
@@ -111,10 +114,13 @@ fn weight_bytes([model, codec]: &[Manifest; 2], precision: Precision, clones: bo
     let is_quantised = |name: &str| name.contains(".layers.") || name.contains("_head.");
     let quantised = model.count(is_quantised);
     let others = model.count(|name| !is_quantised(name) && !name.contains("text_embedding"));
+    let spiky = model.count(|name| {
+        precision == Precision::Int8 && name.contains("predictor") && name.contains("down_proj")
+    });
     let codec = codec.count(|name| clones || name.starts_with("decoder."));
     // Winograd's method stores more weights than it is given.
     let codec_bytes = if precision == Precision::F32 { 5 } else { 4 };
-    let parts = [(quantised, precision.bytes()), (others, 4), (codec, codec_bytes)];
+    let parts = [(quantised, precision.bytes()), (others, 4), (spiky, 2), (codec, codec_bytes)];
     parts.into_iter().map(|(count, bytes)| count.saturating_mul(bytes)).fold(0, usize::saturating_add)
 }
 

@@ -11,6 +11,9 @@ pub(super) fn model(config: &Config) -> Manifest {
     talker(&config.model.talker, &mut manifest);
     if config.model.kind == Kind::Base {
         speaker_encoder(&config.model.speaker, &mut manifest);
+    } else {
+        // A model that was tuned from Base may have kept it.
+        manifest.unused = Some("speaker_encoder.");
     }
     manifest
 }

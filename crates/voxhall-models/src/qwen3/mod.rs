@@ -21,7 +21,7 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
-use voxhall_engine::{Cost, End, Error, Family, Fault, Model, ModelInfo, Options, Progress, Step};
+use voxhall_engine::{Cost, End, Error, Family, Fault, Model, ModelInfo, Options, Progress, Sampling, Step};
 use voxhall_text::SpeakingTime;
 
 use crate::nn::decoder::{PAGE, PrefixCache};
@@ -125,10 +125,9 @@ impl Qwen3 {
 
     /// The request's opening with this stream added, if it is still too short to hold the voice steady.
     fn opening_after(&self, stream: &Stream) -> Result<Option<Arc<Example>>> {
-        let (before, has_transcript) =
-            (&stream.carry.opening, stream.example().is_some() && stream.carry.opening.is_none());
+        let before = &stream.carry.opening;
         let is_enough = before.as_ref().is_some_and(|opening| opening.codes.len() >= OPENING_FRAMES * BOOKS);
-        if has_transcript || is_enough || stream.end != Some(End::Stop) {
+        if stream.segment.cue.speaker.is_some() || is_enough || stream.end != Some(End::Stop) {
             return Ok(before.clone());
         }
         let (text, codes) =
@@ -148,10 +147,7 @@ impl Family for Qwen3 {
     }
 
     fn prepare(&self, text: &str, options: &Options) -> Result<Vec<Segment>, Fault> {
-        match self.segment(text, options) {
-            Ok(segment) => Ok(vec![segment]),
-            Err(error) => Err(error.downcast::<Error>().map_or_else(Fault::from, Fault::from)),
-        }
+        Ok(vec![self.segment(text, options)?])
     }
 
     fn can_open(&self, segment: &Segment, carry: Option<&Carry>) -> bool {
@@ -173,6 +169,9 @@ impl Family for Qwen3 {
             segment.budget = (pages * PAGE - rows, End::Limit);
         }
         let carry = carry.unwrap_or(Carry { segments_done: 0, opening: None });
+        // As in the makers' code, the predictor keeps its own settings, but greedy means greedy throughout.
+        let mut for_predictor = Sampling::default();
+        for_predictor.temperature = options.sampling.temperature.filter(|&temperature| temperature == 0.0);
         let codes = self.framing.config.talker.predictor.vocab_size;
         Ok(Stream {
             noise: Noise::new(options.seed).fork(carry.segments_done),
@@ -182,7 +181,7 @@ impl Family for Qwen3 {
             keys: Vec::new(),
             pages: self.talker.pool.lease(pages)?,
             fed: 0,
-            samplers: self.samplers.map(|sampler| sampler.with(&options.sampling)),
+            samplers: [self.samplers[0].with(&options.sampling), self.samplers[1].with(&for_predictor)],
             marks: [vec![Mark::Free; codes], vec![Mark::Barred]].concat(),
             codes: Vec::new(),
             end: None,

@@ -30,8 +30,8 @@ pub(super) struct Segment {
 #[derive(Clone)]
 pub(super) struct Carry {
     pub segments_done: u64,
-    /// The start of the request, which every later segment carries on from. Each would otherwise choose
-    /// its own pace and mood, and with VoiceDesign its own speaker.
+    /// With no speaker to hold it, as in VoiceDesign, each segment would make up a new voice. So every later
+    /// one carries on from this, the start of the request.
     pub opening: Option<Arc<Example>>,
 }
 
@@ -144,9 +144,6 @@ impl Stream {
             }
             let (most, end) = self.segment.budget;
             self.end = (self.frames() >= most).then_some(end);
-        }
-        if self.end.is_some() {
-            self.pages.clear();
         }
     }
 }

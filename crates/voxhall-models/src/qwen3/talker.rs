@@ -54,6 +54,8 @@ pub(super) struct Speaking {
 impl Talker {
     pub fn load(weights: &Weights, config: &TalkerConfig, pages: usize, max_batch: usize) -> Result<Self> {
         let (backend, precision, inner) = (weights.backend, weights.precision, weights.at("code_predictor"));
+        let text_table = weights.entry("model.text_embedding.weight")?.clone();
+        text_table.spot_check()?;
         let project = |name, after| {
             let layer = weights.at("text_projection").layer(name)?;
             Conv::with_precision(backend, precision, layer, Fused { after, ..Fused::default() })
@@ -76,7 +78,7 @@ impl Talker {
             pool,
         };
         Ok(Self {
-            text_table: weights.entry("model.text_embedding.weight")?.clone(),
+            text_table,
             text_projection: [
                 project("linear_fc1", Activation::Silu)?,
                 project("linear_fc2", Activation::Identity)?,

@@ -9,7 +9,7 @@ use voxhall_models::DEFAULT_MODEL;
 use crate::support::{NATIVE_RATE, Process, peak, pinned, samples, voxhall, wav_header};
 
 /// Standard output and standard error.
-fn succeed(command: &mut Command) -> (Vec<u8>, String) {
+pub fn succeed(command: &mut Command) -> (Vec<u8>, String) {
     let output = command.output().unwrap();
     let log = String::from_utf8(output.stderr).unwrap();
     assert!(output.status.success(), "{log}");

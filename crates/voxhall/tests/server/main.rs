@@ -6,6 +6,8 @@ mod api;
 mod audio;
 mod commands;
 mod model_faults;
+mod qwen3;
 mod serving;
 mod support;
 mod text;
+mod voices;

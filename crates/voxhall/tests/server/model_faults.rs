@@ -35,7 +35,9 @@ impl Family for Unreliable {
         Ok((text, 22_050))
     }
 
-    fn close(&self, _: Self::Stream) {}
+    fn close(&self, _: Self::Stream) -> Result<(), Fault> {
+        Ok(())
+    }
 
     fn progress(&self, (_, left): &Self::Stream) -> Progress {
         Progress { ready: *left, end: Some(End::Stop) }
@@ -98,7 +100,11 @@ fn a_fault_is_never_passed_off_as_success() {
         socket.read_exact(&mut status).unwrap();
         assert!(status.ends_with(b" 200"));
         drop(closed);
-        assert!(socket.read_to_end(&mut Vec::new()).is_err(), "the reply ended cleanly");
+        let mut rest = Vec::new();
+        match (version, socket.read_to_end(&mut rest)) {
+            ("1.1", Ok(_)) => assert!(rest.len() > 44_100 && !rest.ends_with(b"\r\n0\r\n\r\n")),
+            (_, ending) => assert!(ending.is_err(), "the reply ended cleanly"),
+        }
     }
     api.send_as("1.0", &pinned("Fine. Fine.")).read_to_end(&mut Vec::new()).unwrap();
     assert_eq!(api.samples(&pinned("Fine.")).len(), 22_050);

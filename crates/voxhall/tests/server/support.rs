@@ -1,9 +1,11 @@
 use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
+use tempfile::TempDir;
 
 /// The default voice's own rate, at which nothing is resampled.
 pub const NATIVE_RATE: usize = 22_050;
@@ -16,8 +18,28 @@ pub fn voxhall(arguments: &[&str]) -> Command {
     {
         command.env_remove(name);
     }
-    command.args(arguments).stdin(Stdio::null());
+    // Keeps the user's own voices out of the tests.
+    command.args(arguments).env("XDG_DATA_HOME", env!("CARGO_TARGET_TMPDIR")).stdin(Stdio::null());
     command
+}
+
+/// One of the small Qwen3-TTS checkpoints, with random weights.
+pub fn small_qwen3(variant: &str) -> TempDir {
+    let (folder, testdata) = (
+        tempfile::tempdir().unwrap(),
+        concat!(env!("CARGO_MANIFEST_DIR"), "/../voxhall-models/testdata/qwen3"),
+    );
+    voxhall_models::write_small_checkpoint(&Path::new(testdata).join(variant), folder.path()).unwrap();
+    folder
+}
+
+pub fn path(folder: &TempDir) -> &str {
+    folder.path().to_str().unwrap()
+}
+
+/// Random weights stop at random, after 33 frames on average. One long word may be said in any such time.
+pub fn long_word(seed: usize) -> Value {
+    json!({"input": "abcdefghij".repeat(25), "response_format": "pcm", "seed": seed, "temperature": 2, "top_k": 0})
 }
 
 pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {

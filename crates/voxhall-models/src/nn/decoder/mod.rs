@@ -86,12 +86,12 @@ impl Layer {
             let layers = names.iter().map(|name| weights.layer(name)).collect::<Result<Vec<_>>>()?;
             Linear::new(backend, weights.precision, ConvWeights::stack(&layers)?.without_bias())
         };
-        let scaled = |name: &str, scale: &str| {
+        let scaled = |name: &str, scale: &str, has_spikes| {
             let mut layer = weights.layer(name)?;
             if has_layer_scales {
                 layer = layer.scale_outputs(&weights.at(scale).tensor("scale")?)?;
             }
-            Linear::new(backend, weights.precision, layer)
+            Linear::with_spikes(backend, weights.precision, layer, has_spikes)
         };
         let (expand, activation, contract): (&[_], _, _) = match is_classic {
             true => (&["mlp.fc1"], RowFunction::activation(backend, Activation::Gelu), "mlp.fc2"),
@@ -101,11 +101,11 @@ impl Layer {
             attention_norm: Norm::load(&weights.at("input_layernorm"), shape)?,
             project: stacked(&["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"])?,
             attention: Attention::load(&weights.at("self_attn"), shape)?,
-            merge: scaled("self_attn.o_proj", "self_attn_layer_scale")?,
+            merge: scaled("self_attn.o_proj", "self_attn_layer_scale", false)?,
             feed_norm: Norm::load(&weights.at("post_attention_layernorm"), shape)?,
             expand: stacked(expand)?,
             activation,
-            contract: scaled(contract, "mlp_layer_scale")?,
+            contract: scaled(contract, "mlp_layer_scale", shape.features.has_spikes)?,
         })
     }
 }

@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use candle_core::{DType, Device, Tensor};
+use candle_core::{Device, Tensor};
 use parking_lot::Mutex;
 pub(crate) use voxhall_kernels::PAGE;
 
@@ -44,8 +44,14 @@ impl KvPool {
 
     pub fn new(shape: &Shape, precision: Precision, pages: usize) -> Result<Self> {
         let words = Self::page_bytes(shape, precision) / (shape.layers * shape.key_heads * size_of::<f32>());
-        let layer = |_| Tensor::zeros((shape.key_heads, pages, words), DType::F32, &Device::Cpu);
-        // Pages are reused last in, first out, so the system commits memory only as load grows.
+        // Any value but zero makes the system commit the memory now, and not in the middle of a step.
+        let layer = |_| {
+            Tensor::from_vec(
+                vec![1_f32; shape.key_heads * pages * words],
+                (shape.key_heads, pages, words),
+                &Device::Cpu,
+            )
+        };
         let free = Arc::new(Mutex::new((0..u32::try_from(pages)?).rev().collect()));
         Ok(Self { layers: (0..shape.layers).map(layer).collect::<Result<_, _>>()?, capacity: pages, free })
     }

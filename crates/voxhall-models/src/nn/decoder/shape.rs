@@ -40,6 +40,8 @@ pub(crate) struct Features {
     pub has_layer_scales: bool,
     /// Layer norms, a plain GELU network, and no norm at the end.
     pub is_classic: bool,
+    /// Single channels of the feed-forward layers are too large for 8 bits.
+    pub has_spikes: bool,
     /// The most positions that a row sees.
     pub window: Option<usize>,
 }
@@ -55,7 +57,9 @@ impl Shape {
         ensure!(
             counts.iter().all(|count| (1..=MAX_COUNT).contains(count))
                 && widths.iter().all(|width| (1..=MAX_WIDTH).contains(width))
-                && self.heads.is_multiple_of(self.key_heads),
+                && self.heads.is_multiple_of(self.key_heads)
+                && self.rope_theta >= 1.0
+                && (0.0..1.0).contains(&self.epsilon),
             "a transformer's sizes are out of range: {self:?}"
         );
         let head_width = self.head_width();

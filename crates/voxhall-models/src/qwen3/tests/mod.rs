@@ -29,7 +29,7 @@ fn settings(backend: Backend, precision: Precision) -> LoadOptions {
         backend,
         precision: Some(precision),
         max_streams: 8,
-        kv_memory: Some(256 << 20),
+        kv_memory: Some(32 << 20),
         ..LoadOptions::default()
     }
 }

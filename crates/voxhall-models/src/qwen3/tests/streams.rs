@@ -100,6 +100,16 @@ fn a_voice_is_learnt_once_and_its_prompt_pages_are_shared() {
     assert_eq!([TRANSCRIPT, TRANSCRIPT, &TRANSCRIPT[..80]].map(start), [(true, 0), (false, 3), (true, 0)]);
 }
 
+#[test]
+fn a_voice_that_nobody_waits_for_is_forgotten_half_learnt() {
+    let model = load(small_checkpoint("base").path(), &settings(Backend::fastest(), Precision::Int8));
+    let mut stream = open(&model, &request(2), None);
+    model.advance(&mut [&mut stream]).unwrap();
+    let voice = Arc::downgrade(stream.unlearnt_voice().unwrap());
+    drop(stream);
+    assert!(voice.upgrade().is_none());
+}
+
 /// A later segment's prompt is what the makers' code would build to clone the request's opening.
 #[test]
 fn later_segments_carry_on_from_the_opening() {
@@ -112,6 +122,10 @@ fn later_segments_carry_on_from_the_opening() {
             .filter(|&at| matches!(stream.prompt.rows[at].sound, Sound::Frame(_)));
         let heard: Vec<_> = frames.flat_map(|at| stream.input(at).codes).collect();
         assert!(spoken.starts_with(&heard));
+        let said = ["One.", "Two."][..heard.len() / BOOKS / 30].iter().chain([&text]);
+        let said: Vec<_> = said.flat_map(|text| model.framing.tokenizer.encode(text).unwrap()).collect();
+        let texts: Vec<_> = stream.prompt.rows.iter().map(|row| row.text).collect();
+        assert!(texts.windows(said.len()).any(|window| window == said));
         lengths.push(heard.len() / BOOKS);
 
         let audio = speak(&model, &mut stream);
