@@ -227,10 +227,13 @@ fn saved_checkpoints_match_the_makers() {
     assert!(!folders.is_empty());
     for folder in folders.iter().map(|entry| entry.path()) {
         let goldens = Goldens::read(&folder);
-        let scores = goldens.assert_matched_by(&load(&folder, &settings(Backend::fastest(), Precision::F32)));
+        let load = |precision| {
+            load(&folder, &LoadOptions { kv_memory: None, ..settings(Backend::fastest(), precision) })
+        };
+        let scores = goldens.assert_matched_by(&load(Precision::F32));
         println!("{}, F32: {:.0?}", folder.display(), scores.0);
         for precision in [Precision::Bf16, Precision::Int8] {
-            let scores = goldens.score_forced(&load(&folder, &settings(Backend::fastest(), precision)));
+            let scores = goldens.score_forced(&load(precision));
             println!("{}, {precision:?}: {:.0?}", folder.display(), scores.0);
         }
     }
