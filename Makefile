@@ -4,7 +4,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 VENVS := $(TARGET)/venvs
 CHECKPOINTS := $(TARGET)/checkpoints
 
-.PHONY: run build test lint bench bench-piper bench-qwen3 parity quality goldens
+.PHONY: run build test lint clients bench bench-piper bench-qwen3 parity quality goldens
 
 run: build
 	$(TARGET)/release/voxhall serve $(ARGS)
@@ -14,9 +14,10 @@ build:
 	@tools/setup.sh espeak || echo "Going on without eSpeak NG: only English voices will work."
 	cargo build --release --locked
 
-test: lint
-	@tools/setup.sh espeak
+test: lint $(VENVS)/clients/installed
+	@tools/setup.sh espeak ffmpeg
 	cargo test --locked
+	PROFILE_FOLDER=debug $(VENVS)/clients/bin/python tools/clients.py
 
 lint: $(VENVS)/lint/installed
 	@tools/setup.sh rust lint
@@ -25,6 +26,13 @@ lint: $(VENVS)/lint/installed
 	$(VENVS)/lint/bin/ruff check
 	$(VENVS)/lint/bin/ruff format --check
 	$(VENVS)/lint/bin/mypy
+
+# Real clients, with Whisper listening to what they get; then requests made up from the API's description.
+clients: build $(VENVS)/agents/installed $(VENVS)/quality/installed
+	@tools/setup.sh ffmpeg
+	$(VENVS)/agents/bin/python tools/clients.py --agents --save $(TARGET)/clients
+	$(VENVS)/quality/bin/python tools/transcripts.py $(TARGET)/clients
+	$(VENVS)/agents/bin/python tools/fuzz_api.py
 
 # Speed beside each family's own Python package. Run it on an otherwise idle machine.
 bench:

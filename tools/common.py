@@ -18,7 +18,8 @@ from numpy.typing import NDArray
 Samples = NDArray[np.float32]
 
 ROOT = Path(__file__).resolve().parent.parent
-BINARY = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")) / "release" / "voxhall"
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
+BINARY = TARGET / os.environ.get("PROFILE_FOLDER", "release") / "voxhall"
 DEFAULT_VOICE = "en_US-ljspeech-medium"
 HIGH_VOICE = "en_GB-cori-high"
 START_TIMEOUT_SECONDS = 300

@@ -36,14 +36,16 @@ class Listener:
         self.processor = WhisperProcessor.from_pretrained(WHISPER)
         self.model = WhisperForConditionalGeneration.from_pretrained(WHISPER)
 
+    def transcribe(self, clips: list[Samples]) -> list[str]:
+        features = self.processor(clips, sampling_rate=WHISPER_RATE, return_tensors="pt")
+        tokens = self.model.generate(features.input_features, language="en")
+        return list(self.processor.batch_decode(tokens, skip_special_tokens=True))
+
     def error_rate(self, speak: Callable[[str], Samples], rate: int, takes: int) -> float:
         """In percent, over several takes, since each take of a sentence differs."""
         heard = []
         for _ in range(takes):
-            clips = [resample(speak(text), rate) for text in TEXTS]
-            features = self.processor(clips, sampling_rate=WHISPER_RATE, return_tensors="pt")
-            tokens = self.model.generate(features.input_features, language="en")
-            heard += self.processor.batch_decode(tokens, skip_special_tokens=True)
+            heard += self.transcribe([resample(speak(text), rate) for text in TEXTS])
         return 100 * float(jiwer.wer([words(text) for text in TEXTS * takes], [words(h) for h in heard]))
 
 

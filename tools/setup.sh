@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs whichever of the named requirements are missing: rust, espeak, lint, python.
+# Installs whichever of the named requirements are missing: rust, espeak, ffmpeg, lint, python.
 set -eu
 
 has() { command -v "$1" >/dev/null 2>&1; }
@@ -27,6 +27,7 @@ for requirement in "$@"; do
         { has cc && has c++; } || install "C and C++ compilers" build-essential gcc
         ;;
     espeak) has espeak-ng || install "eSpeak NG" espeak-ng espeak-ng ;;
+    ffmpeg) has ffprobe || install "FFmpeg" ffmpeg ffmpeg ;;
     lint) { cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1 || rustup component add rustfmt clippy ;;
     python) python3 -c 'import ensurepip, venv' 2>/dev/null || install "Python" python3-venv python ;;
     *) echo "Unknown requirement: $requirement" >&2; exit 2 ;;

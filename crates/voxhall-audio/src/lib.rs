@@ -1,4 +1,4 @@
-//! Incremental splicing, resampling and encoding of mono speech.
+//! Incremental splicing, stretching, resampling and encoding of mono speech.
 //!
 //! Every stage gives the same output however its input is divided into chunks.
 
@@ -7,20 +7,23 @@ mod decode;
 mod encode;
 mod resample;
 mod splice;
+mod stretch;
 
 pub use clip::decode_clip;
 pub use decode::{Arrival, decode_mp3};
-pub use encode::{Encoder, Format};
+pub use encode::{Encoder, Encoding, Format};
 pub use resample::{SAMPLE_RATES, resample};
 pub use splice::{AUDIBLE, ONSET, Splicer};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum AudioError {
-    #[error("the format {0:?} is not supported; use mp3, wav or pcm")]
+    #[error("the format {0:?} is not supported; use one of {names}", names = Format::names())]
     UnknownFormat(String),
     #[error("the sample rate {0} is not supported; use one of {SAMPLE_RATES:?}")]
     UnsupportedRate(u32),
+    #[error("{field} must be {allowed}")]
+    Setting { field: &'static str, allowed: String },
     /// Why a recording cannot be used.
     #[error("{0}")]
     Clip(String),

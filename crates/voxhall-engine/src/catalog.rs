@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::pipeline::{Order, SpeechJob};
 use crate::schedule::Job;
-use crate::{Error, Family, ModelInfo, Request, Source};
+use crate::{Error, Family, ModelInfo, PoolUse, Request, Source};
 
 /// Stock clients send these whatever the server offers, so they always mean the default voice.
 const OPENAI_VOICES: [&str; 13] = [
@@ -20,14 +20,17 @@ pub struct Model {
     info: ModelInfo,
     /// For one stream, as the model estimates it.
     pub(crate) cost_per_second: f64,
+    pub(crate) kv_use: Box<dyn Fn() -> PoolUse + Send + Sync>,
     make_job: Box<dyn Fn(Order) -> Box<dyn Job> + Send + Sync>,
 }
 
 impl Model {
     pub fn new(family: impl Family) -> Self {
         let (info, family) = (family.info().clone(), Arc::new(family));
+        let pools = family.clone();
         Self {
             info,
+            kv_use: Box::new(move || pools.kv_use()),
             cost_per_second: family.cost_per_second().alone(),
             make_job: Box::new(move |order| Box::new(SpeechJob::new(family.clone(), order))),
         }
@@ -79,9 +82,6 @@ pub(crate) fn choose(models: &[&ModelInfo], request: &Request) -> Result<Choice,
         }
     };
     let language = language.map(|name| find_language(models[model], name)).transpose()?.flatten();
-    if request.speed.is_some_and(|speed| speed != 1.0) && !models[model].changes_speed {
-        return Err(Error::invalid("speed", format!("{} speaks only at speed 1", models[model].id)));
-    }
     Ok(Choice { model, voice, language })
 }
 

@@ -5,12 +5,14 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use voxhall_text::Segmenter;
+
 use crate::catalog::{self, Choice};
 use crate::pipeline::{Order, TextTask};
 use crate::schedule::{Clock, Job, Scheduler, Time, Turn};
 use crate::speech::Outlet;
 use crate::sync::{Bell, Watchdog, lock};
-use crate::{Error, Model, ModelInfo, Request, Speech, Stats};
+use crate::{Dictation, Error, Model, ModelInfo, Request, Speech, Stats};
 
 /// Requests that may arrive during one turn, and spare room for the tasks of cancelled ones.
 const HAND_OVER_CAPACITY: usize = 1024;
@@ -29,6 +31,8 @@ pub struct Limits {
     pub max_queue: usize,
     /// How long one of them may wait.
     pub max_wait: Duration,
+    /// How many steps of a new live stream go ahead of other streams'. `None` is those before its first audio.
+    pub priority_steps: Option<usize>,
     /// In characters, or 0 for no limit.
     pub max_text_length: usize,
     /// How long a caller may read nothing, once the audio they already have would have ended.
@@ -45,6 +49,7 @@ impl Default for Limits {
             max_queue: 256,
             // LiveKit's client gives up after 30 seconds, and a refusal is more use to it than that.
             max_wait: Duration::from_secs(25),
+            priority_steps: None,
             max_text_length: 200_000,
             reader_timeout: Duration::from_secs(60),
             step_timeout: Duration::from_secs(30),
@@ -119,7 +124,7 @@ impl Engine {
             let voice = self.models[model].info().default_voice;
             let mut request = Request::new(WARM_UP_TEXT);
             request.sampling.max_tokens = Some(WARM_UP_TOKENS);
-            let mut speech = self.submit(request, &Choice { model, voice, language: None })?;
+            let mut speech = self.submit(request, &Choice { model, voice, language: None }, None)?;
             loop {
                 match speech.blocking_next() {
                     Ok(Some(_)) => {}
@@ -142,9 +147,37 @@ impl Engine {
 
     /// Checks a request and hands it over. If there is no room, its first event is [`Error::Busy`].
     pub fn speak(&self, request: Request) -> Result<Speech, Error> {
+        if request.text.is_empty() {
+            return Err(Error::invalid("input", "the text is empty"));
+        }
+        let choice = self.choose(&request)?;
+        self.submit(request, &choice, None)
+    }
+
+    /// Like [`speak`](Self::speak), for a text of which only the start is known.
+    pub fn dictate(&self, mut request: Request) -> Result<(Speech, Dictation), Error> {
+        let (choice, length) = (self.choose(&request)?, request.text.chars().count());
+        let text = Arc::new(Mutex::new(Segmenter::open(std::mem::take(&mut request.text))));
+        let speech = self.submit(request, &choice, Some(text.clone()))?;
+        Ok((
+            speech,
+            Dictation {
+                text,
+                bell: self.shared.bell.clone(),
+                length,
+                max_length: self.limits.max_text_length,
+            },
+        ))
+    }
+
+    /// Finds any mistake in a request, apart from an empty text, without speaking it.
+    pub fn check(&self, request: &Request) -> Result<(), Error> {
+        self.choose(request).map(drop)
+    }
+
+    fn choose(&self, request: &Request) -> Result<Choice, Error> {
         request.check(self.limits.max_text_length)?;
-        let choice = catalog::choose(&self.models().collect::<Vec<_>>(), &request)?;
-        self.submit(request, &choice)
+        catalog::choose(&self.models().collect::<Vec<_>>(), request)
     }
 
     pub fn models(&self) -> impl Iterator<Item = &ModelInfo> {
@@ -156,7 +189,11 @@ impl Engine {
     }
 
     pub fn stats(&self) -> Stats {
-        lock(&self.shared.stats).clone()
+        let mut stats = lock(&self.shared.stats).clone();
+        for pool in self.models.iter().map(|model| (model.kv_use)()) {
+            (stats.kv.used, stats.kv.total) = (stats.kv.used + pool.used, stats.kv.total + pool.total);
+        }
+        stats
     }
 
     /// Whether a step has outlasted [`Limits::step_timeout`]. New requests are refused meanwhile.
@@ -165,18 +202,29 @@ impl Engine {
         watchdogs.iter().any(|watchdog| watchdog.is_stuck(self.limits.step_timeout))
     }
 
-    fn submit(&self, request: Request, choice: &Choice) -> Result<Speech, Error> {
+    fn submit(
+        &self,
+        request: Request,
+        choice: &Choice,
+        dictated: Option<Arc<Mutex<Segmenter>>>,
+    ) -> Result<Speech, Error> {
         if self.is_stuck() {
             return Err(Error::Unavailable);
         }
         let (model, shared) = (&self.models[choice.model], &self.shared);
-        let options = request.options(choice.voice, choice.language);
+        let mut options = request.options(choice.voice, choice.language);
         let (outlet, mut speech) = Outlet::open(model.info(), shared.bell.clone(), shared.stats.clone());
         (speech.seed, speech.ignored) = (options.seed, request.ignored_by(model.info()));
+        if !model.info().changes_speed {
+            speech.stretch = std::mem::replace(&mut options.speed, 1.0);
+        }
         let job = model.job(Order {
             model: choice.model,
-            text: request.text,
+            is_dictated: dictated.is_some(),
+            text: dictated.unwrap_or_else(|| Arc::new(Mutex::new(Segmenter::new(request.text)))),
             options,
+            stretch: speech.stretch.into(),
+            priority_steps: self.limits.priority_steps,
             delivery: request.delivery,
             arrival: shared.now(),
             gives_up_at: shared.now() + self.limits.max_wait.as_secs_f64(),

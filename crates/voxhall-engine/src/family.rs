@@ -1,6 +1,6 @@
 //! The one trait between the scheduler and a model.
 
-use crate::{Fault, Options};
+use crate::{Fault, Options, PoolUse};
 
 /// A loaded speech model. Tokens, logits and tensors stay behind this trait.
 ///
@@ -24,6 +24,11 @@ pub trait Family: Send + Sync + 'static {
     /// Whether the model's pools have room for this segment now. It must be true when no stream is open.
     fn can_open(&self, _segment: &Self::Segment, _carry: Option<&Self::Carry>) -> bool {
         true
+    }
+
+    /// This may be called from any thread.
+    fn kv_use(&self) -> PoolUse {
+        PoolUse::default()
     }
 
     fn open(
@@ -67,6 +72,7 @@ pub struct ModelInfo {
     /// Whether the model can stop too soon, so that the length of what it says must be checked.
     pub may_stop_early: bool,
     pub follows_instructions: bool,
+    /// If not, a caller's speed is left to [`Speech::stretch`](crate::Speech::stretch).
     pub changes_speed: bool,
     /// Whether it can clone a voice from clips.
     pub clones: bool,

@@ -4,6 +4,7 @@
 //! a [`Request`] into a stream of [`Event`]s.
 
 mod catalog;
+mod dictation;
 mod engine;
 mod error;
 mod family;
@@ -18,10 +19,11 @@ mod stats;
 mod sync;
 
 pub use catalog::{Model, is_stock_voice};
+pub use dictation::Dictation;
 pub use engine::{Engine, Limits};
 pub use error::{Error, Fault};
 pub use family::{Cost, End, Family, Language, ModelInfo, Progress, Step};
 pub use reference::{Clip, Reference, Source};
 pub use request::{Delivery, Options, Request, Sampling};
 pub use speech::{Event, Speech};
-pub use stats::Stats;
+pub use stats::{PoolUse, Stats};

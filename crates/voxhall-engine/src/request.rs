@@ -37,7 +37,7 @@ pub struct Sampling {
     pub top_p: Option<f32>,
     pub top_k: Option<usize>,
     pub repetition_penalty: Option<f32>,
-    /// For each segment, in the model's own unit. 0 sets no limit.
+    /// The most frames in each segment. 0 sets no limit.
     pub max_tokens: Option<usize>,
 }
 
@@ -75,14 +75,7 @@ impl Request {
     }
 
     pub(crate) fn check(&self, max_text_length: usize) -> Result<(), Error> {
-        if self.text.is_empty() {
-            return Err(Error::invalid("input", "the text is empty"));
-        }
-        let length = self.text.chars().count();
-        if max_text_length > 0 && length > max_text_length {
-            let message = format!("the text has {length} characters, and the limit is {max_text_length}");
-            return Err(Error::invalid("input", message));
-        }
+        check_text_length(self.text.chars().count(), max_text_length)?;
         check_length("instructions", self.instructions.as_deref())?;
         self.reference.iter().try_for_each(Reference::check)?;
         check_range("speed", self.speed, 0.25..=4.0)?;
@@ -138,4 +131,14 @@ pub(crate) fn check_length(field: &'static str, text: Option<&str>) -> Result<()
         )),
         _ => Ok(()),
     }
+}
+
+pub(crate) fn check_text_length(length: usize, limit: usize) -> Result<(), Error> {
+    if limit > 0 && length > limit {
+        return Err(Error::invalid(
+            "input",
+            format!("the text has {length} characters, and the limit is {limit}"),
+        ));
+    }
+    Ok(())
 }

@@ -1,6 +1,6 @@
 //! The bounded channel that carries one request's results from the engine to its caller.
 
-use std::sync::{Arc, Mutex, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
@@ -16,6 +16,8 @@ const BUFFERED_EVENTS: usize = 4;
 pub enum Event {
     /// Mono samples at [`Speech::sample_rate`].
     Audio(Vec<f32>),
+    /// Only for dictated text: the sentence that the next audio speaks.
+    Sentence(String),
 }
 
 /// What the two ends of a request share besides its events.
@@ -32,12 +34,19 @@ pub struct Speech {
     events: mpsc::Receiver<Event>,
     link: Arc<Link>,
     pub(crate) seed: u64,
+    pub(crate) stretch: f32,
     pub(crate) ignored: Vec<&'static str>,
 }
 
 impl Speech {
     pub fn sample_rate(&self) -> u32 {
         self.link.sample_rate
+    }
+
+    /// How much faster than they come the samples must be played, at the same pitch, to give the speed
+    /// that was asked for. `voxhall_audio::Encoding::speed` does that.
+    pub fn stretch(&self) -> f32 {
+        self.stretch
     }
 
     /// The seed that repeats this take.
@@ -106,7 +115,7 @@ impl Outlet {
         let (sender, events) = mpsc::channel(BUFFERED_EVENTS);
         let (outcome, holdback) = Default::default();
         let link = Arc::new(Link { bell, outcome, sample_rate: model.sample_rate, holdback });
-        let speech = Speech { events, link: link.clone(), seed: 0, ignored: Vec::new() };
+        let speech = Speech { events, link: link.clone(), seed: 0, stretch: 1.0, ignored: Vec::new() };
         (Self { events: sender, link, stats, opened: Instant::now() }, speech)
     }
 
@@ -123,11 +132,14 @@ impl Outlet {
     }
 
     /// Call only while there is room.
-    pub fn send_audio(&self, samples: Vec<f32>) {
-        assert!(self.has_room(), "audio would be lost");
-        lock(&self.stats).audio_seconds += samples.len() as f64 / f64::from(self.link.sample_rate);
+    pub fn send(&self, event: Event) {
+        assert!(self.has_room(), "an event would be lost");
         // With room, this fails only if the caller has left, which the next turn notices.
-        let _ = self.events.try_send(Event::Audio(samples));
+        let _ = self.events.try_send(event);
+    }
+
+    pub fn stats(&self) -> MutexGuard<'_, Stats> {
+        lock(&self.stats)
     }
 
     /// Sets what the caller learns after the last event, once this outlet is dropped.

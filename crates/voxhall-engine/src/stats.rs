@@ -16,7 +16,19 @@ pub struct Stats {
     /// Requests turned away for lack of room.
     pub refused: u64,
     pub failed: u64,
+    /// Steps of the device, and how many streams took part in those that were not renders.
+    pub batches: u64,
+    pub advances: u64,
+    pub audio_chunks: u64,
     pub audio_seconds: f64,
+    pub kv: PoolUse,
     /// The time from arrival to last sample, summed over completed requests.
     pub latency_seconds: f64,
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct PoolUse {
+    pub used: usize,
+    pub total: usize,
 }

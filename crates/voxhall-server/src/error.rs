@@ -1,32 +1,63 @@
-//! The one error type, in a shape that the clients of every dialect can read.
+//! The one error type, and the shapes that dialects give it.
 
 use axum::Json;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::response::{IntoResponse, Response};
-use serde_json::json;
+use serde::Serialize;
+use serde_json::{Value, json};
+use utoipa::ToSchema;
 use voxhall_audio::AudioError;
 use voxhall_engine::Error;
 use voxhall_voices::VoiceError;
 
-#[derive(Debug)]
+/// The engine checks these against a range, which the replaced servers did in their schemas.
+const RANGED_FIELDS: [&str; 4] = ["speed", "temperature", "top_p", "repetition_penalty"];
+
+#[derive(Clone, Debug)]
 pub(crate) struct ApiError {
-    status: StatusCode,
+    pub status: StatusCode,
     message: String,
-    param: Option<&'static str>,
+    param: Option<String>,
     code: Option<&'static str>,
+    /// Whether the body breaks the route's schema, which some dialects answer with 422.
+    is_violation: bool,
+}
+
+/// One body that the clients of OpenAI and of FastAPI servers can all read.
+#[derive(Serialize, ToSchema)]
+pub(crate) struct ErrorBody {
+    /// `message`, `type`, `param` and `code`. On Fish Speech's routes, the status's name.
+    error: Value,
+    /// The message, or with status 422 a list of `type`, `loc`, `msg` and `input`.
+    detail: Value,
+    message: String,
+    /// Only on Fish Speech's routes.
+    #[serde(rename = "statusCode", skip_serializing_if = "Option::is_none")]
+    status_code: Option<u16>,
 }
 
 impl ApiError {
     pub fn new(status: StatusCode, message: impl Into<String>) -> Self {
-        Self { status, message: message.into(), param: None, code: None }
+        Self { status, message: message.into(), param: None, code: None, is_violation: false }
     }
 
-    pub fn invalid(param: &'static str, message: impl Into<String>) -> Self {
-        Self { param: Some(param), ..Self::new(StatusCode::BAD_REQUEST, message) }
+    pub fn invalid(param: &str, message: impl Into<String>) -> Self {
+        Self {
+            param: (!param.is_empty()).then(|| param.to_owned()),
+            ..Self::new(StatusCode::BAD_REQUEST, message)
+        }
+    }
+
+    pub fn violation(param: &str, message: impl Into<String>) -> Self {
+        Self { is_violation: true, ..Self::invalid(param, message) }
     }
 
     pub fn unavailable(message: &str) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, message)
+    }
+
+    pub fn unsupported(message: &str) -> Self {
+        Self::new(StatusCode::NOT_IMPLEMENTED, message)
     }
 
     /// The cause goes to the log only, since it may name files or internals.
@@ -41,13 +72,91 @@ impl ApiError {
     pub fn with_code(self, code: &'static str) -> Self {
         Self { code: Some(code), ..self }
     }
+
+    pub fn is_unknown_voice(&self) -> bool {
+        self.param.as_deref() == Some("voice") && !self.is_violation
+    }
+
+    pub fn with_unknown_voice_as_404(self) -> Self {
+        if self.is_unknown_voice() { Self { status: StatusCode::NOT_FOUND, ..self } } else { self }
+    }
+
+    /// With the status that a FastAPI server would give.
+    pub fn strict(self) -> Self {
+        if self.is_violation { Self { status: StatusCode::UNPROCESSABLE_ENTITY, ..self } } else { self }
+    }
+
+    /// OpenAI's error object.
+    pub fn object(&self) -> Value {
+        let kind = match self.status {
+            StatusCode::TOO_MANY_REQUESTS => "rate_limit_error",
+            status if status.is_client_error() => "invalid_request_error",
+            _ => "server_error",
+        };
+        json!({"message": self.message, "type": kind, "param": self.param, "code": self.code})
+    }
+
+    fn body(&self) -> ErrorBody {
+        let place: Vec<_> = ["body"].into_iter().chain(self.param.as_deref()).collect();
+        let detail = match self.status {
+            StatusCode::UNPROCESSABLE_ENTITY => {
+                json!([{"type": "value_error", "loc": place, "msg": self.message, "input": null}])
+            }
+            _ => json!(self.message),
+        };
+        ErrorBody { error: self.object(), detail, message: self.message.clone(), status_code: None }
+    }
+
+    /// Fish Speech's clients read `error` as a string.
+    pub fn into_fish_response(self) -> Response {
+        let error = self.strict();
+        let body = ErrorBody {
+            error: json!(error.status.canonical_reason()),
+            status_code: Some(error.status.as_u16()),
+            ..error.body()
+        };
+        error.with_body(Json(body))
+    }
+
+    /// The error rides along, for a layer that wants another shape.
+    pub fn with_body(self, body: impl IntoResponse) -> Response {
+        let mut response = (self.status, body).into_response();
+        let advice = match self.status {
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
+                Some((header::RETRY_AFTER.as_str(), "1"))
+            }
+            StatusCode::NOT_IMPLEMENTED => Some(("x-should-retry", "false")),
+            StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE.as_str(), "Bearer")),
+            StatusCode::UNSUPPORTED_MEDIA_TYPE => {
+                Some(("accept", "application/msgpack, application/json, multipart/form-data"))
+            }
+            _ => None,
+        };
+        if let Some((name, value)) = advice {
+            response.headers_mut().insert(name, HeaderValue::from_static(value));
+        }
+        response.extensions_mut().insert(self);
+        response
+    }
+}
+
+/// Gives a response another shape, if it is an error.
+pub(crate) fn reshape(mut response: Response, shape: impl FnOnce(ApiError) -> Response) -> Response {
+    response.extensions_mut().remove().map_or(response, shape)
+}
+
+/// A layer for the routes of FastAPI servers.
+pub(crate) async fn strictly(response: Response) -> Response {
+    reshape(response, |error| error.strict().into_response())
 }
 
 impl From<Error> for ApiError {
     fn from(error: Error) -> Self {
         let message = error.to_string();
         match error {
-            Error::Invalid { field, message } => Self::invalid(field, message),
+            Error::Invalid { field, message } => {
+                Self { is_violation: RANGED_FIELDS.contains(&field), ..Self::invalid(field, message) }
+            }
             Error::Busy => Self::new(StatusCode::TOO_MANY_REQUESTS, message).with_code("rate_limit_exceeded"),
             Error::Unavailable => Self::unavailable(&message),
             Error::ReaderStalled => Self::new(StatusCode::REQUEST_TIMEOUT, message),
@@ -75,6 +184,7 @@ impl From<AudioError> for ApiError {
         match error {
             AudioError::UnknownFormat(_) => Self::invalid("response_format", error.to_string()),
             AudioError::UnsupportedRate(_) => Self::invalid("sample_rate", error.to_string()),
+            AudioError::Setting { field, .. } => Self::violation(field, error.to_string()),
             _ => Self::internal(error),
         }
     }
@@ -90,21 +200,7 @@ impl std::error::Error for ApiError {}
 
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let Self { status, message, param, code } = self;
-        let kind = match status {
-            StatusCode::TOO_MANY_REQUESTS => "rate_limit_error",
-            _ if status.is_client_error() => "invalid_request_error",
-            _ => "server_error",
-        };
-        let error = json!({"message": message, "type": kind, "param": param, "code": code});
-        let mut response =
-            (status, Json(json!({"error": error, "detail": message, "message": message}))).into_response();
-        if [StatusCode::TOO_MANY_REQUESTS, StatusCode::SERVICE_UNAVAILABLE].contains(&status) {
-            response.headers_mut().insert(header::RETRY_AFTER, HeaderValue::from(1));
-        }
-        if status == StatusCode::NOT_IMPLEMENTED {
-            response.headers_mut().insert("x-should-retry", HeaderValue::from_static("false"));
-        }
-        response
+        let body = Json(self.body());
+        self.with_body(body)
     }
 }

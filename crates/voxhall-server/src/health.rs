@@ -1,45 +1,64 @@
-//! `/health`, in one object that has the keys of every replaced server.
+//! Readiness and counters, with the keys of every replaced server. They answer at once in every state.
 
+use axum::Json;
 use axum::extract::State;
 use axum::http::StatusCode;
-use axum::routing::get;
-use axum::{Json, Router};
 use serde_json::{Value, json};
+use utoipa_axum::routes;
 use voxhall_engine::Engine;
 
-use crate::Server;
+use crate::error::ApiError;
+use crate::{Compat, Routes, Server};
 
-pub(crate) fn routes() -> Router<Server> {
-    Router::new().route("/health", get(health))
+pub(crate) fn routes() -> Routes {
+    Routes::new().routes(routes!(health)).routes(routes!(short_health)).routes(routes!(stats))
 }
 
-/// Reads counters only, so it answers at once however busy or stuck the engine is.
+/// Readiness and counters
+#[utoipa::path(get, path = "/health", tag = "Health", responses((status = OK), (status = SERVICE_UNAVAILABLE)))]
 async fn health(State(server): State<Server>) -> (StatusCode, Json<Value>) {
-    let engine = server.engine().ok();
-    let (code, status) = match engine {
-        None => (StatusCode::SERVICE_UNAVAILABLE, "starting"),
-        Some(engine) if engine.is_stuck() => (StatusCode::SERVICE_UNAVAILABLE, "stuck"),
-        Some(_) => (StatusCode::OK, "ok"),
-    };
-    let models = server.models().unwrap_or_default();
-    let (engine_stats, cache_stats) = engine.map_or((json!({}), json!({})), statistics);
+    let (engine, models, (code, status)) =
+        (server.engine().ok(), server.models().unwrap_or_default(), readiness(&server));
     let body = json!({
-        "status": status,
+        "status": if code.is_success() && server.compat() == Compat::Orpheus { "healthy" } else { status },
         "model": models.first().map(|model| &model.id),
         "model_loaded": engine.is_some(),
         "gpu_available": false,
         "speakers_loaded": server.voices.count(&models),
-        "engine_stats": engine_stats,
-        "cache_stats": cache_stats,
+        "engine_stats": engine.map_or(json!({}), engine_stats),
+        "cache_stats": engine.map_or(json!({}), request_stats),
     });
     (code, Json(body))
 }
 
-fn statistics(engine: &Engine) -> (Value, Value) {
-    let stats = engine.stats();
-    let engine_stats = json!({
+/// Readiness alone
+#[utoipa::path(method(get, post), path = "/v1/health", tag = "Health", responses((status = OK), (status = SERVICE_UNAVAILABLE)))]
+async fn short_health(State(server): State<Server>) -> (StatusCode, Json<Value>) {
+    let (models, (code, status)) = (server.models().unwrap_or_default(), readiness(&server));
+    (code, Json(json!({"status": status, "model": models.first().map(|model| &model.id)})))
+}
+
+/// The scheduler's counters
+#[utoipa::path(get, path = "/v1/stats", tag = "Health", responses((status = OK)))]
+async fn stats(State(server): State<Server>) -> Result<Json<Value>, ApiError> {
+    Ok(Json(engine_stats(server.engine()?)))
+}
+
+fn readiness(server: &Server) -> (StatusCode, &'static str) {
+    match server.engine() {
+        Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "starting"),
+        Ok(engine) if engine.is_stuck() => (StatusCode::SERVICE_UNAVAILABLE, "stuck"),
+        Ok(_) => (StatusCode::OK, "ok"),
+    }
+}
+
+fn engine_stats(engine: &Engine) -> Value {
+    let (stats, limits) = (engine.stats(), engine.limits());
+    let scheduler = json!({
         "active_sessions": stats.active,
-        "max_sessions": engine.limits().max_streams,
+        "max_sessions": limits.max_streams,
+        "max_batch_size": limits.max_batch,
+        "ttfb_priority_tokens": limits.priority_steps,
         "queued": stats.queued,
         "load": stats.load,
         "completed": stats.completed,
@@ -47,11 +66,20 @@ fn statistics(engine: &Engine) -> (Value, Value) {
         "refused": stats.refused,
         "failed": stats.failed,
     });
-    let cache_stats = json!({
+    let mut all = scheduler.clone();
+    all["scheduler"] = scheduler;
+    all["kv_cache"] = json!({"used_bytes": stats.kv.used, "total_bytes": stats.kv.total});
+    (all["total_batches"], all["total_tokens"]) = (stats.batches.into(), stats.advances.into());
+    all["total_audio_chunks"] = stats.audio_chunks.into();
+    all
+}
+
+fn request_stats(engine: &Engine) -> Value {
+    let stats = engine.stats();
+    json!({
         "active_requests": stats.active + stats.queued,
         "total_requests": stats.completed + stats.cancelled + stats.refused + stats.failed,
         "avg_latency_s": stats.latency_seconds / stats.completed.max(1) as f64,
         "total_audio_seconds": stats.audio_seconds,
-    });
-    (engine_stats, cache_stats)
+    })
 }

@@ -1,31 +1,44 @@
-//! Voxhall's HTTP API. Each dialect is one module that translates to and from one request and one error.
+//! Voxhall's network APIs. Each dialect is one module that translates to and from one order and one error.
 
-mod audio;
 mod body;
-mod cloning;
 mod connection;
+mod dialect;
+mod docs;
 mod error;
+mod fields;
+mod gate;
 mod health;
-mod openai;
+mod lenient;
+mod options;
+mod order;
+mod pieces;
+mod reply;
 mod request_id;
+mod session;
+mod socket;
 mod spool;
 
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
 use axum::http::{Method, StatusCode, Uri};
-use axum::{Router, middleware};
+use axum::middleware;
 use tokio::net::TcpListener;
+use utoipa_axum::router::OpenApiRouter;
 use voxhall_engine::{Engine, ModelInfo};
 use voxhall_voices::Voices;
 
 use error::ApiError;
+pub use options::{Compat, Options};
 
-/// The HTTP server. It answers from the start, and speaks once it has been given an engine.
+type Routes = OpenApiRouter<Server>;
+
+/// It answers from the start, and speaks once it has been given an engine.
 #[derive(Clone)]
 pub struct Server {
     engine: Arc<OnceLock<Engine>>,
     voices: Arc<Voices>,
+    options: Arc<Options>,
     spool_budget: spool::Budget,
     /// In seconds since 1970.
     started: u64,
@@ -34,14 +47,20 @@ pub struct Server {
 /// With only the models' own voices.
 impl Default for Server {
     fn default() -> Self {
-        Self::new(Arc::default())
+        Self::new(Arc::default(), Options::default())
     }
 }
 
 impl Server {
-    pub fn new(voices: Arc<Voices>) -> Self {
+    pub fn new(voices: Arc<Voices>, options: Options) -> Self {
         let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-        Self { engine: Arc::default(), voices, spool_budget: spool::Budget::default(), started }
+        Self {
+            engine: Arc::default(),
+            voices,
+            options: options.into(),
+            spool_budget: spool::Budget::default(),
+            started,
+        }
     }
 
     /// Ends the loading phase. Only the first engine given is used.
@@ -49,21 +68,25 @@ impl Server {
         self.engine.get_or_init(|| engine);
     }
 
-    /// Serves until `shutdown` completes and the replies in progress have ended.
+    /// Serves HTTP until `shutdown` completes and the replies in progress have ended.
     pub async fn run(
         self,
         listener: TcpListener,
         shutdown: impl Future<Output = ()> + Send + 'static,
     ) -> std::io::Result<()> {
-        let router = Router::new()
-            .merge(openai::routes())
-            .merge(health::routes())
+        let router = docs::describe(dialect::routes().merge(health::routes()))
             .fallback(no_such_route)
             .method_not_allowed_fallback(wrong_method)
+            .layer(middleware::from_fn_with_state(self.clone(), gate::guard))
             .layer(middleware::from_fn(request_id::tag))
             .with_state(self);
         let service = router.into_make_service_with_connect_info::<connection::Line>();
         axum::serve(connection::Listener(listener), service).with_graceful_shutdown(shutdown).await
+    }
+
+    /// Serves Home Assistant's Wyoming protocol, which has no API keys, until this future is dropped.
+    pub async fn run_wyoming(self, listener: TcpListener) {
+        dialect::wyoming::serve(self, listener).await;
     }
 
     fn engine(&self) -> Result<&Engine, ApiError> {
@@ -72,6 +95,10 @@ impl Server {
 
     fn models(&self) -> Result<Vec<&ModelInfo>, ApiError> {
         Ok(self.engine()?.models().collect())
+    }
+
+    fn compat(&self) -> Compat {
+        self.options.compat
     }
 }
 

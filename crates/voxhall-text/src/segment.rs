@@ -3,7 +3,9 @@
 /// The longest segment, in characters. Models trained on single sentences drift beyond this.
 const MAX_CHARS: usize = 300;
 /// A clause mark closer to the start than this would leave a fragment too short to sound natural.
-const MIN_CLAUSE_CHARS: usize = 60;
+const MIN_CLAUSE_CHARS: usize = 40;
+/// A text's opening clause is spoken by itself only if its sentence goes on for this long.
+const MIN_REST_CHARS: usize = 16;
 
 const SENTENCE_MARKS: &[char] = &['.', '?', '!', '।', '॥', '؟', '۔', '։', '።'];
 const CLAUSE_MARKS: &[char] = &[',', ';', ':', '—', '–', '…', '،', '؛'];
@@ -16,7 +18,7 @@ const TITLES: &[&str] = &["Dr", "Jr", "Mr", "Mrs", "Ms", "Mt", "Prof", "Sr", "St
 /// What follows a segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Boundary {
-    /// The rest of an overlong sentence.
+    /// The rest of the sentence.
     Continuation,
     Sentence,
     Paragraph,
@@ -38,14 +40,67 @@ impl Segment {
 }
 
 /// Yields segments lazily, so the first is ready at once however long the text is.
+///
+/// While it is open, more text may follow, and it yields only segments that no such text could change. So that
+/// speech need not wait for the end of a long first sentence, that is cut at its first clause, open or not.
 pub struct Segmenter {
     text: String,
     position: usize,
+    is_open: bool,
+    /// Set while the text so far is to be taken as ending a sentence.
+    is_settled: bool,
+    is_first: bool,
+}
+
+/// Where a text's first segment ends, in bytes.
+struct Cut {
+    len: usize,
+    ends_sentence: bool,
+    /// More text cannot move the cut once anything visible stands here or later.
+    decided_at: usize,
 }
 
 impl Segmenter {
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), position: 0 }
+        Self { text: text.into(), position: 0, is_open: false, is_settled: false, is_first: true }
+    }
+
+    pub fn open(text: impl Into<String>) -> Self {
+        Self { is_open: true, ..Self::new(text) }
+    }
+
+    pub fn push(&mut self, text: &str) {
+        self.text.drain(..std::mem::take(&mut self.position));
+        self.text.push_str(text);
+        self.is_settled &= text.is_empty();
+    }
+
+    /// Takes the text so far as complete, if it ends a sentence beyond reasonable doubt.
+    pub fn settle(&mut self) {
+        let words = self.text.trim_end_matches(is_blank);
+        let mark = words.trim_end_matches(CLOSERS);
+        // With nothing after it, a full stop may be that of `$3.50` or `example.org`.
+        let may_go_on = words.len() == self.text.len() && words.ends_with('.');
+        self.is_settled = !may_go_on && ends_sentence(mark, "");
+    }
+
+    pub fn close(&mut self) {
+        self.is_open = false;
+    }
+
+    /// Whether `next` would give a segment now.
+    pub fn is_ready(&self) -> bool {
+        let rest = self.rest();
+        let is_decided = || !rest[first_cut(rest, self.is_first).decided_at..].chars().all(is_blank);
+        !rest.is_empty() && (!self.is_open || self.is_settled || is_decided())
+    }
+
+    pub fn is_finished(&self) -> bool {
+        !self.is_open && self.rest().is_empty()
+    }
+
+    fn rest(&self) -> &str {
+        self.text[self.position..].trim_start_matches(is_blank)
     }
 }
 
@@ -53,22 +108,20 @@ impl Iterator for Segmenter {
     type Item = Segment;
 
     fn next(&mut self) -> Option<Segment> {
-        let rest = self.text[self.position..].trim_start_matches(is_blank);
-        if rest.is_empty() {
-            return None;
-        }
-        let (len, is_whole) = first_cut(rest);
+        let rest = self.is_ready().then(|| self.rest())?;
+        let Cut { len, ends_sentence, .. } = first_cut(rest, self.is_first);
         let (piece, after) = rest.split_at(len);
         let next = after.trim_start_matches(is_blank);
         let boundary = match after {
-            _ if next.is_empty() => Boundary::End,
+            _ if next.is_empty() && !self.is_open => Boundary::End,
             _ if starts_with_empty_line(after) => Boundary::Paragraph,
-            _ if is_whole => Boundary::Sentence,
+            _ if ends_sentence => Boundary::Sentence,
             _ => Boundary::Continuation,
         };
         let words: Vec<_> = piece.split(is_blank).filter(|word| !word.is_empty()).collect();
-        self.position = self.text.len() - next.len();
-        Some(Segment { text: words.join(" "), boundary })
+        let segment = Segment { text: words.join(" "), boundary };
+        (self.position, self.is_first) = (self.text.len() - next.len(), false);
+        Some(segment)
     }
 }
 
@@ -81,12 +134,15 @@ fn starts_with_empty_line(text: &str) -> bool {
     blanks.filter(|&c| c == '\n').nth(1).is_some()
 }
 
-/// The length in bytes of the first segment, and whether it ends a sentence.
-fn first_cut(text: &str) -> (usize, bool) {
-    let (mut last_clause, mut last_word) = (None, None);
+fn first_cut(text: &str, is_first: bool) -> Cut {
+    let (mut last_clause, mut last_word, mut limit) = (None, None, MAX_CHARS);
     for (count, (at, c)) in text.char_indices().enumerate() {
-        if count == MAX_CHARS {
-            return (last_clause.or(last_word).unwrap_or(at), false);
+        if count == limit {
+            return Cut {
+                len: last_clause.or(last_word).unwrap_or(at),
+                ends_sentence: false,
+                decided_at: at,
+            };
         }
         let (before, after) = text.split_at(at);
         let mark = before.trim_end_matches(CLOSERS);
@@ -100,14 +156,17 @@ fn first_cut(text: &str) -> (usize, bool) {
             continue;
         }
         if ends_sentence(mark, after) || starts_with_empty_line(after) {
-            return (at, true);
+            return Cut { len: at, ends_sentence: true, decided_at: at };
         }
         if count >= MIN_CLAUSE_CHARS && (mark.ends_with(CLAUSE_MARKS) || mark.ends_with(WIDE_CLAUSE_MARKS)) {
             last_clause = Some(at);
+            if is_first {
+                limit = limit.min(count + MIN_REST_CHARS);
+            }
         }
         last_word = Some(at);
     }
-    (text.len(), true)
+    Cut { len: text.len(), ends_sentence: true, decided_at: text.len() }
 }
 
 fn ends_sentence(before: &str, after: &str) -> bool {
@@ -155,9 +214,49 @@ mod tests {
     #[test]
     fn a_run_on_sentence_is_cut_at_clause_marks_before_words() {
         let segments: Vec<_> = Segmenter::new("we waited for the slow train, ".repeat(25)).collect();
-        assert_eq!(segments.len(), 3);
+        assert_eq!(segments.len(), 4);
         assert!(segments.iter().all(|segment| segment.text.ends_with("train,")));
         assert_eq!(segments[0].boundary, Boundary::Continuation);
+    }
+
+    #[test]
+    fn only_a_long_opening_clause_with_more_to_come_is_spoken_by_itself() {
+        let (clause, rest) = ("Well, when the last of the boats had come in,", "we went home to bed.");
+        let sentence = format!("{clause} {rest}");
+        assert_eq!(texts(&format!("{sentence} {sentence}")), [clause, rest, &sentence]);
+        assert_eq!(texts(&format!("{clause} we left.")).len(), 1);
+        assert_eq!(Segmenter::open(format!("{clause} we went home to b")).next().unwrap().text, clause);
+    }
+
+    #[test]
+    fn text_in_any_pieces_gives_the_segments_of_the_whole() {
+        let pieces = ["a", "Word", " ", "\n", ".", "?", ",", "。", "”", "é", "Dr", "3"];
+        let mut rng = fastrand::Rng::with_seed(8);
+        for _ in 0..200 {
+            let variety = rng.usize(1..=pieces.len());
+            let parts: Vec<_> = (0..rng.usize(0..400)).map(|_| pieces[rng.usize(..variety)]).collect();
+            let (mut segmenter, mut found) = (Segmenter::open(""), Vec::new());
+            for part in &parts {
+                segmenter.push(part);
+                found.extend(segmenter.by_ref());
+            }
+            segmenter.close();
+            found.extend(segmenter.by_ref());
+            assert!(segmenter.is_finished());
+            assert_eq!(found, Segmenter::new(parts.concat()).collect::<Vec<_>>());
+        }
+    }
+
+    #[test]
+    fn a_pause_lets_out_only_what_is_surely_a_sentence() {
+        let after_pause = |text| {
+            let mut segmenter = Segmenter::open(text);
+            assert!(!segmenter.is_ready());
+            segmenter.settle();
+            segmenter.next().is_some()
+        };
+        assert_eq!(["It is. ", "Is it?", "好。", "\"Go.\""].map(after_pause), [true; 4]);
+        assert_eq!(["It costs $3.", "Ask Dr. ", "And then ", " "].map(after_pause), [false; 4]);
     }
 
     #[test]

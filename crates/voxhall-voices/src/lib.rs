@@ -12,7 +12,7 @@ mod tests;
 
 pub use material::{Material, Recording};
 pub use profile::Profile;
-pub use registry::{Cloning, Voices};
+pub use registry::{Cloning, Listing, Voices};
 pub use store::{Description, Store, StoredVoice};
 
 #[derive(Debug, thiserror::Error)]

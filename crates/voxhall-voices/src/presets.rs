@@ -32,6 +32,11 @@ impl Preset {
         request.instructions = request.instructions.take().or_else(|| self.instruct.clone());
         request.sampling.max_tokens =
             request.sampling.max_tokens.filter(|&most| most > 0).or(self.max_new_tokens);
-        given(&self.speaker).unwrap_or_else(|| name.to_owned())
+        self.speaker(name).to_owned()
+    }
+
+    /// Without one of its own, a preset's name is its speaker.
+    pub fn speaker<'a>(&'a self, name: &'a str) -> &'a str {
+        self.speaker.as_deref().filter(|speaker| !speaker.trim().is_empty()).unwrap_or(name)
     }
 }

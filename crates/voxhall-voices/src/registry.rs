@@ -11,7 +11,7 @@ use voxhall_engine::{Error, ModelInfo, Reference, Request, is_stock_voice};
 
 use crate::presets::Preset;
 use crate::store::sha256;
-use crate::{Material, Profile, Result, Store, StoredVoice, blocking};
+use crate::{Description, Material, Profile, Result, Store, StoredVoice, blocking};
 
 /// Voices kept decoded. A clip takes under 6 MB.
 const DECODED_VOICES: NonZeroUsize = NonZeroUsize::new(32).unwrap();
@@ -28,6 +28,17 @@ pub struct Voices {
     /// Clips are decoded one at a time, which leaves threads for the streams that are playing.
     decoding: tokio::sync::Mutex<()>,
     cloned_count: AtomicUsize,
+}
+
+/// A voice that the loaded models can speak in.
+#[non_exhaustive]
+pub struct Listing {
+    pub name: String,
+    /// The index of the model that would speak it.
+    pub model: usize,
+    /// 0 unless the voice is cloned through an embedding.
+    pub embedding_width: usize,
+    pub metadata: Description,
 }
 
 /// What a request says about cloning.
@@ -67,11 +78,47 @@ impl Voices {
         Ok(Self { profiles: Profile::read_folder(folder)?, ..self })
     }
 
-    /// The names that these models can speak in: presets, their own voices, profiles, then stored voices.
+    pub fn store(&self) -> Option<&Store> {
+        self.store.as_ref()
+    }
+
+    /// What stands in for an unknown voice, where a dialect wants that.
+    pub fn first_preset(&self) -> Option<&str> {
+        self.presets.keys().next().map(String::as_str)
+    }
+
+    /// Whether a preset, a model or a profile has this name, in any case.
+    pub fn is_fixed(&self, name: &str, models: &[&ModelInfo]) -> bool {
+        let (name, own) = (name.to_lowercase(), self.own_names(models));
+        own.iter()
+            .chain(self.profiles.keys())
+            .chain(models.iter().map(|model| &model.id))
+            .any(|known| known.to_lowercase() == name)
+    }
+
+    /// Presets, the models' own voices, profiles, then stored voices.
+    pub async fn catalogue(&self, models: &[&ModelInfo]) -> Result<Vec<Listing>> {
+        let (own, cloned) = (self.own_names(models), self.cloned(models).await?);
+        self.cloned_count.store(cloned.len(), Ordering::Relaxed);
+        let listing = |name: String| {
+            let speaker = self.presets.get(&name).map_or(name.as_str(), |preset| preset.speaker(&name));
+            let has_it =
+                |model: &&ModelInfo| model.voices.iter().any(|voice| voice.eq_ignore_ascii_case(speaker));
+            let model =
+                models.iter().position(has_it).or_else(|| models.iter().position(|model| model.clones));
+            Listing { name, model: model.unwrap_or(0), embedding_width: 0, metadata: Description::new() }
+        };
+        let mut seen = IndexSet::new();
+        Ok(own
+            .into_iter()
+            .map(listing)
+            .chain(cloned)
+            .filter(|voice| seen.insert(voice.name.clone()))
+            .collect())
+    }
+
     pub async fn names(&self, models: &[&ModelInfo]) -> Result<Vec<String>> {
-        let mut names = self.own_names(models);
-        names.extend(self.cloned_names(models).await?);
-        Ok(names.into_iter().collect())
+        Ok(self.catalogue(models).await?.into_iter().map(|voice| voice.name).collect())
     }
 
     /// How many names there were when the store was last listed. This never waits.
@@ -85,25 +132,34 @@ impl Voices {
 
     /// The profiles and stored voices that these models can speak in.
     pub async fn cloned_names(&self, models: &[&ModelInfo]) -> Result<Vec<String>> {
-        let names = self.usable_by(models).await?;
-        self.cloned_count.store(names.len(), Ordering::Relaxed);
-        Ok(names)
+        let cloned = self.cloned(models).await?;
+        self.cloned_count.store(cloned.len(), Ordering::Relaxed);
+        Ok(cloned.into_iter().map(|voice| voice.name).collect())
     }
 
-    async fn usable_by(&self, models: &[&ModelInfo]) -> Result<Vec<String>> {
-        let can_use = |embedding: Option<&Vec<f32>>| {
-            let fits = |model: &ModelInfo| {
-                embedding.is_none_or(|values| model.embedding_width == Some(values.len()))
-            };
-            models.iter().any(|model| model.clones && fits(model))
+    async fn cloned(&self, models: &[&ModelInfo]) -> Result<Vec<Listing>> {
+        let listing = |name: String, width: Option<usize>, metadata| {
+            let model = models
+                .iter()
+                .position(|model| model.clones && (width.is_none() || width == model.embedding_width))?;
+            Some(Listing {
+                name,
+                model,
+                embedding_width: models[model].embedding_width.unwrap_or(0),
+                metadata,
+            })
         };
-        let profiles = self.profiles.iter().filter(|(_, profile)| can_use(Some(&profile.embedding)));
-        let mut names: Vec<_> = profiles.map(|(name, _)| name.clone()).collect();
-        if let Some(store) = self.store.as_ref().filter(|_| can_use(None)) {
-            let stored = store.list().await?.into_iter().filter(|voice| can_use(voice.embedding.as_ref()));
-            names.extend(stored.map(|voice| voice.name));
+        let profile = |(name, profile): (&String, &Profile)| {
+            listing(name.clone(), Some(profile.embedding.len()), profile.metadata.clone())
+        };
+        let mut voices: Vec<_> = self.profiles.iter().filter_map(profile).collect();
+        if let Some(store) = self.store.as_ref().filter(|_| models.iter().any(|model| model.clones)) {
+            let stored = store.list().await?.into_iter();
+            voices.extend(stored.filter_map(|voice| {
+                listing(voice.name, voice.embedding.map(|values| values.len()), voice.metadata)
+            }));
         }
-        Ok(names)
+        Ok(voices)
     }
 
     /// Rewrites a request so that the engine needs to know only its models' own voices.
@@ -154,7 +210,7 @@ impl Voices {
         let Some(&model) = named.or(models.first()) else { return Ok(None) };
         Ok(match model.voices.get(model.default_voice) {
             Some(voice) => self.presets.keys().find(|name| name.eq_ignore_ascii_case(voice)).cloned(),
-            None => self.usable_by(&[model]).await?.into_iter().next(),
+            None => self.cloned(&[model]).await?.into_iter().next().map(|voice| voice.name),
         })
     }
 

@@ -53,6 +53,24 @@ pub(crate) struct StoredClip {
 }
 
 impl StoredVoice {
+    /// That of its first clip.
+    pub fn transcript(&self) -> Option<&str> {
+        self.clips.first()?.transcript.as_deref()
+    }
+
+    /// That of its first clip.
+    pub fn media_type(&self) -> Option<&'static str> {
+        Some(match self.clips.first()?.file.rsplit_once('.')?.1 {
+            "wav" => "audio/wav",
+            "flac" => "audio/flac",
+            "ogg" => "audio/ogg",
+            "webm" => "audio/webm",
+            "m4a" => "audio/mp4",
+            "mp3" => "audio/mpeg",
+            _ => "application/octet-stream",
+        })
+    }
+
     /// What the voice is made of, in a few words.
     pub fn summary(&self) -> String {
         let has_transcripts = self.clips.iter().all(|clip| clip.transcript.is_some());

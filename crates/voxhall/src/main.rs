@@ -1,6 +1,7 @@
 //! The `voxhall` command.
 
 mod bench;
+mod compat;
 mod output;
 mod say;
 mod serve;
@@ -31,7 +32,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the HTTP server
-    Serve(settings::Settings),
+    Serve(Box<settings::Settings>),
     /// Speak a text into an audio file
     Say(say::Arguments),
     /// Measure throughput, first audio and gaps
@@ -66,7 +67,7 @@ fn main() -> ExitCode {
 
 fn run(command: Command) -> Result<()> {
     match command {
-        Command::Serve(settings) => serve::run(settings),
+        Command::Serve(settings) => serve::run(*settings),
         Command::Say(arguments) => say::run(arguments),
         Command::Bench(arguments) => bench::run(&arguments),
         Command::Voices(arguments) => voices::run(arguments),

@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Read, Seek, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use voxhall_audio::{Encoder, Format};
+use voxhall_audio::{Encoder, Encoding, Format};
 use voxhall_engine::{Delivery, Error, Event, Limits, Request, Speech};
 use voxhall_text::{Segment, Segmenter};
 use voxhall_voices::Cloning;
@@ -22,7 +22,7 @@ pub struct Arguments {
     /// The file to write; without it, audio goes to standard output
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// mp3, wav or pcm [default: from the output's name, else wav]
+    /// mp3, wav, pcm, f32, opus, flac, aac, mulaw or alaw [default: from the output's name, else wav]
     #[arg(long)]
     format: Option<Format>,
     /// A model's name, hub repository, folder or file
@@ -91,8 +91,10 @@ pub fn run(arguments: Arguments) -> Result<()> {
     startup::runtime()?.block_on(voices.resolve(&mut request, Cloning::default(), &models))?;
     let mut speech = engine.speak(request)?;
     speech.ignored_fields().iter().for_each(|field| tracing::warn!("this model ignores {field}"));
-    let mut encoder =
-        Encoder::new(format, speech.sample_rate(), arguments.sample_rate.unwrap_or(speech.sample_rate()))?;
+    let rate = arguments.sample_rate.or(format.customary_rate()).unwrap_or(speech.sample_rate());
+    let mut encoding = Encoding::new(format, rate);
+    encoding.speed = speech.stretch();
+    let mut encoder = Encoder::with(encoding, speech.sample_rate())?;
     let mut ending = Ok(());
     match output {
         Some(path) => output::replace(path, |file| {

@@ -21,7 +21,7 @@ const DRAIN_TIME: Duration = Duration::from_secs(10);
 const VOICES_LEARNT_AT_START: usize = 16;
 
 pub fn run(settings: Settings) -> Result<()> {
-    let (settings, runtime) = (settings.with_file()?, startup::runtime()?);
+    let (settings, runtime) = (settings.complete()?, startup::runtime()?);
     let result = runtime.block_on(serve(settings));
     // A download in progress cannot be interrupted, and must not delay the exit.
     runtime.shutdown_background();
@@ -32,9 +32,18 @@ async fn serve(settings: Settings) -> Result<()> {
     let ((host, port), voices) = (settings.address(), Arc::new(settings.sources.open()?));
     let context = || format!("cannot listen on {host}:{port}; choose another --port or --host");
     let listener = TcpListener::bind((host, port)).await.with_context(context)?;
-    let (address, server) = (listener.local_addr()?, Server::new(voices.clone()));
+    let (address, server) = (listener.local_addr()?, Server::new(voices.clone(), settings.options()));
     let (stop, stopped) = oneshot::channel::<()>();
     let serving = tokio::spawn(server.clone().run(listener, async { drop(stopped.await) }));
+    if let Some(port) = settings.wyoming_port {
+        let context = || format!("cannot listen on {host}:{port}; choose another --wyoming-port");
+        let listener = TcpListener::bind((host, port)).await.with_context(context)?;
+        tracing::info!("serving Wyoming on tcp://{}", listener.local_addr()?);
+        if !settings.api_key.is_empty() {
+            tracing::warn!("Wyoming has no API keys, so anyone who can reach its port can use it");
+        }
+        tokio::spawn(server.clone().run_wyoming(listener));
+    }
     tracing::info!("listening on http://{address}");
 
     let loading = tokio::task::spawn_blocking(move || {

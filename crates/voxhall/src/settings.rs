@@ -1,13 +1,16 @@
-//! The settings of `serve`. A flag beats its variable, which beats the YAML file.
+//! The settings of `serve`. A flag beats its variable, which beats the YAML file, which beats
+//! the defaults of `--compat`.
 
 use std::num::NonZeroUsize;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Deserializer};
 use voxhall_engine::Limits;
+use voxhall_server::Options;
 
+use crate::compat::{self, Dialect, Foreign};
 use crate::startup::{Memory, VoiceSources};
 
 #[derive(clap::Args, Debug, Default, Deserialize)]
@@ -16,28 +19,48 @@ pub struct Settings {
     /// A model's name, hub repository, folder or file; repeat to load several [default: en_US-ljspeech-medium]
     #[arg(long, short, env = "VOXHALL_MODEL", value_delimiter = ',')]
     #[serde(deserialize_with = "one_or_many")]
-    model: Vec<String>,
+    pub model: Vec<String>,
     /// The address to listen on [default: 127.0.0.1]
     #[arg(long, env = "VOXHALL_HOST")]
-    host: Option<String>,
+    pub host: Option<String>,
     /// The port to listen on, or 0 for any free one [default: 8000]
     #[arg(long, short, env = "VOXHALL_PORT")]
-    port: Option<u16>,
+    pub port: Option<u16>,
+    /// Also serve Home Assistant's Wyoming protocol on this port, usually 10200
+    #[arg(long, env = "VOXHALL_WYOMING_PORT", value_name = "PORT")]
+    pub wyoming_port: Option<u16>,
+    /// The server to behave like, where the APIs disagree [default: openai]
+    #[arg(long, env = "VOXHALL_COMPAT")]
+    pub compat: Option<Dialect>,
+    /// A key that requests must carry; repeat for several
+    #[arg(long, env = "VOXHALL_API_KEY", value_name = "KEY", value_delimiter = ',', hide_env_values = true)]
+    #[serde(deserialize_with = "one_or_many")]
+    pub api_key: Vec<String>,
+    /// A web page that may use this server, such as https://example.org, or * for any; repeat for several
+    #[arg(long, env = "VOXHALL_CORS_ORIGIN", value_name = "ORIGIN", value_delimiter = ',')]
+    #[serde(deserialize_with = "one_or_many")]
+    pub cors_origin: Vec<String>,
     /// Requests worked on at once; fewer are let in if more would stall listeners [default: 64]
     #[arg(long, env = "VOXHALL_MAX_STREAMS", value_name = "N")]
-    max_streams: Option<NonZeroUsize>,
+    pub max_streams: Option<NonZeroUsize>,
     /// Streams in one forward pass [default: --max-streams]
     #[arg(long, env = "VOXHALL_MAX_BATCH", value_name = "N")]
-    max_batch: Option<NonZeroUsize>,
+    pub max_batch: Option<NonZeroUsize>,
     /// Requests that may wait for room before more get status 429 [default: 256]
     #[arg(long, env = "VOXHALL_MAX_QUEUE", value_name = "N")]
-    max_queue: Option<usize>,
+    pub max_queue: Option<usize>,
     /// How long a request may wait for room [default: 25]
     #[arg(long, env = "VOXHALL_MAX_WAIT", value_name = "SECONDS")]
-    max_wait: Option<u32>,
+    pub max_wait: Option<u32>,
     /// The longest text in characters, or 0 for no limit [default: 200000]
     #[arg(long, env = "VOXHALL_MAX_TEXT_LENGTH", value_name = "N")]
-    max_text_length: Option<usize>,
+    pub max_text_length: Option<usize>,
+    /// The most frames in a sentence of a token-by-token model [default: by its text]
+    #[arg(long, env = "VOXHALL_MAX_FRAMES", value_name = "N")]
+    pub max_frames: Option<NonZeroUsize>,
+    /// How many steps of a new stream go ahead of others' [default: those before its first audio]
+    #[arg(long, env = "VOXHALL_PRIORITY_STEPS", value_name = "N")]
+    pub priority_steps: Option<usize>,
     #[command(flatten)]
     #[serde(flatten)]
     pub memory: Memory,
@@ -47,36 +70,61 @@ pub struct Settings {
     /// A YAML file with any of these settings, such as `max_streams: 16`
     #[arg(long, env = "VOXHALL_CONFIG", value_name = "FILE")]
     #[serde(skip)]
-    config: Option<PathBuf>,
+    pub config: Option<PathBuf>,
+    #[command(flatten)]
+    #[serde(skip)]
+    pub foreign: Foreign,
 }
 
 impl Settings {
-    /// Fills what flags and variables left open from the YAML file.
-    pub fn with_file(self) -> Result<Self> {
-        let Some(path) = &self.config else { return Ok(self) };
-        let context = || format!("cannot read the settings in {}", path.display());
-        let text = std::fs::read_to_string(path).with_context(context)?;
-        let file = serde_saphyr::from_str::<Option<Self>>(&text).with_context(context)?.unwrap_or_default();
-        Ok(Self {
-            model: if self.model.is_empty() { file.model } else { self.model },
-            host: self.host.or(file.host),
-            port: self.port.or(file.port),
-            max_streams: self.max_streams.or(file.max_streams),
-            max_batch: self.max_batch.or(file.max_batch),
-            max_queue: self.max_queue.or(file.max_queue),
-            max_wait: self.max_wait.or(file.max_wait),
-            max_text_length: self.max_text_length.or(file.max_text_length),
+    /// Fills what the flags left open from every other source.
+    pub fn complete(self) -> Result<Self> {
+        // A replaced server's flag is a flag, and so beats Voxhall's own variable.
+        let given = self.foreign.settings()?;
+        let file = match (&self.config, compat::config_path(self.compat)) {
+            (Some(path), _) if self.compat != Some(Dialect::Orpheus) => read_file(path)?,
+            (own, foreign) => own.clone().or(foreign).map_or_else(Self::default, |path| {
+                read_file(&path)
+                    .inspect_err(|error| tracing::warn!("{error:#}; going on without it"))
+                    .unwrap_or_default()
+            }),
+        };
+        let dialect = self.compat.or(file.compat).unwrap_or_default();
+        self.foreign.report_unused(dialect)?;
+        let settings = given.or(self).or(compat::from_variables()?).or(file).or(dialect.defaults());
+        ensure!(settings.api_key.iter().all(|key| !key.trim().is_empty()), "an API key is empty");
+        Ok(settings)
+    }
+
+    pub fn or(self, other: Self) -> Self {
+        let either = |own: Vec<String>, others| if own.is_empty() { others } else { own };
+        Self {
+            model: either(self.model, other.model),
+            wyoming_port: self.wyoming_port.or(other.wyoming_port),
+            compat: self.compat.or(other.compat),
+            api_key: either(self.api_key, other.api_key),
+            cors_origin: either(self.cors_origin, other.cors_origin),
+            max_frames: self.max_frames.or(other.max_frames),
+            priority_steps: self.priority_steps.or(other.priority_steps),
+            host: self.host.or(other.host),
+            port: self.port.or(other.port),
+            max_streams: self.max_streams.or(other.max_streams),
+            max_batch: self.max_batch.or(other.max_batch),
+            max_queue: self.max_queue.or(other.max_queue),
+            max_wait: self.max_wait.or(other.max_wait),
+            max_text_length: self.max_text_length.or(other.max_text_length),
             memory: Memory {
-                precision: self.memory.precision.or(file.memory.precision),
-                kv_memory: self.memory.kv_memory.or(file.memory.kv_memory),
+                precision: self.memory.precision.or(other.memory.precision),
+                kv_memory: self.memory.kv_memory.or(other.memory.kv_memory),
             },
             sources: VoiceSources {
-                data_dir: self.sources.data_dir.or(file.sources.data_dir),
-                voices: self.sources.voices.or(file.sources.voices),
-                profiles_dir: self.sources.profiles_dir.or(file.sources.profiles_dir),
+                data_dir: self.sources.data_dir.or(other.sources.data_dir),
+                voices: self.sources.voices.or(other.sources.voices),
+                profiles_dir: self.sources.profiles_dir.or(other.sources.profiles_dir),
             },
             config: None,
-        })
+            foreign: Foreign::default(),
+        }
     }
 
     pub fn models(&self) -> Vec<String> {
@@ -91,6 +139,14 @@ impl Settings {
         (self.host.as_deref().unwrap_or("127.0.0.1"), self.port.unwrap_or(8000))
     }
 
+    pub fn options(&self) -> Options {
+        let mut options = Options::default();
+        (options.compat, options.max_frames) =
+            (self.compat.unwrap_or_default().into(), self.max_frames.map(usize::from));
+        (options.api_keys, options.cors_origins) = (self.api_key.clone(), self.cors_origin.clone());
+        options
+    }
+
     pub fn limits(&self) -> Limits {
         let mut limits = Limits::default();
         limits.max_streams = self.max_streams.map_or(limits.max_streams, usize::from);
@@ -99,13 +155,23 @@ impl Settings {
         limits.max_wait =
             self.max_wait.map_or(limits.max_wait, |seconds| Duration::from_secs(seconds.into()));
         limits.max_text_length = self.max_text_length.unwrap_or(limits.max_text_length);
+        limits.priority_steps = self.priority_steps;
         limits
     }
 }
 
+fn read_file(path: &Path) -> Result<Settings> {
+    let read = || {
+        compat::from_file(
+            serde_saphyr::from_str::<Option<_>>(&std::fs::read_to_string(path)?)?.unwrap_or_default(),
+        )
+    };
+    read().with_context(|| format!("cannot read the settings in {}", path.display()))
+}
+
 fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {
     #[derive(Deserialize)]
-    #[serde(untagged, expecting = "a model name or a list of them")]
+    #[serde(untagged, expecting = "a text or a list of them")]
     enum Names {
         One(String),
         Many(Vec<String>),

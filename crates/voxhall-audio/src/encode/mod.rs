@@ -1,135 +1,169 @@
 //! From a model's samples to the bytes that a caller asked for.
 
+#[cfg(feature = "aac")]
+mod aac;
+mod flac;
+mod format;
 mod mp3;
-mod wav;
+mod opus;
+mod raw;
 
-use std::str::FromStr;
 use std::time::Duration;
 
 use crate::resample::Resampler;
+use crate::stretch::Stretcher;
 use crate::{AudioError, SAMPLE_RATES};
+pub use format::Format;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+const MAX_GAIN_DB: f32 = 20.0;
+
+/// What a caller wants done with the samples.
+#[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
-pub enum Format {
-    Mp3,
-    /// 16-bit samples after a RIFF header.
-    Wav,
-    /// Bare 16-bit little-endian samples.
-    Pcm,
+pub struct Encoding {
+    pub format: Format,
+    pub sample_rate: u32,
+    /// For MP3 and Opus, in each second. `None` is one that suits speech.
+    pub kilobits: Option<u32>,
+    pub gain_db: f32,
+    /// From 0.25 to 4, at the same pitch.
+    pub speed: f32,
 }
 
-impl Format {
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Mp3 => "mp3",
-            Self::Wav => "wav",
-            Self::Pcm => "pcm",
-        }
+trait Codec: Send {
+    /// The bytes before the first sample, for a file of this length or for a stream. Both are equally long.
+    fn header(&self, _samples: Option<u64>) -> Vec<u8> {
+        Vec::new()
     }
 
-    pub fn media_type(self) -> &'static str {
-        match self {
-            Self::Mp3 => "audio/mpeg",
-            Self::Wav => "audio/wav",
-            Self::Pcm => "audio/pcm",
-        }
+    fn push(&mut self, samples: &[f32], bytes: &mut Vec<u8>) -> Result<(), AudioError>;
+
+    fn finish(&mut self, _bytes: &mut Vec<u8>) -> Result<(), AudioError> {
+        Ok(())
     }
 }
 
-impl FromStr for Format {
-    type Err = AudioError;
-
-    fn from_str(name: &str) -> Result<Self, AudioError> {
-        let found =
-            [Self::Mp3, Self::Wav, Self::Pcm].into_iter().find(|f| f.name().eq_ignore_ascii_case(name));
-        found.ok_or_else(|| AudioError::UnknownFormat(name.chars().take(32).collect()))
-    }
-}
-
-/// Resamples and encodes one stream. Every piece it returns holds whole samples.
+/// Stretches, resamples and encodes one stream. Every piece it returns holds whole samples.
 pub struct Encoder {
-    format: Format,
-    sample_rate: u32,
+    stretcher: Option<Stretcher>,
     resampler: Option<Resampler>,
-    mp3: Option<mp3::Mp3>,
+    gain: f32,
+    codec: Box<dyn Codec>,
+    coded_rate: u32,
     /// Bytes due before the first sample.
     preamble: Vec<u8>,
     samples: u64,
 }
 
+impl Encoding {
+    pub fn new(format: Format, sample_rate: u32) -> Self {
+        Self { format, sample_rate, kilobits: None, gain_db: 0.0, speed: 1.0 }
+    }
+
+    pub fn check(&self) -> Result<(), AudioError> {
+        let refuse = |field, allowed| Err(AudioError::Setting { field, allowed });
+        match (self.format, self.kilobits) {
+            _ if !SAMPLE_RATES.contains(&self.sample_rate) => {
+                Err(AudioError::UnsupportedRate(self.sample_rate))
+            }
+            _ if !(-MAX_GAIN_DB..=MAX_GAIN_DB).contains(&self.gain_db) => {
+                refuse("volume", format!("from -{MAX_GAIN_DB} to {MAX_GAIN_DB}"))
+            }
+            (Format::Mp3, Some(kilobits)) if mp3::bitrate(kilobits).is_none() => {
+                refuse("mp3_bitrate", format!("one of {:?}", mp3::BITRATES.map(|bitrate| bitrate as u32)))
+            }
+            (Format::Opus, Some(kilobits)) if !opus::KILOBITS.contains(&kilobits) => {
+                refuse("opus_bitrate", format!("from {} to {}", opus::KILOBITS.start(), opus::KILOBITS.end()))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// The most audio that an encoder may have taken without it being playable yet.
+    pub fn latency(&self, input_rate: u32) -> Duration {
+        let rate = self.coded_rate();
+        let codec = match self.format {
+            Format::Mp3 => mp3::latency(rate),
+            Format::Opus => opus::LATENCY,
+            Format::Flac => flac::BLOCK as f64 / f64::from(rate.max(1)),
+            #[cfg(feature = "aac")]
+            Format::Aac => aac::HELD as f64 / f64::from(rate.max(1)),
+            _ => 0.0,
+        };
+        let filter = if input_rate == rate { 0.0 } else { Resampler::latency(input_rate, rate) };
+        let stretch = if self.speed == 1.0 { 0.0 } else { Stretcher::latency(self.speed) };
+        Duration::from_secs_f64(codec + filter + stretch)
+    }
+
+    fn coded_rate(&self) -> u32 {
+        if self.format == Format::Opus { opus::coded_rate(self.sample_rate) } else { self.sample_rate }
+    }
+}
+
 impl Encoder {
     pub fn new(format: Format, input_rate: u32, sample_rate: u32) -> Result<Self, AudioError> {
-        Self::check_rate(sample_rate)?;
+        Self::with(Encoding::new(format, sample_rate), input_rate)
+    }
+
+    pub fn with(encoding: Encoding, input_rate: u32) -> Result<Self, AudioError> {
+        encoding.check()?;
+        let (Encoding { format, sample_rate, kilobits, gain_db, speed }, coded_rate) =
+            (encoding, encoding.coded_rate());
+        let codec: Box<dyn Codec> = match format {
+            Format::Mp3 => Box::new(mp3::Mp3::new(sample_rate, kilobits)?),
+            Format::Opus => Box::new(opus::Opus::new(sample_rate, kilobits)?),
+            Format::Flac => Box::new(flac::Flac::new(sample_rate)?),
+            #[cfg(feature = "aac")]
+            Format::Aac => Box::new(aac::Aac::new(sample_rate)?),
+            _ => Box::new(raw::Raw { format, sample_rate }),
+        };
         Ok(Self {
-            format,
-            sample_rate,
-            resampler: (input_rate != sample_rate)
-                .then(|| Resampler::new(input_rate, sample_rate))
+            stretcher: (speed != 1.0).then(|| Stretcher::new(input_rate, speed)).transpose()?,
+            resampler: (input_rate != coded_rate)
+                .then(|| Resampler::new(input_rate, coded_rate))
                 .transpose()?,
-            mp3: (format == Format::Mp3).then(|| mp3::Mp3::new(sample_rate)).transpose()?,
-            preamble: if format == Format::Wav { wav::header(sample_rate, None) } else { Vec::new() },
+            gain: 10_f32.powf(gain_db / 20.0),
+            preamble: codec.header(None),
+            codec,
+            coded_rate,
             samples: 0,
         })
     }
 
-    pub fn check_rate(sample_rate: u32) -> Result<(), AudioError> {
-        if SAMPLE_RATES.contains(&sample_rate) {
-            Ok(())
-        } else {
-            Err(AudioError::UnsupportedRate(sample_rate))
-        }
-    }
-
-    /// The most audio that such an encoder may have taken without it being playable yet.
-    pub fn latency(format: Format, input_rate: u32, sample_rate: u32) -> Duration {
-        let codec = if format == Format::Mp3 { mp3::latency(sample_rate) } else { 0.0 };
-        let filter =
-            if input_rate == sample_rate { 0.0 } else { Resampler::latency(input_rate, sample_rate) };
-        Duration::from_secs_f64(codec + filter)
-    }
-
     pub fn push(&mut self, samples: &[f32]) -> Result<Vec<u8>, AudioError> {
-        match self.resampler.as_mut().map(|resampler| resampler.push(samples)) {
-            Some(resampled) => self.encode(&resampled?),
-            None => self.encode(samples),
-        }
+        let stretched = self.stretcher.as_mut().map(|stretcher| stretcher.push(samples));
+        let samples = stretched.as_deref().unwrap_or(samples);
+        let resampled = self.resampler.as_mut().map(|resampler| resampler.push(samples)).transpose()?;
+        // The clamp keeps NaN as it is.
+        let level = |sample: &f32| if sample.is_nan() { 0.0 } else { (sample * self.gain).clamp(-1.0, 1.0) };
+        let samples: Vec<_> = resampled.as_deref().unwrap_or(samples).iter().map(level).collect();
+        self.samples += samples.len() as u64;
+        let mut bytes = std::mem::take(&mut self.preamble);
+        self.codec.push(&samples, &mut bytes).map(|()| bytes)
     }
 
-    /// Drains the filter and the codec. Nothing may be pushed afterwards.
+    /// Drains each stage through those after it. Nothing may be pushed afterwards.
     pub fn finish(&mut self) -> Result<Vec<u8>, AudioError> {
+        let rest = self.stretcher.take().map(Stretcher::finish);
+        let mut bytes = self.push(&rest.unwrap_or_default())?;
         let rest = self.resampler.take().map(Resampler::finish).transpose()?;
-        let mut bytes = self.encode(&rest.unwrap_or_default())?;
-        if let Some(mp3) = &mut self.mp3 {
-            mp3.finish(&mut bytes)?;
-        }
-        Ok(bytes)
+        bytes.extend(self.push(&rest.unwrap_or_default())?);
+        self.codec.finish(&mut bytes).map(|()| bytes)
     }
 
     /// The length of the audio encoded so far.
     pub fn duration(&self) -> Duration {
-        Duration::from_secs_f64(self.samples as f64 / f64::from(self.sample_rate))
+        Duration::from_secs_f64(self.samples as f64 / f64::from(self.coded_rate))
     }
 
     /// Bytes to write over the start of a finished file, so that it states its true length.
     pub fn exact_header(&self) -> Vec<u8> {
-        if self.format == Format::Wav {
-            wav::header(self.sample_rate, Some(self.samples))
-        } else {
-            Vec::new()
-        }
+        self.codec.header(Some(self.samples))
     }
+}
 
-    fn encode(&mut self, samples: &[f32]) -> Result<Vec<u8>, AudioError> {
-        self.samples += samples.len() as u64;
-        let quantised = samples.iter().map(|sample| (sample.clamp(-1.0, 1.0) * 32767.0).round() as i16);
-        let mut bytes = std::mem::take(&mut self.preamble);
-        match &mut self.mp3 {
-            Some(mp3) => mp3.push(&quantised.collect::<Vec<_>>(), &mut bytes)?,
-            None => bytes.extend(quantised.flat_map(i16::to_le_bytes)),
-        }
-        Ok(bytes)
-    }
+fn to_i16(samples: &[f32]) -> impl Iterator<Item = i16> {
+    samples.iter().map(|sample| (sample * 32767.0).round() as i16)
 }
 
 #[cfg(test)]
@@ -154,9 +188,21 @@ mod tests {
     #[test]
     fn bytes_do_not_depend_on_chunking() {
         let samples = tone(440.0, 22_050, 20_000);
-        for format in [Format::Mp3, Format::Wav, Format::Pcm] {
+        for format in Format::all() {
             let whole = encode(format, 24_000, &samples, usize::MAX);
             assert!([333, 4096].iter().all(|&chunk| encode(format, 24_000, &samples, chunk) == whole));
+        }
+    }
+
+    #[test]
+    fn every_format_takes_every_rate_and_any_length() {
+        for (format, rate) in Format::all().flat_map(|format| SAMPLE_RATES.map(|rate| (format, rate))) {
+            for len in [1, 1030, 5000] {
+                assert!(
+                    !encode(format, rate, &tone(440.0, 22_050, len), 999).is_empty(),
+                    "{format:?} at {rate}"
+                );
+            }
         }
     }
 
@@ -169,7 +215,7 @@ mod tests {
                 bytes.extend(encoder.push(chunk).unwrap());
                 pushed.push(((index + 1) as f64 * 0.02, bytes.len()));
             }
-            let latency = Encoder::latency(Format::Mp3, 22_050, rate).as_secs_f64();
+            let latency = Encoding::new(Format::Mp3, rate).latency(22_050).as_secs_f64();
             bytes.extend(encoder.finish().unwrap());
 
             let (samples, decoded_rate, frames) = decode_mp3(bytes).unwrap();

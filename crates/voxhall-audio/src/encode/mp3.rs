@@ -4,7 +4,18 @@ use std::num::NonZeroU32;
 
 use mp3lame_encoder::{Bitrate, Builder, FlushGap, MonoPcm, Quality, max_required_buffer_size};
 
+use super::{Codec, to_i16};
 use crate::AudioError;
+
+/// Below 32 kHz, LAME takes the nearest that the rate allows.
+pub(super) const BITRATES: [Bitrate; 8] = {
+    use Bitrate::*;
+    [Kbps32, Kbps48, Kbps64, Kbps96, Kbps128, Kbps192, Kbps256, Kbps320]
+};
+
+pub(super) fn bitrate(kilobits: u32) -> Option<Bitrate> {
+    BITRATES.into_iter().find(|&bitrate| bitrate as u32 == kilobits)
+}
 
 pub(super) struct Mp3(mp3lame_encoder::Encoder);
 
@@ -15,12 +26,12 @@ pub(super) fn latency(sample_rate: u32) -> f64 {
 }
 
 impl Mp3 {
-    pub fn new(sample_rate: u32) -> Result<Self, AudioError> {
-        let bitrate = match sample_rate {
+    pub fn new(sample_rate: u32, kilobits: Option<u32>) -> Result<Self, AudioError> {
+        let bitrate = kilobits.and_then(bitrate).unwrap_or(match sample_rate {
             ..16_000 => Bitrate::Kbps48,
             16_000..32_000 => Bitrate::Kbps96,
             _ => Bitrate::Kbps128,
-        };
+        });
         let builder = Builder::new().ok_or_else(|| AudioError::codec("LAME is out of memory"))?;
         let configure = || {
             builder
@@ -35,13 +46,18 @@ impl Mp3 {
         };
         configure().map(Self).map_err(AudioError::codec)
     }
+}
 
-    pub fn push(&mut self, samples: &[i16], bytes: &mut Vec<u8>) -> Result<(), AudioError> {
+impl Codec for Mp3 {
+    fn push(&mut self, samples: &[f32], bytes: &mut Vec<u8>) -> Result<(), AudioError> {
         bytes.reserve(max_required_buffer_size(samples.len()));
-        self.0.encode_to_vec(MonoPcm(samples), bytes).map(drop).map_err(AudioError::codec)
+        self.0
+            .encode_to_vec(MonoPcm(&to_i16(samples).collect::<Vec<_>>()), bytes)
+            .map(drop)
+            .map_err(AudioError::codec)
     }
 
-    pub fn finish(&mut self, bytes: &mut Vec<u8>) -> Result<(), AudioError> {
+    fn finish(&mut self, bytes: &mut Vec<u8>) -> Result<(), AudioError> {
         bytes.reserve(max_required_buffer_size(0));
         self.0.flush_to_vec::<FlushGap>(bytes).map(drop).map_err(AudioError::codec)
     }

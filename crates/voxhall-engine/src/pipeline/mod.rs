@@ -4,18 +4,19 @@ mod playback;
 mod script;
 
 use std::any::Any;
-use std::sync::Arc;
 use std::sync::mpsc::SyncSender;
+use std::sync::{Arc, Mutex};
 
 use playback::Playback;
 pub(crate) use script::TextTask;
 use script::{Passage, Script};
 use voxhall_audio::ONSET;
+use voxhall_text::Segmenter;
 
 use crate::schedule::policy::{self, Chunk};
 use crate::schedule::{BatchKey, Clock, Conditions, Job, Poll, Ticket, Time};
 use crate::speech::Outlet;
-use crate::{Cost, Delivery, End, Error, Family, Options, Progress, Step};
+use crate::{Cost, Delivery, End, Error, Event, Family, Options, Progress, Step};
 
 const ADVANCE: u8 = 0;
 const RENDER: u8 = 1;
@@ -27,8 +28,12 @@ pub(crate) const RETAKE_SEED_STEP: u64 = 1 << 56;
 /// A checked request, and what its job needs from the engine.
 pub(crate) struct Order {
     pub model: usize,
-    pub text: String,
+    pub text: Arc<Mutex<Segmenter>>,
+    pub is_dictated: bool,
     pub options: Options,
+    /// The part of the speed that the model leaves to the reader.
+    pub stretch: f64,
+    pub priority_steps: Option<usize>,
     pub delivery: Delivery,
     pub arrival: Time,
     /// When to stop waiting for room.
@@ -42,6 +47,10 @@ pub(crate) struct SpeechJob<F: Family> {
     family: Arc<F>,
     model: usize,
     options: Arc<Options>,
+    is_dictated: bool,
+    stretch: f64,
+    /// How many more of its steps go ahead of other streams'. `None` favours it until its first audio.
+    priority_steps: Option<usize>,
     gives_up_at: Time,
     reader_timeout: f64,
     script: Script<F>,
@@ -70,10 +79,19 @@ impl<F: Family> SpeechJob<F> {
         let options = Arc::new(order.options);
         Self {
             script: Script::new(family.clone(), options.clone(), order.text, order.text_thread),
-            playback: Playback::new(order.outlet, order.delivery, family.info().sample_rate, order.arrival),
+            playback: Playback::new(
+                order.outlet,
+                order.delivery,
+                family.info().sample_rate,
+                order.stretch,
+                order.arrival,
+            ),
             family,
             model: order.model,
             options,
+            is_dictated: order.is_dictated,
+            stretch: order.stretch,
+            priority_steps: order.priority_steps,
             gives_up_at: order.gives_up_at,
             reader_timeout: order.reader_timeout,
             take: None,
@@ -84,7 +102,10 @@ impl<F: Family> SpeechJob<F> {
         }
     }
 
-    fn open(&self, passage: Passage<F>) -> Result<Take<F>, Error> {
+    fn open(&self, mut passage: Passage<F>) -> Result<Take<F>, Error> {
+        if let Some(sentence) = passage.sentence.take().filter(|_| self.is_dictated) {
+            self.playback.outlet.send(Event::Sentence(sentence));
+        }
         let seed = self.options.seed.wrapping_add(passage.retakes * RETAKE_SEED_STEP);
         let options = Options { seed, ..Options::clone(&self.options) };
         let stream = self.family.open(passage.segment.clone(), &options, self.carry.clone())?;
@@ -94,7 +115,7 @@ impl<F: Family> SpeechJob<F> {
     /// Gives the take's next steps, or ends it.
     fn carry_on(&mut self, take: Take<F>, conditions: &Conditions) -> Result<Option<Vec<Ticket>>, Error> {
         let mut progress = self.family.progress(&take.stream);
-        let length = self.playback.seconds(take.rendered + progress.ready);
+        let length = self.playback.seconds(take.rendered + progress.ready) * self.stretch;
         let is_mute = progress.ready == 0 && !take.is_audible && self.family.info().may_stop_early;
         let stopped_early = progress.end == Some(End::Stop) && (length < take.passage.shortest || is_mute);
         let may_differ = take.passage.retakes < RETAKES && self.options.sampling.temperature != Some(0.0);
@@ -107,7 +128,7 @@ impl<F: Family> SpeechJob<F> {
         } else if let Progress { ready: 0, end: Some(end) } = progress {
             self.is_truncated |= end != End::Stop;
             self.carry = Some(self.family.close(take.stream)?);
-            self.playback.end_segment(take.passage.pause, conditions.now);
+            self.playback.end_segment(take.passage.pause / self.stretch, conditions.now);
         } else {
             // Nobody is waiting for the start of a whole file, so a take is judged before it is rendered.
             if self.playback.is_whole() && progress.end.is_none() {
@@ -164,13 +185,23 @@ impl<F: Family> SpeechJob<F> {
             let banked = if tickets.is_empty() { 0.0 } else { self.playback.seconds(progress.ready) };
             // For throughput, streams that can finish go first, and make way for others to fill the batch.
             let shift = if self.playback.keeps_time(conditions) { banked - making } else { policy::TURN };
-            tickets.push(ticket(ADVANCE, Step::Advance, deadline + shift, true));
+            let mut advance = ticket(ADVANCE, Step::Advance, deadline + shift, true);
+            let is_safe = !policy::is_urgent(lead + shift - advance.cost.alone())
+                && self.playback.keeps_time(conditions);
+            if let Some(left) = self.priority_steps.filter(|&left| is_safe && (left > 0 || !advance.is_firm))
+            {
+                (advance.deadline, advance.is_firm) = (self.playback.favoured_deadline(left > 0), false);
+            }
+            tickets.push(advance);
         }
         self.next_render = (samples, if is_complete { chunk } else { self.chunk });
         tickets
     }
 
     fn advance(family: &F, jobs: &mut [&mut Self]) -> Result<(), Error> {
+        jobs[0].playback.outlet.stats().advances += jobs.len() as u64;
+        jobs.iter_mut()
+            .for_each(|job| job.priority_steps = job.priority_steps.map(|left| left.saturating_sub(1)));
         let mut streams: Vec<_> =
             jobs.iter_mut().filter_map(|job| Some(&mut job.take.as_mut()?.stream)).collect();
         Ok(family.advance(&mut streams)?)
@@ -200,7 +231,11 @@ impl<F: Family> Job for SpeechJob<F> {
     }
 
     fn demand(&self) -> Cost {
-        if self.playback.has_listener() { self.family.cost_per_second() } else { Cost::default() }
+        if self.playback.has_listener() {
+            self.family.cost_per_second().scaled(self.stretch)
+        } else {
+            Cost::default()
+        }
     }
 
     fn is_abandoned(&self) -> bool {
@@ -251,6 +286,7 @@ impl<F: Family> Job for SpeechJob<F> {
             (job as &mut dyn Any).downcast_mut::<Self>().expect("jobs with one key are of one type")
         });
         let mut jobs: Vec<_> = std::iter::once(self).chain(followers).collect();
+        jobs[0].playback.outlet.stats().batches += 1;
         match verb {
             ADVANCE => Self::advance(&family, &mut jobs)?,
             _ => Self::render(&family, &mut jobs, clock)?,

@@ -4,7 +4,7 @@ use voxhall_audio::Splicer;
 
 use crate::schedule::{Conditions, Time, policy};
 use crate::speech::Outlet;
-use crate::{Delivery, Error};
+use crate::{Delivery, Error, Event};
 
 /// A new stream's deadline, after its arrival.
 const FIRST_AUDIO_TARGET: f64 = 0.05;
@@ -19,6 +19,7 @@ const SILENT_CLIP: f64 = 0.1;
 pub(super) struct Playback {
     pub outlet: Outlet,
     delivery: Delivery,
+    /// Samples played in a second, which is not their own rate if they are to be stretched.
     sample_rate: f64,
     splicer: Splicer,
     /// Audio that is final but not yet sent.
@@ -33,11 +34,11 @@ pub(super) struct Playback {
 }
 
 impl Playback {
-    pub fn new(outlet: Outlet, delivery: Delivery, sample_rate: u32, arrival: Time) -> Self {
+    pub fn new(outlet: Outlet, delivery: Delivery, sample_rate: u32, stretch: f64, arrival: Time) -> Self {
         Self {
             outlet,
             delivery,
-            sample_rate: sample_rate.into(),
+            sample_rate: f64::from(sample_rate) * stretch,
             splicer: Splicer::new(sample_rate),
             unsent: Vec::new(),
             first_chunk: 0.0,
@@ -88,6 +89,15 @@ impl Playback {
         }
         let starves_at = self.last_step.unwrap_or(self.arrival) + SLACK;
         wanted.max(starves_at.min(conditions.now + COURTESY))
+    }
+
+    /// The deadline of a live stream while it counts as new, and once it no longer does.
+    pub fn favoured_deadline(&self, is_favoured: bool) -> Time {
+        if is_favoured {
+            self.arrival + FIRST_AUDIO_TARGET
+        } else {
+            self.last_step.unwrap_or(self.arrival) + COURTESY
+        }
     }
 
     /// Whether someone is playing this stream, or is waiting to.
@@ -147,7 +157,10 @@ impl Playback {
             };
             self.runs_dry_at = Some(starts_at + self.seconds(self.unsent.len()));
             self.is_paused = false;
-            self.outlet.send_audio(std::mem::take(&mut self.unsent));
+            let mut stats = self.outlet.stats();
+            stats.audio_seconds += self.seconds(self.unsent.len());
+            stats.audio_chunks += 1;
+            self.outlet.send(Event::Audio(std::mem::take(&mut self.unsent)));
         }
     }
 

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex};
 
-use voxhall_text::{Boundary, Segmenter, SpeakingTime};
+use voxhall_text::{Boundary, Segment, Segmenter, SpeakingTime};
 
 use crate::error::contain;
 use crate::sync::lock;
@@ -18,6 +18,8 @@ pub(crate) type TextTask = Box<dyn FnOnce() + Send>;
 
 pub(super) struct Passage<F: Family> {
     pub segment: F::Segment,
+    /// The text that it starts, if it starts any.
+    pub sentence: Option<String>,
     /// The seconds of silence that follow it.
     pub pause: f64,
     /// In fewer seconds than this, the model cannot have said it.
@@ -26,17 +28,17 @@ pub(super) struct Passage<F: Family> {
     pub retakes: u64,
 }
 
-/// What the text thread hands back: the unread text and the next passages, or `None` at the end.
-type Reply<F> = Result<Option<(Segmenter, Vec<Passage<F>>)>, Error>;
+/// What the text thread hands back.
+type Reply<F> = Result<Vec<Passage<F>>, Error>;
 
 pub(super) struct Script<F: Family> {
     family: Arc<F>,
     options: Arc<Options>,
     text_thread: SyncSender<TextTask>,
-    reply: Arc<Mutex<Option<Reply<F>>>>,
-    /// `None` while the text thread has it, and after the end.
-    unread: Option<Segmenter>,
-    is_read: bool,
+    /// A caller who dictates adds to it.
+    unread: Arc<Mutex<Segmenter>>,
+    /// Set while the text thread has been asked for more.
+    reply: Option<Arc<Mutex<Option<Reply<F>>>>>,
     pub passages: VecDeque<Passage<F>>,
 }
 
@@ -44,42 +46,30 @@ impl<F: Family> Script<F> {
     pub fn new(
         family: Arc<F>,
         options: Arc<Options>,
-        text: String,
+        unread: Arc<Mutex<Segmenter>>,
         text_thread: SyncSender<TextTask>,
     ) -> Self {
-        let (reply, passages) = Default::default();
-        Self {
-            family,
-            options,
-            text_thread,
-            reply,
-            unread: Some(Segmenter::new(text)),
-            is_read: false,
-            passages,
-        }
+        Self { family, options, text_thread, unread, reply: None, passages: VecDeque::new() }
     }
 
     pub fn is_finished(&self) -> bool {
-        self.is_read && self.passages.is_empty()
+        self.passages.is_empty() && self.reply.is_none() && lock(&self.unread).is_finished()
     }
 
     /// Collects what the text thread has prepared, and asks for more if nothing is in hand.
     pub fn refill(&mut self) -> Result<(), Error> {
-        if let Some(reply) = lock(&self.reply).take() {
-            match reply? {
-                Some((unread, passages)) => {
-                    self.unread = Some(unread);
-                    self.passages.extend(passages);
-                }
-                None => self.is_read = true,
-            }
+        if let Some(passages) = self.reply.as_ref().and_then(|reply| lock(reply).take()) {
+            self.reply = None;
+            self.passages.extend(passages?);
         }
-        let Some(unread) = self.unread.take_if(|_| self.passages.is_empty()) else { return Ok(()) };
-        let (family, options, reply) =
-            (self.family.clone(), self.options.clone(), Arc::downgrade(&self.reply));
+        if self.reply.is_some() || !self.passages.is_empty() || !lock(&self.unread).is_ready() {
+            return Ok(());
+        }
+        let (family, options, unread) = (self.family.clone(), self.options.clone(), self.unread.clone());
+        let reply = Arc::downgrade(self.reply.insert(Arc::default()));
         let task = move || {
             if let Some(reply) = reply.upgrade() {
-                let prepared = contain(|| prepare(family.as_ref(), &options, unread));
+                let prepared = contain(|| prepare(family.as_ref(), &options, &unread));
                 *lock(&reply) = Some(prepared);
             }
         };
@@ -88,12 +78,14 @@ impl<F: Family> Script<F> {
     }
 }
 
-fn prepare<F: Family>(family: &F, options: &Options, mut unread: Segmenter) -> Reply<F> {
-    let Some(text) = unread.find(|segment| segment.has_words()) else { return Ok(None) };
+fn prepare<F: Family>(family: &F, options: &Options, unread: &Mutex<Segmenter>) -> Reply<F> {
+    let Some(text) = std::iter::from_fn(|| lock(unread).next()).find(Segment::has_words) else {
+        return Ok(Vec::new());
+    };
     let segments = family.prepare(&text.text, options)?;
     let is_checked = family.info().may_stop_early && segments.len() == 1;
     let shortest = if is_checked { SpeakingTime::of(&text.text).shortest } else { 0.0 };
-    let passage = |segment| Passage { segment, pause: 0.0, shortest, retakes: 0 };
+    let passage = |segment| Passage { segment, sentence: None, pause: 0.0, shortest, retakes: 0 };
     let mut passages: Vec<_> = segments.into_iter().map(passage).collect();
     if let Some(last) = passages.last_mut() {
         let pause = match text.boundary {
@@ -103,5 +95,8 @@ fn prepare<F: Family>(family: &F, options: &Options, mut unread: Segmenter) -> R
         };
         last.pause = pause / f64::from(options.speed);
     }
-    Ok(Some((unread, passages)))
+    if let Some(first) = passages.first_mut() {
+        first.sentence = Some(text.text);
+    }
+    Ok(passages)
 }

@@ -142,8 +142,11 @@ impl World {
             caller.speech = Some(speech);
             let order = Order {
                 model: caller.model,
-                text: caller.request.text.clone(),
-                options: caller.request.options(0, None),
+                text: Arc::new(voxhall_text::Segmenter::new(&caller.request.text).into()),
+                is_dictated: false,
+                stretch: caller.request.speed.unwrap_or(1.0).into(),
+                priority_steps: self.limits.priority_steps,
+                options: crate::Options { speed: 1.0, ..caller.request.options(0, None) },
                 delivery: caller.request.delivery,
                 arrival: caller.arrives,
                 gives_up_at: caller.arrives + self.limits.max_wait.as_secs_f64(),

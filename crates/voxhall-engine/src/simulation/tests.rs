@@ -276,3 +276,35 @@ fn the_wait_for_a_full_state_pool_has_the_same_limit_as_the_queue() {
     assert_whole(&world.callers[0]);
     assert!(matches!(world.callers[1].outcome, Some((5.0..5.3, Err(Error::Busy)))));
 }
+
+#[test]
+fn a_new_stream_is_favoured_for_as_many_steps_as_the_operator_says() {
+    let newcomer = |priority_steps| {
+        let mut world = World::new(&[BY_TOKEN, BY_FRAME], Limits { priority_steps, ..Limits::default() });
+        (0..4).for_each(|_| _ = world.call(0, 0.0, 4, 20));
+        world.call(1, 0.3, 1, 20);
+        world.run();
+        assert_no_gaps(&world);
+        let caller = &world.callers[4];
+        (caller.first_audio(), caller.outcome.as_ref().unwrap().0)
+    };
+    let [never, briefly, throughout] = [0, 8, 1000].map(Some).map(newcomer);
+    assert!(
+        briefly.0 < never.0 / 2.0 && throughout.1 < briefly.1 - 0.5,
+        "{never:?} {briefly:?} {throughout:?}"
+    );
+}
+
+#[test]
+fn audio_that_will_be_played_faster_is_made_faster() {
+    let mut world = World::new(&[BY_FRAME], Limits::default());
+    for index in 0..12 {
+        world.call(0, f64::from(index) * 0.1, 2, 20).request.speed = (index == 5).then_some(3.0);
+    }
+    world.run();
+    let (hurried, mut dry_at) = (&world.callers[5], f64::INFINITY);
+    for (time, samples) in &hurried.chunks {
+        assert!(*time <= dry_at);
+        dry_at = if dry_at.is_finite() { dry_at } else { *time } + samples.len() as f64 / 3000.0;
+    }
+}

@@ -21,7 +21,9 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
-use voxhall_engine::{Cost, End, Error, Family, Fault, Model, ModelInfo, Options, Progress, Sampling, Step};
+use voxhall_engine::{
+    Cost, End, Error, Family, Fault, Model, ModelInfo, Options, PoolUse, Progress, Sampling, Step,
+};
 use voxhall_text::SpeakingTime;
 
 use crate::nn::decoder::{PAGE, PrefixCache};
@@ -148,6 +150,10 @@ impl Family for Qwen3 {
 
     fn prepare(&self, text: &str, options: &Options) -> Result<Vec<Segment>, Fault> {
         Ok(vec![self.segment(text, options)?])
+    }
+
+    fn kv_use(&self) -> PoolUse {
+        self.talker.pool.usage()
     }
 
     fn can_open(&self, segment: &Segment, carry: Option<&Carry>) -> bool {

@@ -24,6 +24,8 @@ pub struct Load<'a> {
     pub seconds: f64,
     /// Every request takes the next sentence, so callers at one moment have different ones.
     pub requests: AtomicUsize,
+    /// Leaves out commas, at which a server may split a text, for replies of a fixed number of frames.
+    pub is_unbroken: bool,
 }
 
 impl Load<'_> {
@@ -34,7 +36,7 @@ impl Load<'_> {
         let recordings = each_on_a_thread(callers, |_| {
             let (connection, mut recordings) = (Client::connection(), Vec::new());
             while start.elapsed().as_secs_f64() < self.seconds {
-                let recording = self.client.record(&connection, self.next_text(), Delivery::Whole);
+                let recording = self.client.record(&connection, &self.next_text(), Delivery::Whole);
                 // MP3 is decoded after the clock has stopped, so that the server has the processor.
                 recordings.push(recording.map(|recording| recording.defer(self.client.format)));
                 if recordings.last().is_some_and(Result::is_err) {
@@ -89,13 +91,13 @@ impl Load<'_> {
     }
 
     pub fn call(&self, connection: &ureq::Agent) -> Result<Hearing> {
-        self.client.record(connection, self.next_text(), Delivery::Live)?.hear(self.client.format)
+        self.client.record(connection, &self.next_text(), Delivery::Live)?.hear(self.client.format)
     }
 
-    fn next_text(&self) -> &'static str {
+    fn next_text(&self) -> String {
         let sentences = include_str!("sentences.txt").lines();
         let index = self.requests.fetch_add(1, Ordering::Relaxed) % sentences.clone().count();
-        sentences.clone().nth(index).unwrap_or_default()
+        sentences.clone().nth(index).unwrap_or_default().replace(|c| self.is_unbroken && c == ',', "")
     }
 }
 

@@ -55,7 +55,7 @@ fn mistakes_are_named_and_leave_an_existing_file_alone() {
         (&["say", "Hi.", "-o", "old.wav", "--voice", "nobody"][..], "no voice named \"nobody\""),
         (&["say", "Hi.", "-o", "old.wav", "--model", "gone.onnx"], "no file gone.onnx"),
         (&["say", "Hi.", "-o", "old.wav", "--model", "amy"], "\"amy\" is not a model"),
-        (&["say", "Hi.", "-o", "old.aiff"], "use mp3, wav or pcm"),
+        (&["say", "Hi.", "-o", "old.aiff"], "use one of mp3, wav, pcm"),
         (&["say", "Hi.", "-o", "gone/new.wav"], "its folder does not exist"),
         (&["say", "--file", "gone.txt"], "cannot read gone.txt"),
         (&["serve", "--config", "bad.yaml"], "max_steams"),

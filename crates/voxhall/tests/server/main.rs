@@ -5,9 +5,13 @@
 mod api;
 mod audio;
 mod commands;
+mod compat;
+mod dialects;
+mod formats;
 mod model_faults;
 mod qwen3;
 mod serving;
+mod sockets;
 mod support;
 mod text;
 mod voices;

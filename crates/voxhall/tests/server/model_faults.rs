@@ -106,6 +106,13 @@ fn a_fault_is_never_passed_off_as_success() {
             (_, ending) => assert!(ending.is_err(), "the reply ended cleanly"),
         }
     }
+    let mut events = String::new();
+    let mut reply =
+        api.open_speech(&with(pinned("Fine. Fail."), json!({"stream_format": "sse"}))).into_reader();
+    assert!(
+        reply.read_to_string(&mut events).is_err()
+            && events.lines().rev().nth(1).unwrap().contains("speech.audio.error")
+    );
     api.send_as("1.0", &pinned("Fine. Fine.")).read_to_end(&mut Vec::new()).unwrap();
     assert_eq!(api.samples(&pinned("Fine.")).len(), 22_050);
 }

@@ -69,7 +69,6 @@ fn every_control_changes_the_speech_or_is_named() {
     let reply = server.api.speak(&with(long_word(1), json!({"model": name, "instructions": "Shout."})));
     assert_eq!(reply.header("x-voxhall-ignored"), Some("instructions"));
     for (fields, status, hint) in [
-        (json!({"speed": 1.5}), 400, "only at speed 1"),
         (json!({"language": "sichuan_dialect"}), 400, "it speaks"),
         (json!({"instructions": "a".repeat(5000)}), 400, "the limit is 4096"),
         (json!({"speaker_embedding": [1, 2]}), 501, "Qwen3-TTS Base can"),
@@ -94,6 +93,17 @@ fn speech_that_is_cut_off_arrives_but_never_looks_complete() {
     assert_eq!(samples(&wanted).len(), 2 * FRAME);
     assert!(server.api.open_speech(&request).into_reader().read_to_end(&mut streamed).is_err());
     assert!(streamed == wanted);
+
+    assert_eq!(
+        server.api.speak(&with(request, json!({"stream_format": "sse"}))).events().pop().unwrap()["truncated"],
+        true
+    );
+    // Orpheus counts seven tokens to a frame.
+    let in_tokens = json!({"input": null, "text": "Abcdefghij", "max_tokens": 14});
+    assert_eq!(
+        server.api.post("/v1/audio/generate", &with(long_word(1), in_tokens)).audio().len(),
+        wanted.len()
+    );
 
     // Eleven seconds at the least, which these weights all but never reach.
     let hurried = server.api.speak(&with(long_word(1), json!({"input": "语".repeat(290), "stream": false})));

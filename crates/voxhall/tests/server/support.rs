@@ -9,7 +9,7 @@ use tempfile::TempDir;
 
 /// The default voice's own rate, at which nothing is resampled.
 pub const NATIVE_RATE: usize = 22_050;
-const PATIENCE: Duration = Duration::from_secs(300);
+pub const PATIENCE: Duration = Duration::from_secs(300);
 
 pub fn voxhall(arguments: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_voxhall"));
@@ -54,6 +54,7 @@ pub fn eventually(what: &str, mut holds: impl FnMut() -> bool) {
 pub struct Process {
     pub child: Child,
     pub api: Api,
+    pub wyoming: Option<String>,
 }
 
 impl Process {
@@ -64,9 +65,15 @@ impl Process {
     pub fn listening(command: &mut Command) -> Self {
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let mut log = BufReader::new(child.stderr.take().unwrap()).lines().map_while(Result::ok);
-        let address = log.find_map(|line| Some(line.split_once("listening on http://")?.1.to_owned()));
+        let mut wyoming = None;
+        let address = log.find_map(|line| {
+            wyoming = wyoming
+                .take()
+                .or(line.split_once("Wyoming on tcp://").map(|(_, address)| address.to_owned()));
+            Some(line.split_once("listening on http://")?.1.to_owned())
+        });
         std::thread::spawn(move || log.for_each(|line| eprintln!("{line}")));
-        Self { api: Api { address: address.expect("the server did not start") }, child }
+        Self { api: Api { address: address.expect("the server did not start") }, child, wyoming }
     }
 
     pub fn once_ready(self) -> Self {
@@ -95,8 +102,25 @@ pub struct Reply {
 impl Api {
     /// Returns as soon as the headers have arrived.
     pub fn open(&self, method: &str, path: &str, body: &[u8]) -> ureq::Response {
+        self.open_with(method, path, &[], body)
+    }
+
+    fn open_with(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> ureq::Response {
         let request = ureq::request(method, &format!("http://{}{path}", self.address)).timeout(PATIENCE);
+        let request = headers.iter().fold(request, |request, (name, value)| request.set(name, value));
         ureq::OrAnyStatus::or_any_status(request.send_bytes(body)).unwrap()
+    }
+
+    pub fn with_headers(&self, method: &str, path: &str, headers: &[(&str, &str)], body: &[u8]) -> Reply {
+        self.open_with(method, path, headers, body).into()
+    }
+
+    pub fn send_typed(&self, method: &str, path: &str, media_type: &str, body: &[u8]) -> Reply {
+        self.with_headers(method, path, &[("Content-Type", media_type)], body)
+    }
+
+    pub fn post(&self, path: &str, body: &Value) -> Reply {
+        self.send_typed("POST", path, "application/json", body.to_string().as_bytes())
     }
 
     pub fn open_speech(&self, body: &Value) -> ureq::Response {
@@ -160,6 +184,11 @@ impl Reply {
 
     pub fn json(&self) -> Value {
         serde_json::from_slice(&self.body).unwrap()
+    }
+
+    pub fn events(&self) -> Vec<Value> {
+        let events = std::str::from_utf8(&self.body).unwrap().split_terminator("\n\n");
+        events.map(|event| serde_json::from_str(event.strip_prefix("data: ").unwrap()).unwrap()).collect()
     }
 
     pub fn audio(self) -> Vec<u8> {

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use voxhall_audio::{Encoder, Format};
 
 use crate::commands::succeed;
-use crate::support::{Process, long_word, path, small_qwen3, voxhall, with};
+use crate::support::{Process, Reply, long_word, path, small_qwen3, voxhall, with};
 
 fn clip(folder: &Path, name: &str, pitch: f32) -> Vec<u8> {
     let samples: Vec<_> =
@@ -111,4 +111,84 @@ fn a_voices_file_names_a_speaker_with_its_settings() {
     assert!(
         say(json!({"voice": "narrator", "instruct": ""})) == say(json!({"voice": "Eric", "language": "en"}))
     );
+}
+
+fn form(server: &Process, path: &str, texts: &[(&str, &str)], file: (&str, &[u8])) -> Reply {
+    let head = |name: &str, more: &str| {
+        format!("--edge\r\nContent-Disposition: form-data; name=\"{name}\"{more}\r\n\r\n")
+    };
+    let texts: String = texts.iter().map(|(name, text)| format!("{}{text}\r\n", head(name, ""))).collect();
+    let body =
+        [texts.as_bytes(), head(file.0, "; filename=\"clip.MP3\"").as_bytes(), file.1, b"\r\n--edge--\r\n"]
+            .concat();
+    server.api.send_typed("POST", path, "multipart/form-data; boundary=edge", &body)
+}
+
+#[test]
+fn every_dialect_stores_and_clones_the_same_voices() {
+    let (model, data) = (small_qwen3("base"), tempfile::tempdir().unwrap());
+    let server = Process::ready(&["--model", path(&model), "--kv-memory", "32", "--data-dir", path(&data)]);
+    let (api, sound) = (&server.api, clip(data.path(), "a.wav", 0.1));
+    let upload = |name, sound| {
+        form(
+            &server,
+            "/v1/audio/voices",
+            &[("name", name), ("ref_text", "Hello."), ("consent", "c1")],
+            ("audio_sample", sound),
+        )
+    };
+    let voice = upload("pat", &sound).json();
+    assert!(voice["object"] == "audio.voice" && voice["id"] == "pat" && voice["success"] == true, "{voice}");
+    let facts = ["consent", "ref_text", "mime_type", "file_size"]
+        .map(|key| voice["voice"][key].to_string())
+        .join(" ");
+    assert_eq!(facts, format!("\"c1\" \"Hello.\" \"audio/wav\" {}", sound.len()));
+    assert_eq!(api.get("/v1/audio/voices").json()["uploaded_voices"], json!([voice["voice"]]));
+    assert_eq!(
+        [
+            upload("pat", b"noise").status,
+            upload(model.path().file_name().unwrap().to_str().unwrap(), &sound).status
+        ],
+        [400; 2]
+    );
+    assert_eq!(api.get("/speakers").json()[0]["embedding_dim"], 64);
+
+    let add = |id| {
+        form(&server, "/v1/references/add?format=json", &[("id", id), ("text", "Hello.")], ("audio", &sound))
+    };
+    assert_eq!(["sam", "sam", "../x"].map(|id| add(id).status), [200, 409, 400]);
+    let rename = |old, new| {
+        api.post("/v1/references/update", &json!({"old_reference_id": old, "new_reference_id": new})).status
+    };
+    assert_eq!(
+        [rename("sam", "sam"), rename("sam", "pat"), rename("kim", "lee"), rename("sam", "kim")],
+        [400, 409, 404, 200]
+    );
+    let listed: Value = rmp_serde::from_slice(&api.get("/v1/references/list").body).unwrap();
+    assert!(listed["success"] == true && listed["reference_ids"] == json!(["kim", "pat"]));
+
+    let say = |path, fields| {
+        api.post(path, &with(with(long_word(1), json!({"sample_rate": 24_000})), fields)).audio()
+    };
+    let inline = json!({"audio": base64::prelude::BASE64_STANDARD.encode(&sound), "text": "Hello."});
+    let wanted = say("/v1/audio/speech", json!({"voice": {"id": "pat"}, "task_type": "Base"}));
+    assert!(
+        say("/synthesize", json!({"speaker_id": "kim"})) == wanted
+            && say("/v1/tts", json!({"references": [inline]})) == wanted
+    );
+    assert!(say("/v1/tts", json!({"reference_id": "kim", "references": [{"audio": "AAAA"}]})) == wanted);
+    assert!(say("/v1/tts", json!({"references": [inline, inline]})) != wanted);
+    assert!(api.get("/v1/stats").json()["kv_cache"]["total_bytes"].as_u64().unwrap() > 0);
+
+    for status in [200, 404] {
+        let fish = api.with_headers(
+            "DELETE",
+            "/v1/references/delete",
+            &[("Accept", "application/json")],
+            br#"{"reference_id": "kim"}"#,
+        );
+        for reply in [fish, api.open("DELETE", "/v1/audio/voices/pat", b"").into()] {
+            assert_eq!((reply.status, reply.json()["success"].as_bool()), (status, Some(status == 200)));
+        }
+    }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use candle_core::{Device, Tensor};
 use parking_lot::Mutex;
+use voxhall_engine::PoolUse;
 pub(crate) use voxhall_kernels::PAGE;
 
 use super::Shape;
@@ -62,6 +63,11 @@ impl KvPool {
 
     pub fn free_pages(&self) -> usize {
         self.free.lock().len()
+    }
+
+    pub fn usage(&self) -> PoolUse {
+        let total = self.layers.iter().map(Tensor::elem_count).sum::<usize>() * size_of::<f32>();
+        PoolUse { used: total / self.capacity * (self.capacity - self.free_pages()), total }
     }
 
     pub fn lease(&self, count: usize) -> Result<Pages> {

@@ -1,0 +1,92 @@
+//! Fish Speech's own server, fish-cpp, and the part of the hosted service that its SDK speaks to.
+
+use axum::extract::Request;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use serde::de::IgnoredAny;
+use utoipa_axum::routes;
+use voxhall_audio::Format;
+use voxhall_engine::Delivery;
+
+use crate::body::{Parsed, Syntax};
+use crate::error::{ApiError, reshape};
+use crate::fields::Speech;
+use crate::order::Plan;
+use crate::reply::Caller;
+use crate::{Compat, Routes, Server};
+
+const RATE: u32 = 44_100;
+/// Routes for what no model here can do, and what that is.
+const UNSUPPORTED: [(&str, &str); 4] = [
+    ("/v1/asr", "no loaded model can transcribe"),
+    ("/v1/chat", "no loaded model can chat"),
+    ("/v1/vqgan/encode", "no loaded model offers its codec"),
+    ("/v1/vqgan/decode", "no loaded model offers its codec"),
+];
+
+pub(super) fn routes() -> Routes {
+    let refuse = |routes: Routes, (path, message): (&str, &'static str)| {
+        // The body is read, since a client that is still sending would miss the answer.
+        routes.route(
+            path,
+            post(async move |_: Result<Parsed<IgnoredAny>, ApiError>| ApiError::unsupported(message)),
+        )
+    };
+    UNSUPPORTED
+        .into_iter()
+        .fold(Routes::new().routes(routes!(tts)), refuse)
+        .layer(middleware::from_fn(as_fish))
+}
+
+pub(crate) fn is_fish_route(path: &str) -> bool {
+    ["/v1/tts", "/v1/health", "/v1/references/"]
+        .into_iter()
+        .chain(UNSUPPORTED.map(|(path, _)| path))
+        .any(|start| path.starts_with(start))
+}
+
+async fn as_fish(request: Request, next: Next) -> Response {
+    let response = match Syntax::of(request.headers()) {
+        None if request.method() == "POST" && request.uri().path() == "/v1/tts" => {
+            let message = "Content-Type must be application/msgpack, application/json or multipart/form-data";
+            ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message).into_response()
+        }
+        _ => next.run(request).await,
+    };
+    reshape(response, ApiError::into_fish_response)
+}
+
+pub(super) async fn plan(server: &Server, text: String, fields: Speech) -> Result<Plan, ApiError> {
+    let limit = server.engine()?.limits().max_text_length;
+    if limit > 0 && text.chars().count() > limit {
+        return Err(ApiError::invalid("text", format!("Text is too long, max length is {limit}")));
+    }
+    let mut order = fields.order(text, Format::Wav, RATE, Delivery::Whole)?;
+    order.may_fall_back = matches!(server.compat(), Compat::Fish | Compat::FishCpp);
+    server.plan(order).await.map_err(ApiError::with_unknown_voice_as_404)
+}
+
+/// Speak a text, at 44.1 kHz
+#[utoipa::path(
+    post, path = "/v1/tts", tag = "Fish Speech",
+    request_body(content((Speech = "application/json"), (Speech = "application/msgpack"))),
+    responses((status = OK, content_type = "audio/wav"))
+)]
+async fn tts(caller: Caller, Parsed(mut fields): Parsed<Speech>) -> Result<Response, ApiError> {
+    let mut plan = plan(&caller.server, fields.required_text("text")?, fields).await?;
+    let format = plan.encoding.format;
+    // Fish Speech's own client plays a streamed WAV as bare samples.
+    if (format, plan.request.delivery, caller.server.compat()) == (Format::Wav, Delivery::Live, Compat::Fish)
+    {
+        plan.encoding.format = Format::Pcm;
+    }
+    let mut response = caller.reply(plan).await?;
+    let media_type = if format == Format::Pcm { "application/octet-stream" } else { format.media_type() };
+    let disposition =
+        format!("attachment; filename=audio.{}", format.name()).try_into().map_err(ApiError::internal)?;
+    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(media_type));
+    response.headers_mut().insert(header::CONTENT_DISPOSITION, disposition);
+    Ok(response)
+}

@@ -1,0 +1,161 @@
+//! Fish Speech's routes for stored voices, which answer in MessagePack unless JSON is asked for.
+
+use axum::extract::{Request, State};
+use axum::http::{StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+use voxhall_voices::Description;
+
+use super::uploads::{self, store};
+use crate::body::Parsed;
+use crate::error::{ApiError, reshape};
+use crate::lenient::Audio;
+use crate::{Routes, Server};
+
+const MAX_ID_BYTES: usize = 255;
+
+#[derive(Deserialize, ToSchema)]
+struct NewReference {
+    id: String,
+    #[schema(value_type = String, format = Binary)]
+    audio: Audio,
+    /// What is said in the clip.
+    text: String,
+}
+
+#[derive(Deserialize, ToSchema)]
+struct ReferenceId {
+    reference_id: String,
+}
+
+#[derive(Deserialize, ToSchema)]
+struct Renaming {
+    old_reference_id: String,
+    new_reference_id: String,
+}
+
+/// A handler's answer, which [`negotiate`] encodes.
+type Answer = Result<Extension<Value>, ApiError>;
+
+pub(super) fn routes() -> Routes {
+    let routes = Routes::new()
+        .routes(routes!(add))
+        .routes(routes!(list))
+        .routes(routes!(delete))
+        .routes(routes!(update));
+    routes.layer(middleware::from_fn(negotiate))
+}
+
+async fn negotiate(request: Request, next: Next) -> Response {
+    let accepted =
+        request.headers().get(header::ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let named =
+        request.uri().query().unwrap_or_default().split('&').find_map(|pair| pair.strip_prefix("format="));
+    let is_json =
+        named.map_or(accepted.contains("json") && !accepted.contains("msgpack"), |name| name == "json");
+    let encode = |body: Value| match rmp_serde::to_vec_named(&body) {
+        Ok(bytes) if !is_json => ([(header::CONTENT_TYPE, "application/msgpack")], bytes).into_response(),
+        _ => Json(body).into_response(),
+    };
+    let mut response = next.run(request).await;
+    match response.extensions_mut().remove::<Value>() {
+        Some(mut body) => {
+            body["success"] = true.into();
+            encode(body)
+        }
+        None => reshape(response, |error| {
+            let body = encode(json!({"success": false, "message": error.to_string()}));
+            error.with_body(body)
+        }),
+    }
+}
+
+/// Store a voice
+#[utoipa::path(
+    post, path = "/v1/references/add", tag = "Fish Speech",
+    request_body(content = NewReference, content_type = "multipart/form-data"), responses((status = OK))
+)]
+async fn add(
+    State(server): State<Server>,
+    Parsed(NewReference { id, audio, text }): Parsed<NewReference>,
+) -> Answer {
+    check_free(&server, &id).await?;
+    if text.trim().is_empty() {
+        return Err(ApiError::invalid("text", "text, the words in the clip, is empty"));
+    }
+    uploads::add(&server, &id, audio, Some(text), Description::new()).await?;
+    Ok(Extension(json!({"message": "the reference has been added", "reference_id": id})))
+}
+
+/// The stored voices
+#[utoipa::path(get, path = "/v1/references/list", tag = "Fish Speech", responses((status = OK)))]
+async fn list(State(server): State<Server>) -> Answer {
+    let mut ids: Vec<_> = store(&server)?.list().await?.into_iter().map(|voice| voice.name).collect();
+    ids.sort();
+    Ok(Extension(json!({"message": format!("there are {} references", ids.len()), "reference_ids": ids})))
+}
+
+/// Delete a stored voice
+#[utoipa::path(
+    delete, path = "/v1/references/delete", tag = "Fish Speech", operation_id = "delete_reference",
+    request_body = ReferenceId, responses((status = OK))
+)]
+async fn delete(
+    State(server): State<Server>,
+    Parsed(ReferenceId { reference_id }): Parsed<ReferenceId>,
+) -> Answer {
+    check_id(&reference_id)?;
+    store(&server)?.remove(&reference_id).await?.then_some(()).ok_or_else(missing)?;
+    Ok(Extension(json!({"message": "the reference has been deleted", "reference_id": reference_id})))
+}
+
+/// Rename a stored voice
+#[utoipa::path(post, path = "/v1/references/update", tag = "Fish Speech", request_body = Renaming, responses((status = OK)))]
+async fn update(State(server): State<Server>, Parsed(renaming): Parsed<Renaming>) -> Answer {
+    let (store, Renaming { old_reference_id: old, new_reference_id: new }) = (store(&server)?, renaming);
+    check_id(&old).and(check_id(&new))?;
+    if old == new {
+        return Err(ApiError::invalid("new_reference_id", "the two ids are the same"));
+    }
+    let (voice, is_same_voice) =
+        (store.get(&old).await?.ok_or_else(missing)?, old.eq_ignore_ascii_case(&new));
+    if !is_same_voice {
+        check_free(&server, &new).await?;
+    }
+    uploads::check_name(&server, &new)?;
+    store.put(&new, store.material(&voice).await?, voice.metadata).await?;
+    if !is_same_voice {
+        store.remove(&old).await?;
+    }
+    Ok(Extension(
+        json!({"message": "the reference has been renamed", "old_reference_id": old, "new_reference_id": new}),
+    ))
+}
+
+fn check_id(id: &str) -> Result<(), ApiError> {
+    let is_plain = id.chars().all(|c| c.is_ascii_alphanumeric() || "-_ ".contains(c));
+    let refusal = || {
+        ApiError::invalid(
+            "id",
+            format!("an id is 1 to {MAX_ID_BYTES} ASCII letters, digits, spaces, - and _"),
+        )
+    };
+    (is_plain && (1..=MAX_ID_BYTES).contains(&id.len())).then_some(()).ok_or_else(refusal)
+}
+
+async fn check_free(server: &Server, id: &str) -> Result<(), ApiError> {
+    check_id(id)?;
+    store(server)?
+        .get(id)
+        .await?
+        .map_or(Ok(()), |_| Err(ApiError::new(StatusCode::CONFLICT, "that id is taken")))
+}
+
+fn missing() -> ApiError {
+    ApiError::new(StatusCode::NOT_FOUND, "there is no reference with that id")
+}

@@ -1,0 +1,125 @@
+//! Adding and deleting voices, as OpenAI and vLLM-Omni do it.
+
+use axum::Json;
+use axum::extract::rejection::PathRejection;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use utoipa::ToSchema;
+use utoipa_axum::routes;
+use voxhall_engine::Error;
+use voxhall_voices::{Description, Material, Recording, Store, StoredVoice};
+
+use crate::body::Parsed;
+use crate::error::ApiError;
+use crate::lenient::Audio;
+use crate::{Routes, Server};
+
+const MAX_NOTE_BYTES: usize = 4096;
+
+#[derive(Deserialize, ToSchema)]
+struct Upload {
+    name: String,
+    /// A clip of 1 to 30 seconds.
+    #[schema(value_type = String, format = Binary)]
+    audio_sample: Audio,
+    /// Kept with the voice.
+    consent: Option<String>,
+    /// What is said in the clip.
+    ref_text: Option<String>,
+    speaker_description: Option<String>,
+}
+
+pub(super) fn routes() -> Routes {
+    Routes::new().routes(routes!(upload)).routes(routes!(delete))
+}
+
+/// Store a voice, replacing any of the same name
+#[utoipa::path(
+    post, path = "/v1/audio/voices", tag = "OpenAI",
+    request_body(content = Upload, content_type = "multipart/form-data"), responses((status = OK))
+)]
+async fn upload(
+    State(server): State<Server>,
+    Parsed(upload): Parsed<Upload>,
+) -> Result<Json<Value>, ApiError> {
+    let notes = [("consent", upload.consent), ("description", upload.speaker_description)];
+    let metadata: Description =
+        notes.into_iter().filter_map(|(key, note)| Some((key.to_owned(), note?))).collect();
+    if let Some((key, _)) = metadata.iter().find(|(_, note)| note.len() > MAX_NOTE_BYTES) {
+        return Err(ApiError::invalid(key, format!("{key} is longer than {MAX_NOTE_BYTES} bytes")));
+    }
+    let voice = add(&server, &upload.name, upload.audio_sample, upload.ref_text, metadata).await?;
+    let (name, created_at) = (&voice.name, voice.created_at);
+    Ok(Json(
+        json!({"object": "audio.voice", "id": name, "name": name, "created_at": created_at, "success": true, "voice": entry(&voice)}),
+    ))
+}
+
+/// Delete a stored voice
+#[utoipa::path(delete, path = "/v1/audio/voices/{name}", tag = "OpenAI", params(("name" = String, Path)), responses((status = OK), (status = NOT_FOUND)))]
+async fn delete(
+    State(server): State<Server>,
+    name: Result<Path<String>, PathRejection>,
+) -> Result<(StatusCode, Json<Value>), ApiError> {
+    Ok(match name {
+        Ok(Path(name)) if store(&server)?.remove(&name).await? => {
+            (StatusCode::OK, Json(json!({"success": true, "message": "the voice has been deleted"})))
+        }
+        _ => (
+            StatusCode::NOT_FOUND,
+            Json(json!({"success": false, "error": "there is no stored voice of that name"})),
+        ),
+    })
+}
+
+pub(super) fn store(server: &Server) -> Result<&Store, ApiError> {
+    server
+        .voices
+        .store()
+        .ok_or_else(|| ApiError::unsupported("this server has no voice store; start it with --data-dir"))
+}
+
+/// A stored voice under such a name would never be used.
+pub(super) fn check_name(server: &Server, name: &str) -> Result<(), ApiError> {
+    match server.voices.is_fixed(name, &server.models()?) {
+        true => {
+            Err(ApiError::invalid("name", "that name belongs to a built-in voice, a preset or a profile"))
+        }
+        false => Ok(()),
+    }
+}
+
+pub(super) async fn add(
+    server: &Server,
+    name: &str,
+    Audio(bytes): Audio,
+    transcript: Option<String>,
+    mut metadata: Description,
+) -> Result<StoredVoice, ApiError> {
+    check_name(server, name)?;
+    if !server.models()?.iter().any(|model| model.clones) {
+        return Err(Error::CannotClone.into());
+    }
+    let (store, bytes) = (store(server)?, bytes.unwrap_or_default());
+    metadata.insert("file_size".to_owned(), bytes.len().to_string());
+    store.put(name, Material::Recordings(vec![Recording { bytes, transcript }]), metadata).await?;
+    store
+        .get(name)
+        .await?
+        .ok_or_else(|| ApiError::new(StatusCode::CONFLICT, "the voice was deleted while it was being added"))
+}
+
+pub(super) fn entry(voice: &StoredVoice) -> Value {
+    let note = |key: &str| voice.metadata.get(key);
+    json!({
+        "name": voice.name,
+        "consent": note("consent"),
+        "created_at": voice.created_at,
+        "file_size": note("file_size").and_then(|size| size.parse::<u64>().ok()),
+        "mime_type": voice.media_type(),
+        "ref_text": voice.transcript(),
+        "speaker_description": note("description"),
+    })
+}

@@ -1,0 +1,231 @@
+//! What a speech request can say. The dialects' names do not clash, so every speech route takes them all.
+
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use utoipa::ToSchema;
+use voxhall_audio::{Encoding, Format};
+use voxhall_engine::{Delivery, Request};
+use voxhall_voices::{Cloning, Material, Recording};
+
+use crate::error::ApiError;
+use crate::lenient::{Audio, Flag, Real, VoiceName, Whole};
+use crate::order::Order;
+
+/// OpenAI's `pcm` has no header, so its clients assume this rate.
+pub(crate) const USUAL_RATE: u32 = 24_000;
+
+/// Unknown fields are ignored, and null means absent.
+#[derive(Default, Deserialize, ToSchema)]
+#[schema(example = json!({"input": "Hello from Voxhall.", "voice": "alloy"}))]
+pub(crate) struct Speech {
+    /// The text to speak. `text` means the same.
+    pub input: Option<String>,
+    pub text: Option<String>,
+    /// Picks among the loaded models. Any other name leaves the choice to the voice.
+    model: Option<String>,
+    pub voice: Option<VoiceName>,
+    /// Means the same as `voice`.
+    pub speaker_id: Option<String>,
+    /// A voice's name, which takes the place of `references`.
+    reference_id: Option<String>,
+    /// An English name or ISO code, or `auto`.
+    language: Option<String>,
+    /// A style, or a voice's description. `instruct` means the same.
+    instructions: Option<String>,
+    instruct: Option<String>,
+    /// From 0.25 to 4, at the same pitch.
+    speed: Option<Real>,
+    prosody: Option<Prosody>,
+
+    /// `mp3`, `wav`, `pcm`, `f32`, `opus`, `flac`, `aac`, `mulaw` or `alaw`. `format` means the same.
+    pub response_format: Option<String>,
+    pub format: Option<String>,
+    pub sample_rate: Option<Whole>,
+    /// In kilobits a second.
+    mp3_bitrate: Option<Whole>,
+    opus_bitrate: Option<Whole>,
+    /// Whether to send audio as it is made. `streaming` means the same. Each route has its own default.
+    pub stream: Option<Flag>,
+    pub streaming: Option<Flag>,
+    /// `audio`, or `sse` for server-sent events.
+    pub stream_format: Option<String>,
+
+    /// Repeats a take. -1 is a random one.
+    seed: Option<Whole>,
+    /// From 0, which removes all randomness, to 2.
+    temperature: Option<Real>,
+    top_p: Option<Real>,
+    top_k: Option<Whole>,
+    repetition_penalty: Option<Real>,
+    /// The most frames for each sentence. `max_tokens` means the same.
+    max_new_tokens: Option<Whole>,
+    max_tokens: Option<Whole>,
+    /// Whether Qwen3-TTS reads a whole sentence before it speaks.
+    non_streaming_mode: Option<Flag>,
+
+    /// A clip to clone.
+    ref_audio: Option<Audio>,
+    /// What is said in it.
+    ref_text: Option<String>,
+    /// Clips to clone, which are all used.
+    references: Option<Vec<ReferenceClip>>,
+    speaker_embedding: Option<Vec<f32>>,
+    /// Clones without the transcript.
+    x_vector_only_mode: Option<Flag>,
+    /// `CustomVoice`, `VoiceDesign` or `Base`: the kind of model to use.
+    task_type: Option<String>,
+
+    /// Accepted, and named in `X-Voxhall-Ignored`.
+    #[schema(value_type = Option<i64>)]
+    chunk_length: Option<IgnoredAny>,
+    #[schema(value_type = Option<bool>)]
+    normalize: Option<IgnoredAny>,
+    #[schema(value_type = Option<String>)]
+    latency: Option<IgnoredAny>,
+    #[schema(value_type = Option<i64>)]
+    initial_codec_chunk_frames: Option<IgnoredAny>,
+    #[schema(value_type = Option<Object>)]
+    extra_params: Option<IgnoredAny>,
+}
+
+#[derive(Default, Deserialize, ToSchema)]
+#[serde(expecting = "an object")]
+struct Prosody {
+    speed: Option<Real>,
+    /// In decibels, from -20 to 20.
+    volume: Option<Real>,
+}
+
+#[derive(Deserialize, ToSchema)]
+#[serde(expecting = "an object with audio and text")]
+struct ReferenceClip {
+    audio: Audio,
+    text: Option<String>,
+}
+
+impl Speech {
+    /// The text, if the request has any.
+    pub fn take_text(&mut self) -> Result<Option<String>, ApiError> {
+        match (self.input.take(), self.text.take()) {
+            (Some(input), Some(text)) if input != text => {
+                Err(ApiError::invalid("input", "input and text differ; send only one of them"))
+            }
+            (input, text) => Ok(input.or(text)),
+        }
+    }
+
+    /// `name` is what the route's dialect calls the text.
+    pub fn required_text(&mut self, name: &str) -> Result<String, ApiError> {
+        match self.take_text()? {
+            None => Err(ApiError::violation(name, format!("{name}, the text to speak, is required"))),
+            Some(text) if text.is_empty() => Err(ApiError::violation(name, format!("{name} is empty"))),
+            Some(text) => Ok(text),
+        }
+    }
+
+    /// The arguments are the route's defaults.
+    pub fn order(
+        mut self,
+        text: String,
+        format: Format,
+        rate: u32,
+        delivery: Delivery,
+    ) -> Result<Order, ApiError> {
+        let (prosody, real) =
+            (self.prosody.take().unwrap_or_default(), |value: Option<Real>| value.map(|Real(x)| x));
+        let mut encoding = self.encoding(format, rate)?;
+        encoding.gain_db = real(prosody.volume).unwrap_or(0.0);
+        encoding.check()?;
+        let cloning = self.cloning()?;
+
+        let mut request = Request::new(text);
+        let named = [self.reference_id, self.speaker_id, self.voice.map(|VoiceName(name)| name)];
+        (request.model, request.voice) =
+            (self.model, named.into_iter().flatten().find(|name| !name.is_empty()));
+        (request.language, request.instructions) = (self.language, self.instructions.or(self.instruct));
+        request.speed = real(self.speed.or(prosody.speed));
+        request.text_first = self.non_streaming_mode.map(|Flag(flag)| flag);
+        (request.sampling.temperature, request.sampling.top_p) = (real(self.temperature), real(self.top_p));
+        request.sampling.repetition_penalty = real(self.repetition_penalty);
+        let most = count("max_new_tokens", self.max_new_tokens)?;
+        request.sampling.max_tokens = most.or(count("max_tokens", self.max_tokens)?);
+        // Clients send -1 for "no limit" and "any seed".
+        request.sampling.top_k = self.top_k.map(|Whole(k)| k.clamp(0, u32::MAX.into()) as usize);
+        request.seed = self.seed.filter(|seed| seed.0 != -1).map(|Whole(seed)| seed as u64);
+        request.delivery = match self.stream.or(self.streaming) {
+            Some(Flag(true)) => Delivery::Live,
+            Some(Flag(false)) => Delivery::Whole,
+            None => delivery,
+        };
+        let unused = [
+            ("chunk_length", self.chunk_length),
+            ("normalize", self.normalize),
+            ("latency", self.latency),
+            ("initial_codec_chunk_frames", self.initial_codec_chunk_frames),
+            ("extra_params", self.extra_params),
+        ];
+        let ignored = unused.into_iter().filter_map(|(name, value)| value.map(|_| name)).collect();
+        Ok(Order { request, encoding, cloning, task: self.task_type, ignored, may_fall_back: false })
+    }
+
+    fn encoding(&self, format: Format, rate: u32) -> Result<Encoding, ApiError> {
+        let format = match self.response_format.as_ref().or(self.format.as_ref()) {
+            Some(name) if name.eq_ignore_ascii_case("zip") => {
+                return Err(ApiError::unsupported(
+                    "the zip format needs word times, which no loaded model gives",
+                ));
+            }
+            Some(name) => name.parse()?,
+            None => format,
+        };
+        let narrow = |Whole(number): Whole| u32::try_from(number).unwrap_or(0);
+        let mut encoding =
+            Encoding::new(format, self.sample_rate.map(narrow).or(format.customary_rate()).unwrap_or(rate));
+        encoding.kilobits = match format {
+            Format::Mp3 => self.mp3_bitrate.map(narrow),
+            // -1000 is Opus's "automatic", and some clients count in bits.
+            Format::Opus => self
+                .opus_bitrate
+                .filter(|rate| rate.0 != -1000)
+                .map(narrow)
+                .map(|rate| if rate >= 1000 { rate / 1000 } else { rate }),
+            _ => None,
+        };
+        Ok(encoding)
+    }
+
+    fn cloning(&mut self) -> Result<Cloning, ApiError> {
+        let mut recordings = Vec::new();
+        if let Some(Audio(Some(bytes))) = self.ref_audio.take() {
+            recordings.push(Recording { bytes, transcript: self.ref_text.take() });
+        }
+        let is_named = self.reference_id.as_ref().is_some_and(|id| !id.is_empty());
+        let clips = self.references.take().filter(|_| !is_named).into_iter().flatten();
+        recordings.extend(
+            clips.map(|clip| Recording { bytes: clip.audio.0.unwrap_or_default(), transcript: clip.text }),
+        );
+
+        let mut cloning = Cloning::default();
+        cloning.ignores_transcripts = matches!(self.x_vector_only_mode, Some(Flag(true)));
+        cloning.inline = match self.speaker_embedding.take().filter(|values| !values.is_empty()) {
+            Some(_) if !recordings.is_empty() => {
+                return Err(ApiError::invalid(
+                    "speaker_embedding",
+                    "send a clip or speaker_embedding, not both",
+                ));
+            }
+            Some(values) => Some(Material::Embedding(values)),
+            None => (!recordings.is_empty()).then_some(Material::Recordings(recordings)),
+        };
+        Ok(cloning)
+    }
+}
+
+fn count(name: &str, value: Option<Whole>) -> Result<Option<usize>, ApiError> {
+    match value {
+        Some(Whole(..0)) => {
+            Err(ApiError::violation(name, format!("{name} must be a whole number, not negative")))
+        }
+        value => Ok(value.map(|Whole(count)| count.min(u32::MAX.into()) as usize)),
+    }
+}

@@ -1,0 +1,93 @@
+//! A request in no dialect's terms, and the choice of its model and voice.
+
+use voxhall_audio::Encoding;
+use voxhall_engine::{Error, ModelInfo, Request};
+use voxhall_voices::Cloning;
+
+use crate::Server;
+use crate::error::ApiError;
+
+pub(crate) struct Order {
+    pub request: Request,
+    pub encoding: Encoding,
+    pub cloning: Cloning,
+    /// The kind of model to use.
+    pub task: Option<String>,
+    /// Fields that nothing here has a use for.
+    pub ignored: Vec<&'static str>,
+    /// Whether another voice may stand in for an unknown one.
+    pub may_fall_back: bool,
+}
+
+/// An order that the engine will accept, if there is room.
+#[derive(Clone)]
+pub(crate) struct Plan {
+    pub request: Request,
+    pub encoding: Encoding,
+    pub ignored: Vec<&'static str>,
+    /// The voice that stands in for an unknown one.
+    pub fallback: Option<String>,
+}
+
+impl Server {
+    pub(crate) async fn plan(&self, order: Order) -> Result<Plan, ApiError> {
+        let Order { mut request, encoding, cloning, task, ignored, may_fall_back } = order;
+        let models = self.models()?;
+        if let Some(task) = task {
+            request.model = Some(model_for(&task, request.model.as_deref(), &models)?);
+        }
+        let (mut stand_in, mut fallback) = (request.clone(), None);
+        if let Err(error) = self.resolve(&mut request, cloning, &models).await {
+            if !(may_fall_back && error.is_unknown_voice()) {
+                return Err(error);
+            }
+            stand_in.voice = self.voices.first_preset().map(str::to_owned);
+            let preset = stand_in.voice.clone();
+            self.resolve(&mut stand_in, Cloning::default(), &models).await?;
+            let name = preset.or(stand_in.voice.clone()).unwrap_or_else(|| "default".to_owned());
+            tracing::warn!("the voice asked for is unknown, so {name:?} stands in for it");
+            (request, fallback) = (stand_in, Some(name));
+        }
+        let asked = request.sampling.max_tokens.filter(|&most| most > 0);
+        request.sampling.max_tokens = asked.into_iter().chain(self.options.max_frames).min();
+        Ok(Plan { request, encoding, ignored, fallback })
+    }
+
+    async fn resolve(
+        &self,
+        request: &mut Request,
+        cloning: Cloning,
+        models: &[&ModelInfo],
+    ) -> Result<(), ApiError> {
+        self.voices.resolve(request, cloning, models).await?;
+        Ok(self.engine()?.check(request)?)
+    }
+}
+
+/// The model of a Qwen3-TTS kind, which is the named one if that will do.
+fn model_for(task: &str, named: Option<&str>, models: &[&ModelInfo]) -> Result<String, ApiError> {
+    let is_designed = |model: &ModelInfo| model.follows_instructions && model.voices == [model.id.as_str()];
+    let (fits, refusal): (&dyn Fn(&ModelInfo) -> bool, _) = match task.to_ascii_lowercase().as_str() {
+        "base" => (&|model| model.clones, Error::CannotClone.into()),
+        "voicedesign" => {
+            (&is_designed, ApiError::unsupported("task_type is VoiceDesign, and no such model is loaded"))
+        }
+        "customvoice" => (
+            &|model| !model.voices.is_empty() && !is_designed(model),
+            ApiError::unsupported("task_type is CustomVoice, and no loaded model has speakers of its own"),
+        ),
+        _ => {
+            return Err(ApiError::violation(
+                "task_type",
+                "task_type must be CustomVoice, VoiceDesign or Base",
+            ));
+        }
+    };
+    let is_other = |model: &&&ModelInfo| named.is_none_or(|name| !name.eq_ignore_ascii_case(&model.id));
+    models
+        .iter()
+        .filter(|model| fits(model))
+        .min_by_key(is_other)
+        .map(|model| model.id.clone())
+        .ok_or(refusal)
+}

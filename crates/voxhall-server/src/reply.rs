@@ -1,0 +1,161 @@
+//! Turns speech into an HTTP reply: a stream of audio, a stream of events, or a whole file.
+
+use std::convert::Infallible;
+use std::time::Instant;
+
+use axum::body::{Body, Bytes};
+use axum::extract::{ConnectInfo, FromRequestParts};
+use axum::http::request::Parts;
+use axum::http::response::Builder;
+use axum::http::{Version, header};
+use axum::response::Response;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use futures_util::{Stream, StreamExt, TryStreamExt, stream};
+use serde_json::{Value, json};
+use tracing::Instrument;
+use voxhall_engine::{Delivery, Error};
+
+use crate::Server;
+use crate::connection::Line;
+use crate::error::ApiError;
+use crate::order::Plan;
+use crate::pieces::{self, Filing, Piece, Pieces};
+use crate::spool::Spool;
+
+/// Usage is counted in frames of 80 ms, as most token-by-token models make them.
+const FRAMES_PER_SECOND: f64 = 12.5;
+pub(crate) const ORPHEUS_TOKENS_PER_FRAME: usize = 7;
+
+/// Whoever is waiting for a reply.
+pub(crate) struct Caller {
+    pub server: Server,
+    line: Line,
+    version: Version,
+    arrived: Instant,
+}
+
+impl FromRequestParts<Server> for Caller {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, server: &Server) -> Result<Self, Infallible> {
+        let line = parts.extensions.get::<ConnectInfo<Line>>().map(|info| info.0.clone()).unwrap_or_default();
+        Ok(Self { server: server.clone(), line, version: parts.version, arrived: Instant::now() })
+    }
+}
+
+impl Caller {
+    /// Nothing is sent until there is audio, so a refusal or an early failure gets its own status.
+    pub async fn reply(self, plan: Plan) -> Result<Response, ApiError> {
+        let (delivery, media_type) = (plan.request.delivery, plan.encoding.format.media_type());
+        let (head, pieces) = self.start(plan).await?;
+        let head = head.header(header::CONTENT_TYPE, media_type);
+        if delivery == Delivery::Whole {
+            return self.whole(head, pieces).await;
+        }
+        let audio = pieces.try_filter_map(async |piece| match piece {
+            Piece::Audio(bytes) => Ok(Some(bytes)),
+            Piece::End { is_truncated: true } => Err(Error::Truncated.into()),
+            _ => Ok(None),
+        });
+        self.stream(head, audio)
+    }
+
+    /// OpenAI's server-sent events.
+    pub async fn reply_in_events(self, mut plan: Plan) -> Result<Response, ApiError> {
+        plan.request.delivery = Delivery::Live;
+        let (characters, mut seconds) = (plan.request.text.chars().count(), 0.0);
+        let (head, pieces) = self.start(plan).await?;
+        let line = |event: Value| Ok(Bytes::from(format!("data: {event}\n\n")));
+        let events = pieces.flat_map(move |piece| {
+            stream::iter(match piece {
+                Ok(Piece::Audio(bytes)) => vec![line(json!({"type": "speech.audio.delta", "audio": BASE64_STANDARD.encode(bytes)}))],
+                Ok(Piece::File(file)) => {
+                    seconds = file.seconds;
+                    Vec::new()
+                }
+                Ok(Piece::Sentence(_)) => Vec::new(),
+                Ok(Piece::End { is_truncated }) => {
+                    let frames = frames(seconds);
+                    let usage = json!({"input_tokens": characters, "output_tokens": frames, "total_tokens": characters + frames});
+                    vec![line(json!({"type": "speech.audio.done", "usage": usage, "duration": seconds, "truncated": is_truncated}))]
+                }
+                Err(error) => vec![line(json!({"type": "speech.audio.error", "error": error.object()})), Err(error)],
+            })
+        });
+        self.stream(head.header(header::CONTENT_TYPE, "text/event-stream"), events)
+    }
+
+    /// Waits for the first audio, and sets every dialect's headers that are known by then.
+    async fn start(
+        &self,
+        Plan { request, encoding, mut ignored, fallback }: Plan,
+    ) -> Result<(Builder, Pieces), ApiError> {
+        let speech = self.server.engine()?.speak(request)?;
+        ignored.splice(..0, speech.ignored_fields().iter().copied());
+        let mut head = Response::builder()
+            .header("x-audio-sample-rate", encoding.sample_rate)
+            .header("x-sample-rate", encoding.sample_rate)
+            .header("x-audio-channels", 1)
+            .header("x-voxhall-seed", speech.seed());
+        if !ignored.is_empty() {
+            head = head.header("x-voxhall-ignored", ignored.join(", "));
+        }
+        if let Some(name) = fallback {
+            head = head.header("x-voxhall-fallback-voice", name.escape_default().to_string());
+        }
+        let mut pieces = pieces::encode(self.server.clone(), speech, encoding, Filing::One);
+        let first = pieces.try_next().await?;
+        head = head.header("x-ttfb-ms", self.arrived.elapsed().as_millis() as u64);
+        Ok((head, stream::iter(first.map(Ok)).chain(pieces).boxed()))
+    }
+
+    async fn whole(self, mut head: Builder, mut pieces: Pieces) -> Result<Response, ApiError> {
+        let (mut spool, mut exact_header) = (Spool::new(&self.server.spool_budget), Vec::new());
+        while let Some(piece) = pieces.try_next().await? {
+            match piece {
+                Piece::Audio(bytes) => spool = spool.append(bytes).await?,
+                Piece::Sentence(_) => {}
+                Piece::File(file) => {
+                    exact_header = file.header;
+                    head = head
+                        .header("x-audio-duration", format!("{:.3}", file.seconds))
+                        .header("x-audio-duration-seconds", format!("{:.3}", file.seconds))
+                        .header("x-total-tokens", ORPHEUS_TOKENS_PER_FRAME * frames(file.seconds));
+                }
+                Piece::End { is_truncated } => {
+                    head = head.header("x-audio-truncated", is_truncated.to_string())
+                }
+            }
+        }
+        let (length, body) = spool.into_body(exact_header).await?;
+        let head = head.header("x-latency", format!("{:.3}", self.arrived.elapsed().as_secs_f64()));
+        head.header(header::CONTENT_LENGTH, length).body(body).map_err(ApiError::internal)
+    }
+
+    /// An error ends the body without its last chunk, which every HTTP client reports.
+    fn stream(
+        self,
+        head: Builder,
+        chunks: impl Stream<Item = Result<Bytes, ApiError>> + Send + 'static,
+    ) -> Result<Response, ApiError> {
+        let span = tracing::Span::current();
+        let chunks = stream::unfold((chunks.boxed(), self), move |(mut chunks, caller)| {
+            let next = async move {
+                let chunk = chunks.next().await?;
+                if chunk.is_err() {
+                    caller.line.drain(caller.version).await;
+                }
+                Some((chunk, (chunks, caller)))
+            };
+            next.instrument(span.clone())
+        });
+        // Without these, nginx and its like would gather the stream before passing it on.
+        let head = head.header(header::CACHE_CONTROL, "no-cache").header("x-accel-buffering", "no");
+        head.body(Body::from_stream(chunks)).map_err(ApiError::internal)
+    }
+}
+
+fn frames(seconds: f64) -> usize {
+    (seconds * FRAMES_PER_SECOND).ceil() as usize
+}

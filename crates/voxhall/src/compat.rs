@@ -1,0 +1,207 @@
+//! The flags, variables and YAML keys of the servers that Voxhall replaces, in Voxhall's own terms.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use voxhall_server::Compat;
+
+use crate::settings::Settings;
+
+const ORPHEUS_CONFIG: &str = "config/model_config.yaml";
+const FOR_EVER: u32 = u32::MAX;
+const UNUSED_VARIABLES: [&str; 4] = ["S2_BINARY", "NUM_SAMPLES", "FISH_CPP_TOKENIZER", "FISH_CPP_DEVICE"];
+
+#[derive(clap::ValueEnum, Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
+#[serde(rename_all = "kebab-case")]
+pub enum Dialect {
+    #[default]
+    Openai,
+    Orpheus,
+    Qwen3Speaker,
+    Qwen3Customvoice,
+    Fish,
+    FishCpp,
+}
+
+#[derive(clap::Args, Debug, Default)]
+#[command(next_help_heading = "Settings of the replaced servers")]
+pub struct Foreign {
+    /// Sets --host and --port
+    #[arg(long, value_name = "HOST:PORT")]
+    listen: Option<String>,
+    /// Sets --model
+    #[arg(long, value_name = "FOLDER")]
+    llama_checkpoint_path: Option<String>,
+    /// Sets --max-frames
+    #[arg(long, value_name = "N")]
+    max_seq_len: Option<NonZeroUsize>,
+    /// Only the CPU is supported; under --compat, any other is a warning
+    #[arg(long, env = "VOXHALL_DEVICE")]
+    device: Option<String>,
+    #[arg(long, hide = true)]
+    mode: Option<String>,
+
+    #[arg(long, hide = true)]
+    workers: Option<String>,
+    #[arg(long, hide = true)]
+    decoder_checkpoint_path: Option<String>,
+    #[arg(long, hide = true)]
+    decoder_config_name: Option<String>,
+    #[arg(long, hide = true)]
+    reload: bool,
+    #[arg(long, hide = true)]
+    compile: bool,
+    #[arg(long, hide = true)]
+    half: bool,
+    #[arg(long, hide = true)]
+    load_asr_model: bool,
+}
+
+/// The only part of its YAML file that the Orpheus server reads.
+#[derive(Default, Deserialize)]
+struct OrpheusServer {
+    max_concurrent_sessions: Option<NonZeroUsize>,
+    max_batch_size: Option<NonZeroUsize>,
+    ttfb_priority_tokens: Option<usize>,
+}
+
+impl Foreign {
+    pub fn settings(&self) -> Result<Settings> {
+        let mut settings = Settings { max_frames: self.max_seq_len, ..Settings::default() };
+        settings.model.extend(self.llama_checkpoint_path.clone());
+        if let Some(listen) = &self.listen {
+            let address = listen.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
+            let (host, port) = address.context("--listen must be HOST:PORT")?;
+            (settings.host, settings.port) = (Some(host.trim_matches(['[', ']']).to_owned()), Some(port));
+        }
+        Ok(settings)
+    }
+
+    /// Refuses what would change the answers if it were ignored, and warns of the rest.
+    pub fn report_unused(&self, dialect: Dialect) -> Result<()> {
+        if self.mode.as_ref().is_some_and(|mode| mode != "tts") {
+            bail!("only --mode tts is supported");
+        }
+        if let Some(device) =
+            self.device.as_ref().filter(|device| !["auto", "cpu"].contains(&device.as_str()))
+        {
+            ensure!(
+                dialect != Dialect::Openai,
+                "there is no device {device:?}; this build runs on the CPU only"
+            );
+            tracing::warn!("--device {device} is not available, so the CPU is used");
+        }
+        let flags = [
+            ("--workers", self.workers.is_some()),
+            ("--decoder-checkpoint-path", self.decoder_checkpoint_path.is_some()),
+            ("--decoder-config-name", self.decoder_config_name.is_some()),
+            ("--reload", self.reload),
+            ("--compile", self.compile),
+            ("--half", self.half),
+            ("--load-asr-model", self.load_asr_model),
+        ];
+        let variables = UNUSED_VARIABLES.map(|name| (name, variable(name).is_some()));
+        for (name, _) in flags.into_iter().chain(variables).filter(|(_, is_given)| *is_given) {
+            tracing::warn!("{name} has no effect here");
+        }
+        Ok(())
+    }
+}
+
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.is_empty())
+}
+
+fn number<T: std::str::FromStr>(name: &str) -> Result<Option<T>> {
+    variable(name)
+        .map(|value| value.parse().ok().with_context(|| format!("{name} is not a valid number")))
+        .transpose()
+}
+
+pub fn from_variables() -> Result<Settings> {
+    let gguf = variable("FISH_CPP_MODEL").map(|file| {
+        Path::new(&variable("WEIGHTS_DIR").unwrap_or_else(|| "/weights".to_owned()))
+            .join(file)
+            .display()
+            .to_string()
+    });
+    let mut settings = Settings {
+        model: variable("TTS_MODEL_PATH").or(gguf).into_iter().collect(),
+        host: variable("TTS_HOST"),
+        port: number("TTS_PORT")?,
+        max_streams: number("TTS_MAX_CONCURRENT_REQUESTS")?,
+        ..Settings::default()
+    };
+    settings.sources.profiles_dir = variable("TTS_PROFILES_DIR").map(PathBuf::from);
+    Ok(settings)
+}
+
+/// The file that the Orpheus server would read, where Voxhall has been given none.
+pub fn config_path(dialect: Option<Dialect>) -> Option<PathBuf> {
+    let usual = Some(PathBuf::from(ORPHEUS_CONFIG))
+        .filter(|path| dialect == Some(Dialect::Orpheus) && path.is_file());
+    variable("CONFIG_PATH").map(PathBuf::from).or(usual)
+}
+
+/// A file with a `server` section is the Orpheus server's, and its other sections mean nothing here.
+pub fn from_file(mut keys: Map<String, Value>) -> Result<Settings> {
+    let parse = |keys: Map<String, Value>| serde_json::from_value::<Settings>(keys.into());
+    let Some(server) = keys.remove("server") else { return Ok(parse(keys)?) };
+    let server = serde_json::from_value::<Option<OrpheusServer>>(server)
+        .context("its server section is wrong")?
+        .unwrap_or_default();
+    keys.retain(|key, value| parse([(key.clone(), value.clone())].into_iter().collect()).is_ok());
+    Ok(parse(keys)?.or(Settings {
+        max_streams: server.max_concurrent_sessions,
+        max_batch: server.max_batch_size,
+        priority_steps: server.ttfb_priority_tokens,
+        ..Settings::default()
+    }))
+}
+
+impl Dialect {
+    /// That server's own defaults. Its model and voices are used if they are where it would look for them.
+    pub fn defaults(self) -> Settings {
+        let present = |path: &str| Path::new(path).exists().then(|| path.to_owned());
+        let (host, port, max_wait) = match self {
+            Self::Openai => return Settings::default(),
+            Self::Orpheus => ("0.0.0.0", 8000, None),
+            Self::Qwen3Speaker => ("0.0.0.0", 8090, Some(FOR_EVER)),
+            Self::Qwen3Customvoice => ("0.0.0.0", 8000, Some(FOR_EVER)),
+            Self::Fish | Self::FishCpp => ("127.0.0.1", 8080, Some(FOR_EVER)),
+        };
+        let mut settings =
+            Settings { host: Some(host.to_owned()), port: Some(port), max_wait, ..Settings::default() };
+        match self {
+            Self::Orpheus => {
+                (settings.max_streams, settings.max_batch) = (NonZeroUsize::new(32), NonZeroUsize::new(16));
+                (settings.max_queue, settings.priority_steps) = (Some(0), Some(20));
+            }
+            Self::Qwen3Speaker => {
+                settings.sources.profiles_dir = present("voice_profiles").map(PathBuf::from)
+            }
+            Self::Qwen3Customvoice => {
+                settings.model.extend(present("/models/Qwen3-TTS-CustomVoice"));
+                settings.sources.voices = present("/config/customvoice_voices.json").map(PathBuf::from);
+            }
+            _ => {}
+        }
+        settings
+    }
+}
+
+impl From<Dialect> for Compat {
+    fn from(dialect: Dialect) -> Self {
+        match dialect {
+            Dialect::Openai => Self::OpenAi,
+            Dialect::Orpheus => Self::Orpheus,
+            Dialect::Qwen3Speaker => Self::Qwen3Speaker,
+            Dialect::Qwen3Customvoice => Self::Qwen3CustomVoice,
+            Dialect::Fish => Self::Fish,
+            Dialect::FishCpp => Self::FishCpp,
+        }
+    }
+}
