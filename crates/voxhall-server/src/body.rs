@@ -31,6 +31,12 @@ pub(crate) enum Syntax {
 /// Unknown fields are skipped, and null means absent.
 pub(crate) struct Parsed<T>(pub T);
 
+/// For a handler that reads a body in more than one way.
+pub(crate) struct Unparsed {
+    syntax: Syntax,
+    bytes: Bytes,
+}
+
 impl Syntax {
     pub fn of(headers: &HeaderMap) -> Option<Self> {
         let kind = content_type(headers).split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
@@ -51,7 +57,21 @@ impl Syntax {
     }
 }
 
-impl<T: DeserializeOwned + Send + 'static, S: Sync> FromRequest<S> for Parsed<T> {
+impl Unparsed {
+    pub async fn parse<T: DeserializeOwned + Send + 'static>(&self) -> Result<T, ApiError> {
+        self.syntax.parse(self.bytes.clone()).await
+    }
+}
+
+impl<T: DeserializeOwned + Send + 'static, S: Sync + Send> FromRequest<S> for Parsed<T> {
+    type Rejection = ApiError;
+
+    async fn from_request(request: Request, state: &S) -> Result<Self, ApiError> {
+        Unparsed::from_request(request, state).await?.parse().await.map(Self)
+    }
+}
+
+impl<S: Sync> FromRequest<S> for Unparsed {
     type Rejection = ApiError;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
@@ -63,7 +83,7 @@ impl<T: DeserializeOwned + Send + 'static, S: Sync> FromRequest<S> for Parsed<T>
         if syntax == Syntax::Form {
             bytes = repack_form(content_type(&head.headers), bytes).await?;
         }
-        syntax.parse(bytes).await.map(Self)
+        Ok(Self { syntax, bytes })
     }
 }
 

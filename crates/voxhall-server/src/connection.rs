@@ -8,8 +8,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use axum::extract::connect_info::Connected;
+use axum::extract::connect_info::{ConnectInfo, Connected};
 use axum::http::Version;
+use axum::http::request::Parts;
 use axum::serve::IncomingStream;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
@@ -43,10 +44,20 @@ struct LineState {
 }
 
 impl Line {
+    pub fn of(request: &Parts) -> Self {
+        request.extensions.get::<ConnectInfo<Self>>().map(|info| info.0.clone()).unwrap_or_default()
+    }
+
+    pub fn close_in_order(&self) {
+        self.0.may_close_in_order.store(true, Ordering::Relaxed);
+    }
+
     /// Call before a reply is cut short, so that the audio already written still arrives.
     pub async fn drain(&self, version: Version) {
         // The missing last chunk shows the fault, and a reset would discard what the kernel has yet to send.
-        self.0.may_close_in_order.store(version == Version::HTTP_11, Ordering::Relaxed);
+        if version == Version::HTTP_11 {
+            self.close_in_order();
+        }
         self.0.flushed.notified().await;
     }
 }

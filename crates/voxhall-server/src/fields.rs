@@ -8,11 +8,13 @@ use voxhall_engine::{Delivery, Request};
 use voxhall_voices::{Cloning, Material, Recording};
 
 use crate::error::ApiError;
-use crate::lenient::{Audio, Flag, Real, VoiceName, Whole};
+use crate::lenient::{Audio, Flag, Real, VoiceName, Whole, short_list};
 use crate::order::Order;
 
 /// OpenAI's `pcm` has no header, so its clients assume this rate.
 pub(crate) const USUAL_RATE: u32 = 24_000;
+/// For a model, a voice or a language.
+const MAX_NAME_BYTES: usize = 1024;
 
 /// Unknown fields are ignored, and null means absent.
 #[derive(Default, Deserialize, ToSchema)]
@@ -68,6 +70,7 @@ pub(crate) struct Speech {
     /// What is said in it.
     ref_text: Option<String>,
     /// Clips to clone, which are all used.
+    #[serde(default, deserialize_with = "short_list")]
     references: Option<Vec<ReferenceClip>>,
     speaker_embedding: Option<Vec<f32>>,
     /// Clones without the transcript.
@@ -78,6 +81,12 @@ pub(crate) struct Speech {
     /// Accepted, and named in `X-Voxhall-Ignored`.
     #[schema(value_type = Option<i64>)]
     chunk_length: Option<IgnoredAny>,
+    #[schema(value_type = Option<i64>)]
+    min_chunk_length: Option<IgnoredAny>,
+    #[schema(value_type = Option<bool>)]
+    condition_on_previous_chunks: Option<IgnoredAny>,
+    #[schema(value_type = Option<f32>)]
+    early_stop_threshold: Option<IgnoredAny>,
     #[schema(value_type = Option<bool>)]
     normalize: Option<IgnoredAny>,
     #[schema(value_type = Option<String>)]
@@ -143,6 +152,16 @@ impl Speech {
         (request.model, request.voice) =
             (self.model, named.into_iter().flatten().find(|name| !name.is_empty()));
         (request.language, request.instructions) = (self.language, self.instructions.or(self.instruct));
+        for (field, name) in
+            [("model", &request.model), ("voice", &request.voice), ("language", &request.language)]
+        {
+            if name.as_ref().is_some_and(|name| name.len() > MAX_NAME_BYTES) {
+                return Err(ApiError::violation(
+                    field,
+                    format!("{field} is longer than {MAX_NAME_BYTES} bytes"),
+                ));
+            }
+        }
         request.speed = real(self.speed.or(prosody.speed));
         request.text_first = self.non_streaming_mode.map(|Flag(flag)| flag);
         (request.sampling.temperature, request.sampling.top_p) = (real(self.temperature), real(self.top_p));
@@ -159,13 +178,24 @@ impl Speech {
         };
         let unused = [
             ("chunk_length", self.chunk_length),
+            ("min_chunk_length", self.min_chunk_length),
+            ("condition_on_previous_chunks", self.condition_on_previous_chunks),
+            ("early_stop_threshold", self.early_stop_threshold),
             ("normalize", self.normalize),
             ("latency", self.latency),
             ("initial_codec_chunk_frames", self.initial_codec_chunk_frames),
             ("extra_params", self.extra_params),
         ];
         let ignored = unused.into_iter().filter_map(|(name, value)| value.map(|_| name)).collect();
-        Ok(Order { request, encoding, cloning, task: self.task_type, ignored, may_fall_back: false })
+        Ok(Order {
+            request,
+            encoding,
+            cloning,
+            task: self.task_type,
+            ignored,
+            usual_voice: "Ryan",
+            may_fall_back: false,
+        })
     }
 
     fn encoding(&self, format: Format, rate: u32) -> Result<Encoding, ApiError> {

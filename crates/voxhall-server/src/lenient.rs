@@ -1,13 +1,15 @@
 //! Values as clients really send them: numbers in strings, flags in forms, audio as bytes or base64.
 
 use std::fmt;
+use std::marker::PhantomData;
 
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
-use serde::de::{Error, IgnoredAny, MapAccess, Unexpected, Visitor};
+use serde::de::{Error, IgnoredAny, MapAccess, SeqAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
 use utoipa::ToSchema;
 
+const LONGEST_SHORT_LIST: usize = 64;
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
@@ -141,6 +143,37 @@ lenient!(VoiceName, "a string, or an object with an id", |value| match value {
     Scalar::Id(id) => Some(id),
     _ => None,
 });
+
+/// For a list whose items take far more memory than their text.
+pub(crate) fn short_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
+    deserializer: D,
+) -> Result<Option<Vec<T>>, D::Error> {
+    struct ShortList<T>(PhantomData<T>);
+
+    impl<'de, T: Deserialize<'de>> Visitor<'de> for ShortList<T> {
+        type Value = Option<Vec<T>>;
+
+        fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+            out.write_str("a short list")
+        }
+
+        fn visit_unit<E: Error>(self) -> Result<Self::Value, E> {
+            Ok(None)
+        }
+
+        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
+            let items = std::iter::from_fn(|| list.next_element().transpose()).take(LONGEST_SHORT_LIST + 1);
+            match items.collect::<Result<Vec<_>, _>>()? {
+                items if items.len() > LONGEST_SHORT_LIST => {
+                    Err(A::Error::invalid_length(items.len(), &self))
+                }
+                items => Ok(Some(items)),
+            }
+        }
+    }
+
+    deserializer.deserialize_any(ShortList(PhantomData))
+}
 
 fn unwrap_base64(text: &str) -> Option<Vec<u8>> {
     let data = text

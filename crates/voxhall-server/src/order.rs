@@ -15,6 +15,8 @@ pub(crate) struct Order {
     pub task: Option<String>,
     /// Fields that nothing here has a use for.
     pub ignored: Vec<&'static str>,
+    /// The voice for a request that names none, if there is one of this name.
+    pub usual_voice: &'static str,
     /// Whether another voice may stand in for an unknown one.
     pub may_fall_back: bool,
 }
@@ -31,23 +33,35 @@ pub(crate) struct Plan {
 
 impl Server {
     pub(crate) async fn plan(&self, order: Order) -> Result<Plan, ApiError> {
-        let Order { mut request, encoding, cloning, task, ignored, may_fall_back } = order;
+        let Order { mut request, encoding, cloning, task, ignored, usual_voice, may_fall_back } = order;
         let models = self.models()?;
         if let Some(task) = task {
             request.model = Some(model_for(&task, request.model.as_deref(), &models)?);
         }
-        let (mut stand_in, mut fallback) = (request.clone(), None);
-        if let Err(error) = self.resolve(&mut request, cloning, &models).await {
-            if !(may_fall_back && error.is_unknown_voice()) {
-                return Err(error);
+        let in_voice = async |voice: Option<&str>| {
+            let mut request = request.clone();
+            request.voice = voice.map(str::to_owned);
+            self.resolve(request, Cloning::default(), &models).await
+        };
+        let is_open =
+            request.voice.is_none() && cloning.inline.is_none() && self.voices.is_fixed(usual_voice, &models);
+        let usual = if is_open { in_voice(Some(usual_voice)).await.ok() } else { None };
+        let outcome = match usual {
+            Some(request) => Ok(request),
+            None => self.resolve(request.clone(), cloning, &models).await,
+        };
+        let (mut request, fallback) = match outcome {
+            Err(error) if may_fall_back && error.is_unknown_voice() => {
+                let (request, preset) = match in_voice(self.voices.first_preset()).await {
+                    Err(error) if error.is_unknown_voice() => (in_voice(None).await?, None),
+                    outcome => (outcome?, self.voices.first_preset()),
+                };
+                let name = preset.or(request.voice.as_deref()).unwrap_or("default").to_owned();
+                tracing::warn!("the voice asked for is unknown, so {name:?} stands in for it");
+                (request, Some(name))
             }
-            stand_in.voice = self.voices.first_preset().map(str::to_owned);
-            let preset = stand_in.voice.clone();
-            self.resolve(&mut stand_in, Cloning::default(), &models).await?;
-            let name = preset.or(stand_in.voice.clone()).unwrap_or_else(|| "default".to_owned());
-            tracing::warn!("the voice asked for is unknown, so {name:?} stands in for it");
-            (request, fallback) = (stand_in, Some(name));
-        }
+            outcome => (outcome?, None),
+        };
         let asked = request.sampling.max_tokens.filter(|&most| most > 0);
         request.sampling.max_tokens = asked.into_iter().chain(self.options.max_frames).min();
         Ok(Plan { request, encoding, ignored, fallback })
@@ -55,12 +69,13 @@ impl Server {
 
     async fn resolve(
         &self,
-        request: &mut Request,
+        mut request: Request,
         cloning: Cloning,
         models: &[&ModelInfo],
-    ) -> Result<(), ApiError> {
-        self.voices.resolve(request, cloning, models).await?;
-        Ok(self.engine()?.check(request)?)
+    ) -> Result<Request, ApiError> {
+        self.voices.resolve(&mut request, cloning, models).await?;
+        self.engine()?.check(&request)?;
+        Ok(request)
     }
 }
 

@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::time::Instant;
 
 use axum::body::{Body, Bytes};
-use axum::extract::{ConnectInfo, FromRequestParts};
+use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::response::Builder;
 use axum::http::{Version, header};
@@ -39,8 +39,12 @@ impl FromRequestParts<Server> for Caller {
     type Rejection = Infallible;
 
     async fn from_request_parts(parts: &mut Parts, server: &Server) -> Result<Self, Infallible> {
-        let line = parts.extensions.get::<ConnectInfo<Line>>().map(|info| info.0.clone()).unwrap_or_default();
-        Ok(Self { server: server.clone(), line, version: parts.version, arrived: Instant::now() })
+        Ok(Self {
+            server: server.clone(),
+            line: Line::of(parts),
+            version: parts.version,
+            arrived: Instant::now(),
+        })
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use futures_util::StreamExt;
 use tokio::time::{Instant, timeout_at};
-use voxhall_engine::{Delivery, Dictation};
+use voxhall_engine::{Delivery, Dictation, Reference, Source};
 
 use crate::Server;
 use crate::body::MAX_BYTES;
@@ -18,16 +18,19 @@ use crate::pieces::{self, Filing, Piece, Pieces};
 
 /// After this long, a sentence that looks finished is spoken without seeing how the next one starts.
 const SETTLE: Duration = Duration::from_millis(300);
-/// After this long, text that was never flushed is taken as flushed, which frees its place in the engine.
-const ABANDON: Duration = Duration::from_secs(20);
+/// After this long, all the text so far is spoken, which frees its place in the engine until more comes.
+const SUSPEND: Duration = Duration::from_secs(20);
 const MAX_WAITING: usize = 256;
+const MAX_WAITING_BYTES: usize = 2 * MAX_BYTES;
 
 pub(crate) struct Session {
     server: Server,
     speaking: Option<Pieces>,
     /// For the utterance being spoken, until it is flushed.
-    dictation: Option<Dictation>,
-    waiting: VecDeque<Utterance>,
+    dictating: Option<Dictating>,
+    /// Whether the first of `waiting` is the rest of the utterance being spoken.
+    is_suspended: bool,
+    waiting: VecDeque<Result<Utterance, ApiError>>,
     last_text: Instant,
     is_settled: bool,
 }
@@ -39,13 +42,22 @@ struct Utterance {
     is_open: bool,
 }
 
+struct Dictating {
+    dictation: Dictation,
+    bytes: usize,
+    /// The same settings, with no text.
+    rest: Utterance,
+}
+
 impl Session {
     pub fn new(server: Server) -> Self {
+        let (speaking, dictating, is_suspended, waiting) = Default::default();
         Self {
             server,
-            speaking: None,
-            dictation: None,
-            waiting: VecDeque::new(),
+            speaking,
+            dictating,
+            is_suspended,
+            waiting,
             last_text: Instant::now(),
             is_settled: true,
         }
@@ -53,38 +65,73 @@ impl Session {
 
     /// Whether there is an utterance that has not been flushed.
     pub fn is_open(&self) -> bool {
-        self.dictation.is_some() || self.waiting.back().is_some_and(|last| last.is_open)
+        self.dictating.is_some() || matches!(self.waiting.back(), Some(Ok(last)) if last.is_open)
     }
 
     pub fn is_idle(&self) -> bool {
         self.speaking.is_none() && self.waiting.is_empty()
     }
 
-    /// Adds text to the open utterance, or starts one with these settings.
+    /// Adds text to the open utterance, or starts one with these settings. Text that is refused fails it.
     pub fn push(&mut self, text: &str, plan: &Plan, filing: &Filing) -> Result<(), ApiError> {
         (self.last_text, self.is_settled) = (Instant::now(), false);
-        if let Some(dictation) = &mut self.dictation {
-            return Ok(dictation.push(text)?);
+        self.add(text, plan, filing).or_else(|error| self.fail(error))
+    }
+
+    fn add(&mut self, text: &str, plan: &Plan, filing: &Filing) -> Result<(), ApiError> {
+        let too_much = || ApiError::invalid("text", "too much text is waiting to be spoken");
+        if let Some(Dictating { dictation, bytes, .. }) = &mut self.dictating {
+            *bytes += text.len();
+            return if *bytes > MAX_WAITING_BYTES { Err(too_much()) } else { Ok(dictation.push(text)?) };
         }
-        let held: usize = self.waiting.iter().map(|utterance| utterance.plan.request.text.len()).sum();
-        if held + text.len() > MAX_BYTES || !self.is_open() && self.waiting.len() >= MAX_WAITING {
-            return Err(ApiError::invalid("text", "too much text is waiting to be spoken"));
+        if self.waiting_bytes() + text.len() > MAX_WAITING_BYTES
+            || !self.is_open() && self.waiting.len() >= MAX_WAITING
+        {
+            return Err(too_much());
         }
         if !self.is_open() {
-            self.waiting.push_back(Utterance { plan: plan.clone(), filing: filing.clone(), is_open: true });
+            self.waiting.push_back(Ok(Utterance {
+                plan: plan.clone(),
+                filing: filing.clone(),
+                is_open: true,
+            }));
         }
-        self.waiting.back_mut().into_iter().for_each(|last| last.plan.request.text.push_str(text));
+        self.waiting.back_mut().into_iter().flatten().for_each(|last| last.plan.request.text.push_str(text));
         Ok(())
     }
 
+    fn waiting_bytes(&self) -> usize {
+        let requests = self.waiting.iter().flatten().map(|utterance| &utterance.plan.request);
+        let mut voices: Vec<_> = requests.clone().flat_map(|request| &request.reference).collect();
+        voices.dedup_by_key(|voice| voice.id());
+        let size = |voice: &Reference| match voice.source() {
+            Source::Clips(clips) => clips.iter().map(|clip| size_of_val(&clip.samples[..])).sum(),
+            Source::Embedding(values) => size_of_val(&values[..]),
+        };
+        requests.map(|request| request.text.len()).chain(voices.into_iter().map(size)).sum()
+    }
+
     pub fn flush(&mut self) {
-        self.dictation = None;
-        self.waiting.back_mut().into_iter().for_each(|last| last.is_open = false);
+        self.dictating = None;
+        self.waiting.back_mut().into_iter().flatten().for_each(|last| last.is_open = false);
+    }
+
+    /// Puts an error in the place of the open utterance, or else after the last. It comes back if too many wait.
+    pub fn fail(&mut self, error: ApiError) -> Result<(), ApiError> {
+        if self.dictating.is_some() {
+            self.cancel();
+        }
+        self.waiting.pop_back_if(|last| last.as_ref().is_ok_and(|last| last.is_open));
+        if self.waiting.len() >= MAX_WAITING {
+            return Err(error);
+        }
+        self.waiting.push_back(Err(error));
+        Ok(())
     }
 
     /// Drops all text and audio that has not been given out.
     pub fn cancel(&mut self) {
-        (self.speaking, self.dictation) = (None, None);
+        (self.speaking, self.dictating, self.is_suspended) = (None, None, false);
         self.waiting.clear();
     }
 
@@ -93,43 +140,51 @@ impl Session {
     pub async fn next(&mut self) -> Result<Piece, ApiError> {
         loop {
             let Some(pieces) = &mut self.speaking else {
-                match self.waiting.pop_front() {
-                    Some(next) if next.plan.request.text.is_empty() && !next.is_open => {
-                        return Ok(Piece::End { is_truncated: false });
-                    }
+                let is_blank = |next: &Utterance| next.plan.request.text.is_empty();
+                let next = self
+                    .waiting
+                    .pop_front_if(|next| !next.as_ref().is_ok_and(|next| next.is_open && is_blank(next)));
+                match next.transpose()? {
+                    Some(next) if is_blank(&next) => return Ok(Piece::End { is_truncated: false }),
                     Some(next) => self.start(next)?,
                     None => std::future::pending().await,
                 }
                 continue;
             };
-            let piece = match &self.dictation {
+            let piece = match &self.dictating {
                 None => pieces.next().await,
-                Some(dictation) => {
-                    let patience = if self.is_settled { ABANDON } else { SETTLE };
+                Some(Dictating { dictation, .. }) => {
+                    let patience = if self.is_settled { SUSPEND } else { SETTLE };
                     let Ok(piece) = timeout_at(self.last_text + patience, pieces.next()).await else {
                         dictation.settle();
                         if std::mem::replace(&mut self.is_settled, true) {
-                            self.flush();
+                            self.waiting.extend(self.dictating.take().map(|dictating| Ok(dictating.rest)));
+                            self.is_suspended = true;
                         }
                         continue;
                     };
                     piece
                 }
             };
-            if !matches!(piece, Some(Ok(Piece::Sentence(_) | Piece::Audio(_) | Piece::File(_)))) {
-                (self.speaking, self.dictation) = (None, None);
+            if let Some(Ok(piece @ (Piece::Sentence(_) | Piece::Audio(_) | Piece::File(_)))) = piece {
+                return Ok(piece);
             }
-            if let Some(piece) = piece {
-                return piece;
+            (self.speaking, self.dictating) = (None, None);
+            match (piece, std::mem::take(&mut self.is_suspended)) {
+                (None, _) | (Some(Ok(Piece::End { is_truncated: false })), true) => {}
+                (Some(end), _) => return end,
             }
         }
     }
 
-    fn start(&mut self, Utterance { mut plan, filing, is_open }: Utterance) -> Result<(), ApiError> {
-        plan.request.delivery = Delivery::Live;
-        let (speech, dictation) = self.server.engine()?.dictate(plan.request)?;
-        self.speaking = Some(pieces::encode(self.server.clone(), speech, plan.encoding, filing));
-        self.dictation = is_open.then_some(dictation);
+    fn start(&mut self, mut rest: Utterance) -> Result<(), ApiError> {
+        let text = std::mem::take(&mut rest.plan.request.text);
+        let (bytes, mut request) = (text.len(), rest.plan.request.clone());
+        (request.text, request.delivery) = (text, Delivery::Live);
+        let (speech, dictation) = self.server.engine()?.dictate(request)?;
+        self.speaking =
+            Some(pieces::encode(self.server.clone(), speech, rest.plan.encoding, rest.filing.clone()));
+        self.dictating = rest.is_open.then_some(Dictating { dictation, bytes, rest });
         Ok(())
     }
 }

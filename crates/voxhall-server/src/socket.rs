@@ -1,16 +1,19 @@
 //! Runs a WebSocket for a dialect, which only translates messages.
 
+use std::convert::Infallible;
 use std::time::Duration;
 
 use axum::body::Bytes;
-use axum::extract::ws::rejection::WebSocketUpgradeRejection;
+use axum::extract::FromRequestParts;
 use axum::extract::ws::{CloseFrame, Message, WebSocket, WebSocketUpgrade, close_code};
+use axum::http::request::Parts;
 use axum::response::Response;
 use serde_json::Value;
 use tracing::Instrument;
 
 use crate::Server;
 use crate::body::MAX_BYTES;
+use crate::connection::Line;
 use crate::error::ApiError;
 use crate::pieces::Piece;
 use crate::session::Session;
@@ -18,7 +21,18 @@ use crate::session::Session;
 /// How long a client gets to answer a close, so that what was sent before it is not lost to a reset.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
-pub(crate) type Upgrade = Result<WebSocketUpgrade, WebSocketUpgradeRejection>;
+/// `None` for a plain request.
+pub(crate) struct Upgrade(Option<WebSocketUpgrade>);
+
+impl FromRequestParts<Server> for Upgrade {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, server: &Server) -> Result<Self, Infallible> {
+        // A WebSocket has its own way to end, and a reset would discard audio that a slow reader has yet to get.
+        Line::of(parts).close_in_order();
+        Ok(Self(WebSocketUpgrade::from_request_parts(parts, server).await.ok()))
+    }
+}
 
 pub(crate) struct Link {
     pub server: Server,
@@ -66,7 +80,7 @@ impl Link {
 }
 
 pub(crate) fn accept<P: Protocol>(server: Server, upgrade: Upgrade) -> Result<Response, ApiError> {
-    let upgrade = upgrade.map_err(|_| ApiError::invalid("", "this route is a WebSocket"))?;
+    let upgrade = upgrade.0.ok_or_else(|| ApiError::invalid("", "this route is a WebSocket"))?;
     server.engine()?;
     let link = Link { session: Session::new(server.clone()), server, is_closing: false, outbox: Vec::new() };
     // A client that is cut off while sending sees no error, so a message is read some way past the limit.
@@ -90,6 +104,7 @@ async fn run(mut socket: WebSocket, mut protocol: impl Protocol, mut link: Link)
                 }
                 Some(Ok(_)) => {}
                 Some(Err(_)) => {
+                    link.session.cancel();
                     protocol.refuse(&unreadable(), &mut link);
                     break;
                 }

@@ -79,8 +79,9 @@ impl Segmenter {
     pub fn settle(&mut self) {
         let words = self.text.trim_end_matches(is_blank);
         let mark = words.trim_end_matches(CLOSERS);
-        // With nothing after it, a full stop may be that of `$3.50` or `example.org`.
-        let may_go_on = words.len() == self.text.len() && words.ends_with('.');
+        // With nothing after it, a full stop may be that of `$3.50` or `e.g.`.
+        let follows_word = |stem: &str| stem.chars().rev().take(2).filter(|c| c.is_alphabetic()).count() == 2;
+        let may_go_on = self.text.strip_suffix('.').is_some_and(|stem| !follows_word(stem));
         self.is_settled = !may_go_on && ends_sentence(mark, "");
     }
 
@@ -255,7 +256,7 @@ mod tests {
             segmenter.settle();
             segmenter.next().is_some()
         };
-        assert_eq!(["It is. ", "Is it?", "好。", "\"Go.\""].map(after_pause), [true; 4]);
+        assert_eq!(["It is.", "Is it?", "好。", "\"Go.\""].map(after_pause), [true; 4]);
         assert_eq!(["It costs $3.", "Ask Dr. ", "And then ", " "].map(after_pause), [false; 4]);
     }
 

@@ -153,7 +153,9 @@ pub fn from_file(mut keys: Map<String, Value>) -> Result<Settings> {
     let server = serde_json::from_value::<Option<OrpheusServer>>(server)
         .context("its server section is wrong")?
         .unwrap_or_default();
-    keys.retain(|key, value| parse([(key.clone(), value.clone())].into_iter().collect()).is_ok());
+    keys.retain(|key, value| {
+        key == "api_key" || parse([(key.clone(), value.clone())].into_iter().collect()).is_ok()
+    });
     Ok(parse(keys)?.or(Settings {
         max_streams: server.max_concurrent_sessions,
         max_batch: server.max_batch_size,
@@ -203,5 +205,30 @@ impl From<Dialect> for Compat {
             Dialect::Fish => Self::Fish,
             Dialect::FishCpp => Self::FishCpp,
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::ValueEnum;
+
+    use super::*;
+
+    #[test]
+    fn each_server_has_its_own_address_and_queue() {
+        let found = Dialect::value_variants().iter().map(|dialect| {
+            let (settings, limits) = (dialect.defaults(), dialect.defaults().limits());
+            let (host, port) = settings.address();
+            format!("{host}:{port} {} {}", limits.max_queue, limits.max_wait.as_secs().min(99))
+        });
+        let wanted = [
+            "127.0.0.1:8000 256 25",
+            "0.0.0.0:8000 0 25",
+            "0.0.0.0:8090 256 99",
+            "0.0.0.0:8000 256 99",
+            "127.0.0.1:8080 256 99",
+            "127.0.0.1:8080 256 99",
+        ];
+        assert_eq!(found.collect::<Vec<_>>(), wanted);
     }
 }

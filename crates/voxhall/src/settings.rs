@@ -81,13 +81,17 @@ impl Settings {
     pub fn complete(self) -> Result<Self> {
         // A replaced server's flag is a flag, and so beats Voxhall's own variable.
         let given = self.foreign.settings()?;
-        let file = match (&self.config, compat::config_path(self.compat)) {
-            (Some(path), _) if self.compat != Some(Dialect::Orpheus) => read_file(path)?,
-            (own, foreign) => own.clone().or(foreign).map_or_else(Self::default, |path| {
-                read_file(&path)
-                    .inspect_err(|error| tracing::warn!("{error:#}; going on without it"))
-                    .unwrap_or_default()
-            }),
+        let is_required = self.config.is_some() && self.compat != Some(Dialect::Orpheus);
+        let file = match self.config.clone().or_else(|| compat::config_path(self.compat)) {
+            None => Self::default(),
+            Some(path) => read_file(&path).or_else(|error| {
+                // The Orpheus server goes on without its file, but a key must never be lost that way.
+                if is_required || std::fs::read_to_string(&path).is_ok_and(|text| text.contains("api_key")) {
+                    return Err(error);
+                }
+                tracing::warn!("{error:#}; going on without it");
+                Ok(Self::default())
+            })?,
         };
         let dialect = self.compat.or(file.compat).unwrap_or_default();
         self.foreign.report_unused(dialect)?;

@@ -190,7 +190,8 @@ impl<F: Family> SpeechJob<F> {
                 && self.playback.keeps_time(conditions);
             if let Some(left) = self.priority_steps.filter(|&left| is_safe && (left > 0 || !advance.is_firm))
             {
-                (advance.deadline, advance.is_firm) = (self.playback.favoured_deadline(left > 0), false);
+                (advance.deadline, advance.is_firm) =
+                    (self.playback.favoured_deadline(left > 0, conditions.now), false);
             }
             tickets.push(advance);
         }

@@ -91,12 +91,13 @@ impl Playback {
         wanted.max(starves_at.min(conditions.now + COURTESY))
     }
 
-    /// The deadline of a live stream while it counts as new, and once it no longer does.
-    pub fn favoured_deadline(&self, is_favoured: bool) -> Time {
-        if is_favoured {
-            self.arrival + FIRST_AUDIO_TARGET
-        } else {
-            self.last_step.unwrap_or(self.arrival) + COURTESY
+    /// The deadline of a live stream while it counts as new, and once it no longer does. One that is already
+    /// playing stays behind any that has yet to start.
+    pub fn favoured_deadline(&self, is_favoured: bool, now: Time) -> Time {
+        match (is_favoured, self.has_started()) {
+            (true, false) => self.arrival + FIRST_AUDIO_TARGET,
+            (true, true) => now + FIRST_AUDIO_TARGET,
+            (false, _) => self.last_step.unwrap_or(self.arrival) + COURTESY,
         }
     }
 

@@ -280,19 +280,17 @@ fn the_wait_for_a_full_state_pool_has_the_same_limit_as_the_queue() {
 #[test]
 fn a_new_stream_is_favoured_for_as_many_steps_as_the_operator_says() {
     let newcomer = |priority_steps| {
-        let mut world = World::new(&[BY_TOKEN, BY_FRAME], Limits { priority_steps, ..Limits::default() });
-        (0..4).for_each(|_| _ = world.call(0, 0.0, 4, 20));
-        world.call(1, 0.3, 1, 20);
+        let slower = Profile { token: Cost { shared: 0.0, own: 0.003 }, ..BY_TOKEN };
+        let mut world = World::new(&[slower], Limits { priority_steps, max_batch: 1, ..Limits::default() });
+        world.call(0, 0.0, 8, 20);
+        world.call(0, 0.25, 1, 2);
         world.run();
         assert_no_gaps(&world);
-        let caller = &world.callers[4];
+        let caller = &world.callers[1];
         (caller.first_audio(), caller.outcome.as_ref().unwrap().0)
     };
-    let [never, briefly, throughout] = [0, 8, 1000].map(Some).map(newcomer);
-    assert!(
-        briefly.0 < never.0 / 2.0 && throughout.1 < briefly.1 - 0.5,
-        "{never:?} {briefly:?} {throughout:?}"
-    );
+    let [never, briefly, longer] = [0, 20, 70].map(Some).map(newcomer);
+    assert!(briefly.0 < never.0 / 1.5 && longer.1 < briefly.1, "{never:?} {briefly:?} {longer:?}");
 }
 
 #[test]

@@ -110,7 +110,7 @@ async fn delete(
     Parsed(ReferenceId { reference_id }): Parsed<ReferenceId>,
 ) -> Answer {
     check_id(&reference_id)?;
-    store(&server)?.remove(&reference_id).await?.then_some(()).ok_or_else(missing)?;
+    uploads::remove(&server, &reference_id).await?.then_some(()).ok_or_else(missing)?;
     Ok(Extension(json!({"message": "the reference has been deleted", "reference_id": reference_id})))
 }
 

@@ -2,16 +2,24 @@
 
 use axum::http::{HeaderMap, header};
 use axum::response::Response;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use utoipa_axum::routes;
 use voxhall_audio::Format;
 use voxhall_engine::Delivery;
 
 use super::orpheus;
-use crate::body::Parsed;
+use crate::body::{Parsed, Unparsed};
 use crate::error::ApiError;
 use crate::fields::{Speech, USUAL_RATE};
 use crate::reply::Caller;
 use crate::{Compat, Routes};
+
+#[derive(Deserialize)]
+struct TextKeys {
+    input: Option<IgnoredAny>,
+    text: Option<IgnoredAny>,
+}
 
 pub(super) fn routes() -> Routes {
     Routes::new().routes(routes!(speech)).routes(routes!(transcriptions))
@@ -24,16 +32,11 @@ pub(super) fn routes() -> Routes {
     post, path = "/v1/audio/speech", tag = "OpenAI", request_body = Speech,
     responses((status = OK, description = "Audio, or events", content(("audio/mpeg"), ("audio/wav"), ("text/event-stream"))))
 )]
-async fn speech(
-    caller: Caller,
-    headers: HeaderMap,
-    body: Result<Parsed<Speech>, ApiError>,
-) -> Result<Response, ApiError> {
+async fn speech(caller: Caller, headers: HeaderMap, body: Unparsed) -> Result<Response, ApiError> {
     // A body with `text` alone comes from an Orpheus client.
-    let is_orpheus =
-        body.as_ref().is_ok_and(|Parsed(fields)| fields.input.is_none() && fields.text.is_some());
+    let is_orpheus = matches!(body.parse().await, Ok(TextKeys { input: None, text: Some(_) }));
     let is_strict = is_orpheus || caller.server.compat().has_own_speech_route();
-    let reply = async { speak(caller, &headers, body?.0, is_orpheus).await };
+    let reply = async { speak(caller, &headers, body.parse().await?, is_orpheus).await };
     reply.await.map_err(|error| if is_strict { error.strict() } else { error })
 }
 
@@ -73,6 +76,6 @@ async fn speak(
 
 /// Not supported by any model
 #[utoipa::path(post, path = "/v1/audio/transcriptions", tag = "OpenAI", responses((status = NOT_IMPLEMENTED)))]
-async fn transcriptions(_: Result<Parsed<serde::de::IgnoredAny>, ApiError>) -> ApiError {
+async fn transcriptions(_: Result<Parsed<IgnoredAny>, ApiError>) -> ApiError {
     ApiError::unsupported("no loaded model can transcribe")
 }

@@ -57,7 +57,7 @@ pub(super) fn order(
     let mut order = fields.order(text, format, USUAL_RATE, delivery)?;
     let most = &mut order.request.sampling.max_tokens;
     *most = most.map(|tokens| tokens.div_ceil(ORPHEUS_TOKENS_PER_FRAME));
-    order.may_fall_back = compat.has_own_speech_route();
+    (order.usual_voice, order.may_fall_back) = ("tara", compat.has_own_speech_route());
     Ok(order)
 }
 
@@ -128,15 +128,22 @@ impl Protocol for Stream {
             Ok(Piece::End { is_truncated: false }) => {
                 link.send_json(&json!({"done": true, "metrics": self.metrics()}))
             }
-            Ok(Piece::End { is_truncated: true }) => self.refuse(&Error::Truncated.into(), link),
-            Err(error) => self.refuse(&error, link),
+            Ok(Piece::End { is_truncated: true }) => send_error(&Error::Truncated.into(), link),
+            Err(error) => send_error(&error, link),
         }
         *self = Self { started: (!link.session.is_idle()).then(Instant::now), ..Self::default() };
     }
 
+    /// Nothing says which request an answer is for, so an error waits its turn.
     fn refuse(&mut self, error: &ApiError, link: &mut Link) {
-        link.send_json(&json!({"error": error.to_string()}));
+        if link.session.is_idle() || link.session.fail(error.clone()).is_err() {
+            send_error(error, link);
+        }
     }
+}
+
+fn send_error(error: &ApiError, link: &mut Link) {
+    link.send_json(&json!({"error": error.to_string()}));
 }
 
 impl Stream {

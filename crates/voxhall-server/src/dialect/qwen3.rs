@@ -51,6 +51,9 @@ async fn plan(server: &Server, mut fields: Speech, format: Format) -> Result<Pla
     if fields.speaker_id.is_none() && fields.voice.is_none() {
         return Err(ApiError::violation("speaker_id", "speaker_id is required"));
     }
+    if fields.speaker_id.as_ref().is_some_and(|name| name.trim().is_empty()) {
+        return Err(ApiError::new(StatusCode::NOT_FOUND, "speaker_id is empty"));
+    }
     let plan = server.plan(fields.order(text, format, USUAL_RATE, Delivery::Whole)?).await;
     let plan = plan.map_err(ApiError::with_unknown_voice_as_404)?;
     if plan.request.text.trim().is_empty() {

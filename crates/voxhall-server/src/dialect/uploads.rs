@@ -64,7 +64,7 @@ async fn delete(
     name: Result<Path<String>, PathRejection>,
 ) -> Result<(StatusCode, Json<Value>), ApiError> {
     Ok(match name {
-        Ok(Path(name)) if store(&server)?.remove(&name).await? => {
+        Ok(Path(name)) if remove(&server, &name).await? => {
             (StatusCode::OK, Json(json!({"success": true, "message": "the voice has been deleted"})))
         }
         _ => (
@@ -105,10 +105,22 @@ pub(super) async fn add(
     let (store, bytes) = (store(server)?, bytes.unwrap_or_default());
     metadata.insert("file_size".to_owned(), bytes.len().to_string());
     store.put(name, Material::Recordings(vec![Recording { bytes, transcript }]), metadata).await?;
+    recount(server).await?;
     store
         .get(name)
         .await?
         .ok_or_else(|| ApiError::new(StatusCode::CONFLICT, "the voice was deleted while it was being added"))
+}
+
+/// Returns whether there was such a voice.
+pub(super) async fn remove(server: &Server, name: &str) -> Result<bool, ApiError> {
+    let was_stored = store(server)?.remove(name).await?;
+    recount(server).await.map(|()| was_stored)
+}
+
+/// `/health` gives the count from the last listing, since it must not wait for the store.
+async fn recount(server: &Server) -> Result<(), ApiError> {
+    Ok(server.voices.cloned_names(&server.models()?).await.map(drop)?)
 }
 
 pub(super) fn entry(voice: &StoredVoice) -> Value {

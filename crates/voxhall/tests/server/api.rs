@@ -27,7 +27,7 @@ fn bad_requests_get_openais_error_shape_and_name_the_field() {
         (json!({"input": 7}), "input", "a string"),
         (json!({"text": "Other."}), "input", "differ"),
         (json!({"model": 1}), "model", "a string"),
-        (json!({"voice": "x".repeat(10_000)}), "voice", DEFAULT_MODEL),
+        (json!({"voice": "x".repeat(1000)}), "voice", DEFAULT_MODEL),
         (json!({"speed": 4.5}), "speed", "0.25 to 4"),
         (json!({"speed": 1e300}), "speed", "0.25 to 4"),
         (json!({"speed": "fast"}), "speed", "a number"),

@@ -61,9 +61,14 @@ fn the_custom_voice_server_falls_back_to_the_first_voice_in_its_file() {
     let reply = server.api.speak(&json!({"input": "Hi.", "voice": "Ryan"}));
     assert_eq!(
         [reply.header("x-voxhall-fallback-voice"), reply.header("x-voxhall-ignored")],
-        [Some("Zo\\u{eb}"), Some("instructions")]
+        [Some("Zo\\u{eb}"), Some("instructions, max_new_tokens")]
     );
     assert_eq!(server.api.get("/speakers").json(), json!(["Zoë", DEFAULT_MODEL]));
+    let whole = server.api.speak(&json!({"input": "Hi.", "response_format": "MP3"}));
+    assert!(
+        whole.header("content-length").is_some()
+            && server.api.get("/v1/models").json()["data"][0]["owned_by"] == "qwen"
+    );
     let blank = server.api.speak(&json!({"input": " "}));
     assert_eq!((blank.status, &blank.json()["detail"]), (400, &json!("'input' text is empty")));
 }
@@ -166,5 +171,40 @@ fn only_the_servers_own_pages_and_those_named_may_use_it() {
     {
         assert_eq!(from(origin, method, path).status, 403);
         assert_eq!(from(origin, "OPTIONS", path).header("access-control-allow-origin"), None);
+    }
+}
+
+#[test]
+fn the_usual_voices_are_the_defaults_and_the_first_of_two_synonyms_wins() {
+    let mut file = tempfile::NamedTempFile::new().unwrap();
+    let [styled, limited] = [
+        json!({"speaker": DEFAULT_MODEL, "instruct": "Gaily."}),
+        json!({"speaker": DEFAULT_MODEL, "max_new_tokens": 9}),
+    ];
+    write!(file, r#"{{"Absent": {{}}, "tara": {styled}, "Ryan": {limited}}}"#).unwrap();
+    let server = as_if("orpheus", &["--voices", file.path().to_str().unwrap()]);
+    let header = |body, name| server.api.speak(&body).header(name).unwrap_or_default().to_owned();
+    let ignored = [
+        json!({"text": "Hi."}),
+        json!({"input": "Hi."}),
+        json!({"text": "Hi.", "instructions": "", "instruct": "Sadly."}),
+    ];
+    assert_eq!(ignored.map(|body| header(body, "x-voxhall-ignored")), ["instructions", "max_new_tokens", ""]);
+    assert_eq!(header(json!({"text": "Hi.", "voice": "nobody"}), "x-voxhall-fallback-voice"), "default");
+}
+
+#[test]
+fn a_key_in_a_file_that_cannot_be_read_stops_the_server() {
+    for text in ["api_key: 123\nserver: {}", "api_key: one\nmax_stream: 1"] {
+        let mut file = tempfile::NamedTempFile::new().unwrap();
+        writeln!(file, "{text}").unwrap();
+        let output = voxhall(&["serve", "--compat", "orpheus", "--listen", "127.0.0.1:0"])
+            .env("CONFIG_PATH", file.path())
+            .output()
+            .unwrap();
+        assert!(
+            String::from_utf8_lossy(&output.stderr).contains("error: cannot read the settings"),
+            "{text}"
+        );
     }
 }

@@ -37,7 +37,12 @@ fn orpheus_clients_get_open_and_exact_wav_statistics_and_voices() {
     );
 
     for path in ["/v1/audio/speech", "/v1/audio/generate"] {
-        for (fields, field) in [(json!({"speed": 9}), "speed"), (json!({"text": ""}), "text")] {
+        for (fields, field) in [
+            (json!({"speed": 9}), "speed"),
+            (json!({"speed": "fast"}), "speed"),
+            (json!({"model": "a".repeat(2000)}), "model"),
+            (json!({"text": ""}), "text"),
+        ] {
             let reply = api.post(path, &hello(fields));
             assert_eq!((reply.status, &reply.json()["detail"][0]["loc"]), (422, &json!(["body", field])));
         }
@@ -50,7 +55,16 @@ fn orpheus_clients_get_open_and_exact_wav_statistics_and_voices() {
         "{stats}"
     );
     assert!(stats["scheduler"]["completed"] == 3 && stats["kv_cache"].is_object());
-    assert_eq!(api.get("/health").json()["engine_stats"]["total_batches"], stats["total_batches"]);
+    let health = api.get("/health").json();
+    assert_eq!(health["engine_stats"]["total_batches"], stats["total_batches"]);
+    assert!(
+        health["gpu_available"] == false
+            && health["speakers_loaded"] == 1
+            && health["cache_stats"]["total_requests"] == 3
+    );
+    let [seconds, latency] =
+        ["total_audio_seconds", "avg_latency_s"].map(|key| health["cache_stats"][key].as_f64().unwrap());
+    assert!((seconds / 3.0 - (whole.len() - 44) as f64 / 48_000.0).abs() < 0.01 && latency > 0.0, "{health}");
     assert_eq!(
         api.get("/v1/voices").json()["voices"],
         json!([{"id": DEFAULT_MODEL, "name": "En_US-ljspeech-medium", "description": ""}])
@@ -89,7 +103,10 @@ fn speaker_server_clients_get_whole_files_floats_and_its_errors() {
 
     for path in ["/synthesize", "/synthesize/stream"] {
         let status = |fields| api.post(path, &request(fields)).status;
-        assert_eq!(status(json!({"speaker_id": "nobody", "text": " "})), 404);
+        assert_eq!(
+            [json!({"speaker_id": "nobody", "text": " "}), json!({"speaker_id": ""})].map(status),
+            [404; 2]
+        );
         assert_eq!(
             [json!({"speaker_id": null}), json!({"text": ""}), json!({"max_new_tokens": -1})].map(status),
             [422; 3]
@@ -146,6 +163,12 @@ fn fish_clients_get_44_khz_from_message_pack_or_json_and_its_errors() {
         ),
         ("/v1/tts", json!({"references": [{"audio": "AAAA", "text": ""}]}), 501, "no loaded model can clone"),
         ("/v1/tts", json!({"format": "mp3", "mp3_bitrate": 7}), 422, "mp3_bitrate must be one of"),
+        (
+            "/v1/tts",
+            json!({"references": vec![json!({"audio": ""}); 99]}),
+            422,
+            "references must be a short list",
+        ),
         ("/v1/tts", json!({"reference_id": "../x"}), 404, "there is no voice"),
         ("/v1/asr", json!({}), 501, "no loaded model can transcribe"),
         ("/v1/chat", json!({}), 501, "no loaded model can chat"),

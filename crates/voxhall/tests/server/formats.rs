@@ -63,6 +63,17 @@ fn every_format_plays_to_its_end_and_states_its_length() {
             assert!(likeness(&heard, &wanted) > 8.0, "{fields}: {}", likeness(&heard, &wanted));
         }
     }
+    for format in voxhall_audio::Format::all().map(voxhall_audio::Format::name) {
+        // At this rate, a frame of these two is over 70 ms.
+        let slack = if ["mp3", "aac"].contains(&format) { 0.27 } else { 0.1 };
+        let fields = json!({"response_format": format, "sample_rate": 8000, "speed": 2});
+        let heard = play(&server.api.speak(&with(pinned(TEXT), fields)).audio(), format, 8000).0;
+        assert!(
+            (-0.1..slack).contains(&(heard.len() as f64 / 8000.0 - seconds / 2.0)),
+            "{format}: {}",
+            heard.len()
+        );
+    }
     let telephone = server.api.speak(&json!({"input": TEXT, "response_format": "mulaw", "temperature": 0}));
     assert!(
         telephone.header("x-audio-sample-rate") == Some("8000")

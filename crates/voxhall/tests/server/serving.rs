@@ -134,6 +134,7 @@ fn health_says_starting_while_loading_and_a_failed_load_ends_the_process() {
         (503, &json!("starting"), &json!(false))
     );
     assert_eq!(server.api.speak(&pinned("Hello.")).status, 503);
+    assert_eq!(["/v1/health", "/v1/stats"].map(|path| server.api.get(path).status), [503; 2]);
     drop((hub, download));
     assert_eq!(server.child.wait().unwrap().code(), Some(1));
 }

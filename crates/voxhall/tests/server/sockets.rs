@@ -94,6 +94,40 @@ fn the_orpheus_socket_takes_whole_texts_or_pieces_and_outlives_errors() {
 }
 
 #[test]
+fn errors_wait_their_turn_and_end_their_request_and_hanging_up_cancels() {
+    let server = Process::ready(&["--max-text-length", "20000"]);
+    let mut socket = Socket::open(&server.api, "/v1/audio/stream");
+    socket.send(json!({"text": story(3)}));
+    socket.send(json!({"text": "Hi.", "voice": "nobody"}));
+    assert!(socket.read().1["done"] == true && socket.read().1["error"].is_string());
+
+    // A finished sentence is spoken without a flush.
+    socket.send(json!({"text": "One moment.", "continue": true}));
+    assert!(socket.0.read().unwrap().is_binary());
+    socket.send(json!({"text": story(500)}));
+    socket.send(json!({"text": "Goodbye.", "temperature": 0}));
+    assert!(socket.read().1["error"].as_str().unwrap().contains("the limit is 20000"));
+    assert!(socket.read().0.concat() == pcm(&server.api, "Goodbye."));
+
+    let cancelled = server.api.stat("cancelled");
+    socket.send(json!({"text": story(300)}));
+    socket.0.read().unwrap();
+    drop(socket);
+    server.api.await_stat("cancelled", cancelled + 1);
+}
+
+#[test]
+fn text_that_pauses_frees_its_place_and_still_gets_one_answer() {
+    let server = Process::ready(&[]);
+    let mut socket = Socket::open(&server.api, "/v1/audio/stream");
+    socket.send(json!({"text": "Let me look that up", "continue": true}));
+    server.api.await_stat("completed", 1);
+    socket.send(json!({"text": ""}));
+    socket.send(json!({"text": "Goodbye.", "temperature": 0}));
+    assert!(socket.read().1["done"] == true && socket.read().0.concat() == pcm(&server.api, "Goodbye."));
+}
+
+#[test]
 fn the_omni_socket_speaks_before_the_text_ends_and_as_the_whole_would() {
     let server = Process::ready(&[]);
     let (mut socket, wanted) =
@@ -210,6 +244,9 @@ fn wyoming_describes_speaks_and_never_repeats_streamed_text() {
             && program["voices"][0]["languages"] == json!(["en"])
     );
 
+    client.send("ping", json!({"text": "there?"}));
+    assert_eq!(client.read_until("pong").1["text"], "there?");
+
     let voice = json!({"name": program["voices"][0]["name"]});
     client.send("synthesize", json!({"text": PIECES.concat(), "voice": voice}));
     let (kinds, _, whole) = client.read_until("audio-stop");
@@ -223,6 +260,9 @@ fn wyoming_describes_speaks_and_never_repeats_streamed_text() {
     assert!((0.7..1.4).contains(&(streamed as f64 / whole as f64)));
 
     client.send("synthesize-start", json!({}));
+    client.send("synthesize-chunk", json!({"text": "Well"}));
+    client.send("synthesize-flush", json!({}));
+    client.read_until("audio-chunk");
     client.send("synthesize-chunk", json!({"text": story(300)}));
     client.read_until("audio-chunk");
     client.send("synthesize-cancel", json!({}));
@@ -249,7 +289,7 @@ fn a_bad_message_gets_an_error_in_its_dialect_and_disturbs_nobody() {
     let endless_pack = [&[0x81, 0xaa][..], b"references", &[0xdd, 0xff, 0xff, 0xff, 0xff]].concat();
     let bodies = [
         b"".to_vec(),
-        b"{\"text\": \"\xff\"}".to_vec(),
+        b"{\"input\": \"\xff\"}".to_vec(),
         b"[]".to_vec(),
         deep_json.into_bytes(),
         deep_pack,

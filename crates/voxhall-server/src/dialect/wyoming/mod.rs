@@ -85,6 +85,9 @@ impl Client {
                 .ok_or_else(|| ApiError::invalid("text", "text must be a string"))
         };
         match (kind.as_str(), &self.streaming) {
+            _ if data.get("text_format").is_some_and(|format| format == "ssml") => {
+                return Err(ApiError::invalid("text_format", "text_format ssml is not supported"));
+            }
             ("describe", _) => self.send("info", &info(&self.server).await?, &[]),
             ("ping", _) => self.send("pong", &json!({"text": data.get("text")}), &[]),
             // It repeats the whole text, for servers that cannot stream.
