@@ -4,7 +4,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 VENVS := $(TARGET)/venvs
 CHECKPOINTS := $(TARGET)/checkpoints
 
-.PHONY: run build test lint clients bench bench-piper bench-qwen3 parity quality goldens
+.PHONY: run build test lint clients bench bench-piper bench-qwen3 bench-orpheus parity parity-qwen3 parity-orpheus quality goldens
 
 run: build
 	$(TARGET)/release/voxhall serve $(ARGS)
@@ -38,28 +38,36 @@ clients: build $(VENVS)/agents/installed $(VENVS)/quality/installed
 bench:
 	$(MAKE) bench-piper
 	$(MAKE) bench-qwen3
+	$(MAKE) bench-orpheus
 
 bench-piper: build $(VENVS)/bench/installed
 	$(VENVS)/bench/bin/python tools/piper_bench.py $(ARGS)
 
 bench-qwen3: build $(VENVS)/qwen3/installed
 	cargo build --release --locked --example machine_limits
-	$(VENVS)/qwen3/bin/python tools/qwen3_bench.py $(CHECKPOINTS)/custom-0.6b $(ARGS)
+	$(VENVS)/qwen3/bin/python tools/qwen3_bench.py $(CHECKPOINTS)/qwen3/custom-0.6b $(ARGS)
 
-# Qwen3-TTS beside qwen-tts at the size of 0.6B. It keeps 5 GB of random weights.
-parity: $(VENVS)/qwen3/installed
-	$(VENVS)/qwen3/bin/python tools/qwen3_goldens.py $(CHECKPOINTS)
-	VOXHALL_PARITY=$(abspath $(CHECKPOINTS)) cargo test --locked -- --ignored --nocapture saved_checkpoint
+bench-orpheus: build $(VENVS)/orpheus/installed
+	cargo build --release --locked --example machine_limits
+	$(VENVS)/orpheus/bin/python tools/orpheus_bench.py $(CHECKPOINTS)/orpheus-bench $(ARGS)
+
+# Each family beside its makers' code at the real sizes. It keeps 10 GB of random weights.
+parity: parity-qwen3 parity-orpheus
+
+parity-qwen3 parity-orpheus: parity-%: $(VENVS)/%/installed
+	$(VENVS)/$*/bin/python tools/$*_goldens.py $(CHECKPOINTS)/$*
+	VOXHALL_PARITY=$(abspath $(CHECKPOINTS)/$*) cargo test --locked -- --ignored --nocapture $*::
 
 # Word error rate beside piper-tts, and the waveform beside ONNX Runtime's.
 quality: build $(VENVS)/quality/installed
 	$(VENVS)/quality/bin/python tools/quality.py $(ARGS)
 
 # Rewrites the reference files that the tests compare with.
-goldens: build $(VENVS)/quality/installed $(VENVS)/qwen3/installed
+goldens: build $(VENVS)/quality/installed $(VENVS)/qwen3/installed $(VENVS)/orpheus/installed
 	$(VENVS)/quality/bin/python tools/piper_goldens.py
 	$(VENVS)/qwen3/bin/python tools/qwen3_goldens.py
 	$(VENVS)/qwen3/bin/python tools/smollm_goldens.py
+	$(VENVS)/orpheus/bin/python tools/orpheus_goldens.py
 
 $(VENVS)/%/installed: tools/requirements/%.txt
 	@tools/setup.sh python

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import json
+import multiprocessing
 import os
 import socket
 import subprocess
 import time
 import urllib.request
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -46,6 +50,9 @@ def free_port() -> int:
 class Server:
     url: str
     pid: int
+
+    def memory_mb(self) -> float:
+        return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(self.pid)])) * 1024 / 1e6
 
     def peak_memory_mb(self) -> float:
         """The highest resident size so far, children included. Where there is no /proc, the present one."""
@@ -96,3 +103,29 @@ def is_healthy(url: str) -> bool:
 
 def from_pcm(pcm: bytes) -> Samples:
     return np.frombuffer(pcm, "<i2").astype(np.float32) / np.float32(32767)
+
+
+def bench(
+    model: Path, streams: int, frames: int, flags: Sequence[str] = (), seconds: int = 1
+) -> tuple[float, float]:
+    """Multiples of real time, and peak memory in gigabytes. In a second, a slow model's callers ask once."""
+    command = [str(BINARY), "bench", "--json", "--model", str(model), "--frames", str(frames), *flags]
+    command += ["--streams", str(streams), "--only", "throughput", "--seconds", str(seconds)]
+    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
+        assert process.stdout
+        figures = json.load(process.stdout)
+        usage = os.wait4(process.pid, 0)[2]
+    if figures["failures"]:
+        raise RuntimeError(f"Some requests failed: {figures}")
+    return figures["x_realtime"], usage.ru_maxrss * 1024 / 1e9
+
+
+def machine_limits() -> dict[str, float]:
+    """The `bytes` that can be read in a second, and the `multiply_adds`."""
+    return dict(json.loads(subprocess.check_output(BINARY.parent / "examples/machine_limits")))
+
+
+def in_new_process(function: Any, *arguments: Any, **settings: Any) -> Any:
+    """Keeps each run's peak memory its own."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(function, *arguments, **settings).result()

@@ -24,14 +24,6 @@ PHONEMES = ROOT / "crates/voxhall-text/src/phonemes/piper_tts.tsv"
 STRIDE = 23
 
 
-def normal_pair(fork: int, position: int) -> tuple[float, float]:
-    """`Noise::new(0).fork(fork).normal_pair(position)` of the Rust code."""
-    bits = int(noise.fork(noise.fork(noise.new(0), fork), position)[0])
-    radius = math.sqrt(-2 * math.log(((bits >> 40) + 1) / 2**24))
-    angle = (bits & 0xFFFFFF) / 2**24 * math.tau
-    return radius * math.cos(angle), radius * math.sin(angle)
-
-
 def reference(path: Path, ids: list[int], speaker: int | None, scales: list[float]) -> Samples:
     """Runs a voice in ONNX Runtime, with its two random nodes replaced by Voxhall's noise."""
     model = onnx.load(path)
@@ -47,7 +39,7 @@ def reference(path: Path, ids: list[int], speaker: int | None, scales: list[floa
         "input": np.array([ids]),
         "input_lengths": np.array([len(ids)]),
         "scales": np.array(scales, np.float32),
-        duration_noise: np.array([normal_pair(0, at) for at in range(len(ids))], np.float32).T[None],
+        duration_noise: noise.normal_pairs(noise.fork(noise.new(0), 0), np.arange(len(ids))).T[None],
         latent_noise: np.zeros((1, 1, 1), np.float32),
     }
     if speaker is not None:
@@ -58,8 +50,9 @@ def reference(path: Path, ids: list[int], speaker: int | None, scales: list[floa
     hop = math.prod(a.ints[0] for node in upsamplings for a in node.attribute if a.name == "strides")
     frames = session.run(None, inputs)[0].size // hop
     width = next(t.dims[1] for t in model.graph.initializer if t.name == "dec.conv_pre.weight")
-    pairs = [[normal_pair(1, f * width + c) for c in range(width // 2)] for f in range(frames)]
-    inputs[latent_noise] = np.array(pairs, np.float32).transpose(2, 1, 0).reshape(1, width, frames)
+    positions = np.arange(frames)[:, None] * width + np.arange(width // 2)
+    pairs = noise.normal_pairs(noise.fork(noise.new(0), 1), positions.ravel()).reshape(frames, -1, 2)
+    inputs[latent_noise] = pairs.transpose(2, 1, 0).reshape(1, width, frames)
     return np.asarray(session.run(None, inputs)[0], np.float32).ravel()
 
 

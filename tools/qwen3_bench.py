@@ -3,20 +3,15 @@
 from __future__ import annotations
 
 import argparse
-import json
-import multiprocessing
-import os
 import resource
-import subprocess
 import time
-from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from statistics import median
 from typing import Any
 
 import qwen3_checkpoint
 import torch
-from common import BINARY, sentences
+from common import bench, in_new_process, machine_limits, sentences
 
 FRAMES = 125
 FRAMES_PER_SECOND = 12.5
@@ -26,19 +21,6 @@ LANGUAGE_WEIGHTS = 1.65e9
 CODEC_MULTIPLY_ADDS = 1.32e9
 # What VNNI and its like do for each float multiply-add.
 INTEGER_SPEEDUP = 4
-
-
-def voxhall(folder: Path, streams: int) -> tuple[float, float]:
-    """Multiples of real time, and peak memory in gigabytes. Each caller asks once."""
-    command = [str(BINARY), "bench", "--json", "--model", str(folder), "--frames", str(FRAMES)]
-    command += ["--streams", str(streams), "--only", "throughput", "--seconds", "1"]
-    with subprocess.Popen(command, stdout=subprocess.PIPE) as process:
-        assert process.stdout
-        figures = json.load(process.stdout)
-        usage = os.wait4(process.pid, 0)[2]
-    if figures["failures"]:
-        raise RuntimeError(f"Some requests failed: {figures}")
-    return figures["x_realtime"], usage.ru_maxrss * 1024 / 1e9
 
 
 def peer(folder: Path, streams: int, precision: str) -> tuple[float, float]:
@@ -61,17 +43,11 @@ def peer(folder: Path, streams: int, precision: str) -> tuple[float, float]:
 
 def limit(streams: int) -> float:
     """Multiples of real time, if reading weights and multiplying were all that there was to do."""
-    rates: dict[str, float] = json.loads(subprocess.check_output(BINARY.parent / "examples/machine_limits"))
+    rates = machine_limits()
     reading = LANGUAGE_WEIGHTS / rates["bytes"]
     multiplying = streams * LANGUAGE_WEIGHTS / (INTEGER_SPEEDUP * rates["multiply_adds"])
     codec = streams * CODEC_MULTIPLY_ADDS / rates["multiply_adds"]
     return streams / FRAMES_PER_SECOND / (max(reading, multiplying) + codec)
-
-
-def in_new_process(function: Any, *arguments: Any, **settings: Any) -> Any:
-    """Keeps each run's peak memory its own."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        return pool.submit(function, *arguments, **settings).result()
 
 
 def compare(folder: Path, streams: int, rounds: int, precision: str) -> None:
@@ -79,7 +55,7 @@ def compare(folder: Path, streams: int, rounds: int, precision: str) -> None:
     rows = []
     line = "| {} | {} | {:.2f} | {:.2f} | {:.2f} | {:.2f} | {:.0%} | {:.1f} GB | {:.1f} GB |"
     for number in range(1, rounds + 1):
-        most, (ours, our_memory) = limit(streams), voxhall(folder, streams)
+        most, (ours, our_memory) = limit(streams), bench(folder, streams, FRAMES)
         theirs, their_memory = in_new_process(peer, folder, streams, precision)
         rows.append((ours, theirs, ours / theirs, most, ours / most, our_memory, their_memory))
         print(line.format(streams, number, *rows[-1]), flush=True)

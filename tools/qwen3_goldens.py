@@ -63,14 +63,6 @@ CASES: dict[str, list[Case]] = {
 }
 
 
-def clip() -> Samples:
-    """A gliding tone in bursts, over noise."""
-    at = np.arange(CLIP_SAMPLES)
-    tone = 0.5 * np.sin(at * 0.05 + 300 * np.sin(at * 0.0002)) * np.sin(at * 0.0007)
-    samples: Samples = (tone + 0.1 * (noise.uniform(noise.new(1), at) - 0.5)).astype(np.float32)
-    return samples
-
-
 def speak(model: Qwen3TTSModel, case: Case) -> list[Samples]:
     settings = {"do_sample": False, "subtalker_dosample": False, "max_new_tokens": FRAMES + 1}
     if "text_first" in case:
@@ -83,7 +75,7 @@ def speak(model: Qwen3TTSModel, case: Case) -> list[Samples]:
         case "voice_design":
             waveforms, _ = model.generate_voice_design(text, instruct, language, **settings)
         case _:
-            reference = (clip(), 24000), case.get("transcript"), "transcript" not in case
+            reference = (noise.clip(CLIP_SAMPLES), 24000), case.get("transcript"), "transcript" not in case
             waveforms, _ = model.generate_voice_clone(text, language, *reference, **settings)
     return waveforms
 
@@ -133,7 +125,7 @@ def record(folder: Path) -> None:
         print(f"{folder.name} {index}: {len(tensors[f'{index}.codes'])} frames, peak {peak:.2f}", flush=True)
 
     if model.model.tts_model_type == "base":
-        voice = model.create_voice_clone_prompt((clip(), 24000), TRANSCRIPT)[0]
+        voice = model.create_voice_clone_prompt((noise.clip(CLIP_SAMPLES), 24000), TRANSCRIPT)[0]
         tensors |= {"embedding": voice.ref_spk_embedding, "reference": voice.ref_code.float()}
         # The makers' usual path cuts this into chunks that forget their past.
         decoder = model.model.speech_tokenizer.model.decoder

@@ -19,6 +19,8 @@ def bounds(name: str, shape: Sequence[int]) -> tuple[float, float]:
         return 0, 0.1
     if name.endswith(("alpha", "beta")):
         return 0, 0.5
+    if name.endswith("original0"):
+        return 0.75, 0.25
     if len(shape) == 1:
         return 1, 0.5
     if "embed" in name:
@@ -28,9 +30,9 @@ def bounds(name: str, shape: Sequence[int]) -> tuple[float, float]:
     return 0, (0.4 if "conv2" in name else 1) * unit_gain
 
 
-def fill(model: torch.nn.Module) -> None:
+def fill(model: torch.nn.Module, prefix: str = "") -> None:
     """Replaces every tensor that the model would save."""
-    for name, tensor in model.state_dict().items():
+    for name, tensor in model.state_dict(prefix=prefix).items():
         source = noise.new(0)
         for byte in name.encode():
             source = noise.fork(source, byte)

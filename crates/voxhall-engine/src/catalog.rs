@@ -49,6 +49,7 @@ impl Model {
 pub(crate) struct Choice {
     pub model: usize,
     pub voice: usize,
+    pub unlisted_voice: Option<String>,
     pub language: Option<usize>,
 }
 
@@ -68,6 +69,7 @@ pub(crate) fn choose(models: &[&ModelInfo], request: &Request) -> Result<Choice,
 
     let voices = || candidates.iter().flat_map(|(_, model)| &model.voices);
     let default_of = |(index, model): (usize, &ModelInfo)| (index, model.default_voice);
+    let mut unlisted_voice = None;
     let (model, voice) = match given(&request.voice).filter(|_| request.reference.is_none()) {
         None => default_of(candidates[0]),
         Some(name) => {
@@ -75,19 +77,35 @@ pub(crate) fn choose(models: &[&ModelInfo], request: &Request) -> Result<Choice,
                 candidates.iter().flat_map(|(m, model)| (0..model.voices.len()).map(move |v| (*m, v)));
             let by_model_id = || find(candidates.iter().map(|(_, model)| &model.id), name);
             let by_alias = || is_stock_voice(name).then_some(0);
+            let by_any_name = || {
+                let index =
+                    candidates.iter().position(|(_, model)| model.takes_any_voice && is_plain_name(name))?;
+                unlisted_voice = Some(name.to_owned());
+                Some(index)
+            };
             find(voices(), name)
                 .and_then(|position| places.nth(position))
-                .or_else(|| by_model_id().or_else(by_alias).map(|index| default_of(candidates[index])))
+                .or_else(|| {
+                    by_model_id()
+                        .or_else(by_alias)
+                        .or_else(by_any_name)
+                        .map(|index| default_of(candidates[index]))
+                })
                 .ok_or_else(|| Error::unknown_voice(name, voices().map(String::as_str)))?
         }
     };
     let language = language.map(|name| find_language(models[model], name)).transpose()?.flatten();
-    Ok(Choice { model, voice, language })
+    Ok(Choice { model, voice, unlisted_voice, language })
 }
 
 /// Whether this is one of the names of OpenAI's voices.
 pub fn is_stock_voice(name: &str) -> bool {
     OPENAI_VOICES.iter().any(|alias| alias.eq_ignore_ascii_case(name))
+}
+
+/// A name goes into the prompt, where anything more could pass for the text.
+fn is_plain_name(name: &str) -> bool {
+    name.chars().count() <= ECHOED_CHARS && !name.contains(|c: char| c.is_control() || c == ':')
 }
 
 fn keep_cloners<'a>(

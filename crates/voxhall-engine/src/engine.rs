@@ -124,7 +124,8 @@ impl Engine {
             let voice = self.models[model].info().default_voice;
             let mut request = Request::new(WARM_UP_TEXT);
             request.sampling.max_tokens = Some(WARM_UP_TOKENS);
-            let mut speech = self.submit(request, &Choice { model, voice, language: None }, None)?;
+            let mut speech =
+                self.submit(request, &Choice { model, voice, unlisted_voice: None, language: None }, None)?;
             loop {
                 match speech.blocking_next() {
                     Ok(Some(_)) => {}
@@ -213,6 +214,7 @@ impl Engine {
         }
         let (model, shared) = (&self.models[choice.model], &self.shared);
         let mut options = request.options(choice.voice, choice.language);
+        options.unlisted_voice.clone_from(&choice.unlisted_voice);
         let (outlet, mut speech) = Outlet::open(model.info(), shared.bell.clone(), shared.stats.clone());
         (speech.seed, speech.ignored) = (options.seed, request.ignored_by(model.info()));
         if !model.info().changes_speed {

@@ -20,7 +20,7 @@ pub enum Error {
     Truncated,
     #[error("the model stopped before it could have said the whole text")]
     StoppedEarly,
-    #[error("no loaded model can clone a voice; Qwen3-TTS Base can")]
+    #[error("no loaded model can clone a voice; Qwen3-TTS Base can, and so can pretrained Orpheus")]
     CannotClone,
     #[error("the model failed: {0}")]
     Model(String),

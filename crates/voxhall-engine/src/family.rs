@@ -64,7 +64,11 @@ pub struct ModelInfo {
     pub frame: usize,
     /// Empty for a model that only clones.
     pub voices: Vec<String>,
+    /// Empty, or a few words on each voice.
+    pub descriptions: Vec<String>,
     pub default_voice: usize,
+    /// Whether a name that is not in `voices` may mean something to it, as to a fine-tune.
+    pub takes_any_voice: bool,
     /// Empty if unknown, in which case any language is accepted.
     pub languages: Vec<Language>,
     /// Whether `top_p`, `top_k`, `repetition_penalty` and `max_tokens` have any effect.
@@ -89,7 +93,9 @@ impl ModelInfo {
             id,
             sample_rate,
             frame,
+            descriptions: Vec::new(),
             default_voice: 0,
+            takes_any_voice: false,
             languages: Vec::new(),
             samples_tokens: false,
             may_stop_early: false,

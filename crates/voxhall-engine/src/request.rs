@@ -59,6 +59,8 @@ pub enum Delivery {
 pub struct Options {
     /// An index into [`ModelInfo::voices`].
     pub voice: usize,
+    /// The name to use instead, for a model that [takes any](ModelInfo::takes_any_voice).
+    pub unlisted_voice: Option<String>,
     pub reference: Option<Reference>,
     /// An index into [`ModelInfo::languages`].
     pub language: Option<usize>,
@@ -88,6 +90,7 @@ impl Request {
     pub fn options(&self, voice: usize, language: Option<usize>) -> Options {
         Options {
             voice,
+            unlisted_voice: None,
             reference: self.reference.clone(),
             language,
             instructions: self.instructions.clone(),

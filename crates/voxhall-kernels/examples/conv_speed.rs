@@ -37,7 +37,8 @@ fn main() {
             let values: Vec<_> =
                 (0..(rows + spec.span()) * inputs.max(outputs)).map(|_| fastrand::f32()).collect();
             let signal = Rows::new(&values);
-            let lanes = [Lane { rows, input: signal, bias: &values[..outputs], residuals: vec![signal] }];
+            let lanes =
+                [Lane { rows, input: signal, bias: &values[..outputs], gains: &[], residuals: vec![signal] }];
             let time = |_| {
                 let start = Instant::now();
                 std::hint::black_box(conv.run(&lanes));

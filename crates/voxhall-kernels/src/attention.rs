@@ -80,6 +80,12 @@ fn product(
     let matrix =
         PackedConv::new(cpu, ConvSpec::linear(inputs, outputs), |output, input, _| weight(output, input));
     let bias = vec![0.0; outputs];
-    let lane = Lane { rows: rows.len() / inputs, input: Rows::new(rows), bias: &bias, residuals: Vec::new() };
+    let lane = Lane {
+        rows: rows.len() / inputs,
+        input: Rows::new(rows),
+        bias: &bias,
+        gains: &[],
+        residuals: Vec::new(),
+    };
     matrix.run(&[lane]).swap_remove(0)
 }

@@ -1,4 +1,4 @@
-//! Kernels that never mix channels by weight: norms, pointwise functions and depthwise convolution.
+//! Kernels that never mix channels by weight: norms and pointwise functions.
 
 use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp, SimdUnaryOp};
@@ -51,43 +51,23 @@ impl SimdOp for LayerNorm<'_> {
     }
 }
 
-/// A convolution of each channel with its own filter, zero-padded to keep the length.
-pub struct Depthwise<'a> {
-    pub input: &'a [f32],
-    /// `[tap][channel]`.
-    pub weights: &'a [f32],
-    pub bias: &'a [f32],
-    pub dilation: usize,
-    /// How many rows before its own the first tap of an output row reads.
-    pub reach: usize,
+/// `x + depth · sin²(frequency · x)`, with both given for each channel. It maps zero to zero.
+#[derive(Clone, Copy)]
+pub struct Snake<'a> {
+    pub frequency: &'a [f32],
+    pub depth: &'a [f32],
 }
 
-impl Depthwise<'_> {
-    pub fn run(self, cpu: Cpu) -> Vec<f32> {
-        cpu.run(self)
-    }
-}
-
-impl SimdOp for Depthwise<'_> {
-    type Output = Vec<f32>;
-
+impl Snake<'_> {
+    /// For rows of the channels from `at` on.
     #[inline(always)]
-    fn eval<I: Isa>(self, isa: I) -> Vec<f32> {
-        let (ops, width) = (isa.f32(), self.bias.len());
-        let (rows, reach) = (self.input.len() / width, self.reach);
-        let mut result = self.bias.repeat(rows);
-        for (row, output) in result.chunks_mut(width).enumerate() {
-            for (tap, weights) in self.weights.chunks(width).enumerate() {
-                let source = (row + tap * self.dilation).checked_sub(reach).filter(|&source| source < rows);
-                let Some(source) = source else { continue };
-                for at in (0..width).step_by(ops.len()) {
-                    let x = load(isa, &self.input[source * width + at..]);
-                    let y = ops.mul_add(x, load(isa, &weights[at..]), load(isa, &output[at..]));
-                    store(isa, y, &mut output[at..]);
-                }
-            }
+    pub(crate) fn apply_to_column<I: Isa>(self, isa: I, at: usize, rows: &mut [I::F32]) {
+        let (ops, frequency, depth) =
+            (isa.f32(), load(isa, &self.frequency[at..]), load(isa, &self.depth[at..]));
+        for x in rows {
+            let sine = Sin::new().eval(isa, ops.mul(*x, frequency));
+            *x = ops.mul_add(ops.mul(sine, sine), depth, *x);
         }
-        result
     }
 }
 
@@ -101,11 +81,7 @@ pub enum RowFunction<'a> {
     },
     /// `silu(first half) · second half`.
     SwiGlu,
-    /// `x + depth · sin²(frequency · x)`.
-    Snake {
-        frequency: &'a [f32],
-        depth: &'a [f32],
-    },
+    Snake(Snake<'a>),
 }
 
 impl RowFunction<'_> {
@@ -155,15 +131,11 @@ impl SimdOp for Piece<'_> {
                         store(isa, ops.mul(gate, load(isa, &x[width + at..])), &mut y[at..]);
                     }
                 }
-                RowFunction::Snake { frequency, depth } => {
+                RowFunction::Snake(snake) => {
                     for at in vectors {
-                        let value = load(isa, &x[at..]);
-                        let sine = Sin::new().eval(isa, ops.mul(value, load(isa, &frequency[at..])));
-                        store(
-                            isa,
-                            ops.mul_add(ops.mul(sine, sine), load(isa, &depth[at..]), value),
-                            &mut y[at..],
-                        );
+                        let mut value = [load(isa, &x[at..])];
+                        snake.apply_to_column(isa, at, &mut value);
+                        store(isa, value[0], &mut y[at..]);
                     }
                 }
             }

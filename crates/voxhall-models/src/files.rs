@@ -20,13 +20,31 @@ struct Index {
 }
 
 impl Files {
+    /// A repository, if the name is written like one and is not a mistyped path.
+    pub fn repo(name: &str) -> Option<Self> {
+        let (owner, repo) = name.split_once('/')?;
+        let is_plain = |part: &str| {
+            part.starts_with(char::is_alphanumeric)
+                && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
+        };
+        (is_plain(owner) && is_plain(repo) && !Path::new(owner).is_dir()).then(|| Self::Hub(name.to_owned()))
+    }
+
     /// The repository's name, or the folder's.
     pub fn name(&self) -> String {
         match self {
             Self::Hub(repo) => repo.clone(),
             Self::Folder(folder) => {
                 let folder = folder.canonicalize().unwrap_or_else(|_| folder.clone());
-                folder.file_name().unwrap_or_default().to_string_lossy().into_owned()
+                // The hub's cache has `models--OWNER--NAME/snapshots/COMMIT`.
+                let cached = folder
+                    .ancestors()
+                    .nth(2)
+                    .and_then(|repo| repo.file_name()?.to_str()?.strip_prefix("models--"));
+                match cached {
+                    Some(repo) => repo.replacen("--", "/", 1),
+                    None => folder.file_name().unwrap_or_default().to_string_lossy().into_owned(),
+                }
             }
         }
     }
@@ -54,10 +72,13 @@ impl Files {
     /// A file of weights, or else the files that its index lists.
     pub fn shards(&self, file: &str) -> Result<Vec<PathBuf>> {
         let index = format!("{file}.index.json");
-        match self.get(file) {
-            Ok(path) => return Ok(vec![path]),
-            Err(error) if self.get(&index).is_err() => return Err(error),
-            Err(_) => {}
+        // Asking the hub for a file that it lacks would need the network at every start.
+        if !matches!(self, Self::Hub(repo) if hub::cached_file(repo, &index).is_some()) {
+            match self.get(file) {
+                Ok(path) => return Ok(vec![path]),
+                Err(error) if self.get(&index).is_err() => return Err(error),
+                Err(_) => {}
+            }
         }
         let folder = file.rfind('/').map_or("", |slash| &file[..=slash]);
         let shard = |name: String| {

@@ -1,14 +1,21 @@
 //! Speech models, the layers they share, and how their files are found.
 
+mod autoregressive;
 mod checkpoint;
 mod files;
 mod hub;
+mod llama;
 mod memory;
 mod nn;
 mod noise;
 mod onnx;
+mod orpheus;
 mod piper;
 mod qwen3;
+mod snac;
+#[cfg(test)]
+mod testing;
+mod tokenizer;
 
 use std::path::PathBuf;
 
@@ -17,18 +24,23 @@ use voxhall_engine::{Clip, Limits, Model};
 
 pub use nn::{Backend, Precision};
 #[doc(hidden)]
-pub use qwen3::write_small_checkpoint;
+pub use {
+    orpheus::write_small_checkpoint as write_small_orpheus,
+    qwen3::write_small_checkpoint as write_small_qwen3,
+};
 
 /// The model used when none is named.
 pub const DEFAULT_MODEL: &str = "en_US-ljspeech-medium";
 
 /// Piper heeds only `backend`.
-#[derive(Clone, Copy)]
+#[derive(Clone)]
 #[non_exhaustive]
 pub struct LoadOptions {
     pub backend: Backend,
     /// `None` for the fastest.
     pub precision: Option<Precision>,
+    /// For a family whose codec is published apart: its repository, folder or file. `None` is the official one.
+    pub codec: Option<String>,
     /// How many streams to keep state for.
     pub max_streams: usize,
     /// The size of the KV pool in bytes, or `None` for one that suits the machine.
@@ -44,6 +56,7 @@ impl Default for LoadOptions {
         Self {
             backend: Backend::fastest(),
             precision: None,
+            codec: None,
             max_streams: Limits::default().max_streams,
             kv_memory: None,
             random_weights: false,
@@ -57,17 +70,17 @@ type Embed = fn(&str, Backend, &[Clip]) -> Result<Vec<f32>>;
 /// How one family recognises, fetches and loads its models, each by the name that the user gave.
 struct Loader {
     recognises: fn(&str) -> bool,
-    fetch: fn(&str) -> Result<PathBuf>,
+    fetch: fn(&str, &LoadOptions) -> Result<PathBuf>,
     load: fn(&str, &LoadOptions) -> Result<Model>,
     embed: Option<Embed>,
 }
 
-const LOADERS: &[Loader] = &[qwen3::LOADER, piper::LOADER];
+const LOADERS: &[Loader] = &[qwen3::LOADER, orpheus::LOADER, piper::LOADER];
 
 /// Makes sure that a model's files are on this machine, and returns where. `name` is a short name, a
 /// repository of the hub, a folder or a file.
-pub fn pull(name: &str) -> Result<PathBuf> {
-    (loader(name)?.fetch)(name)
+pub fn pull(name: &str, options: &LoadOptions) -> Result<PathBuf> {
+    (loader(name)?.fetch)(name, options)
 }
 
 /// Loads a model, downloading it first if need be.
@@ -84,8 +97,8 @@ pub fn speaker_embedding(name: &str, backend: Backend, clips: &[Clip]) -> Result
 fn loader(name: &str) -> Result<&'static Loader> {
     LOADERS.iter().find(|loader| (loader.recognises)(name)).with_context(|| {
         format!(
-            "{name:?} is not a model; give a Piper voice such as {DEFAULT_MODEL}, a Qwen3-TTS checkpoint \
-             such as qwen3-tts-0.6b-customvoice, or the folder of either"
+            "{name:?} is not a model; give a Piper voice such as {DEFAULT_MODEL}, a checkpoint such as \
+             qwen3-tts or orpheus, or a model's folder or file"
         )
     })
 }

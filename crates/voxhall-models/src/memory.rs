@@ -3,10 +3,8 @@
 use anyhow::{Result, ensure};
 use sysinfo::System;
 
-/// Enough for about 20 sentences at once, with 28 layers of 8 heads in 16 bits.
-const USUAL_KV_BYTES: usize = 1536 << 20;
-/// The default is smaller for a few streams, and on a machine that is short of memory.
-const KV_BYTES_PER_STREAM: usize = 96 << 20;
+/// By default, a pool takes more than this only while it leaves as much again free.
+const MODEST_KV_BYTES: usize = 1536 << 20;
 const LEAST_KV_BYTES: usize = 256 << 20;
 /// For the tensor being converted, and later for each step's activations.
 const WORKING_BYTES: usize = 256 << 20;
@@ -16,7 +14,8 @@ pub(crate) struct Needs {
     pub weights: usize,
     /// Pools and caches other than the KV pool.
     pub state: usize,
-    pub streams: usize,
+    /// The size for the KV pool where memory is plentiful.
+    pub usual_kv: usize,
     /// `None` leaves the choice open.
     pub kv: Option<usize>,
 }
@@ -30,8 +29,9 @@ impl Needs {
     fn fit_in(&self, available: usize) -> Result<usize> {
         let state = self.state.saturating_add(WORKING_BYTES);
         let fixed = self.weights.saturating_add(state);
-        let usual = self.streams.saturating_mul(KV_BYTES_PER_STREAM).min(USUAL_KV_BYTES);
-        let kv = self.kv.unwrap_or(available.saturating_sub(fixed).min(usual).max(LEAST_KV_BYTES));
+        let spare = available.saturating_sub(fixed);
+        let affordable = spare.min(MODEST_KV_BYTES).max(spare / 2);
+        let kv = self.kv.unwrap_or(self.usual_kv.min(affordable).max(LEAST_KV_BYTES));
         let [total, weights, pool, state, free] =
             [fixed.saturating_add(kv), self.weights, kv, state, available].map(|bytes| bytes >> 20);
         ensure!(
@@ -60,11 +60,16 @@ mod tests {
     #[test]
     fn the_default_pool_shrinks_before_a_model_is_refused() {
         let fit = |kv: Option<usize>, available: usize| {
-            let needs =
-                Needs { weights: 1000 << 20, state: 44 << 20, streams: 64, kv: kv.map(|kv| kv << 20) };
+            let needs = Needs {
+                weights: 1000 << 20,
+                state: 44 << 20,
+                usual_kv: 4000 << 20,
+                kv: kv.map(|kv| kv << 20),
+            };
             needs.fit_in(available << 20).map(|bytes| bytes >> 20).map_err(|error| error.to_string())
         };
-        assert_eq!([fit(None, 8000), fit(None, 2000), fit(Some(64), 1400)], [Ok(1536), Ok(700), Ok(64)]);
+        assert_eq!([20_000, 7300, 3000, 2000].map(|free| fit(None, free)), [4000, 3000, 1536, 700].map(Ok));
+        assert_eq!(fit(Some(64), 1400), Ok(64));
         assert!(fit(Some(701), 2000).is_err());
         let refusal = fit(None, 1500).unwrap_err();
         assert!(refusal.contains("needs 1556 MiB of memory (1000 for weights, 256 for"), "{refusal}");

@@ -156,7 +156,9 @@ fn first_cut(text: &str, is_first: bool) -> Cut {
         if !is_break {
             continue;
         }
-        if ends_sentence(mark, after) || starts_with_empty_line(after) {
+        // A tag such as `<laugh>` belongs with the words before it.
+        let is_tagged = after.trim_start_matches(is_blank).starts_with('<');
+        if ends_sentence(mark, after) && !is_tagged || starts_with_empty_line(after) {
             return Cut { len: at, ends_sentence: true, decided_at: at };
         }
         if count >= MIN_CLAUSE_CHARS && (mark.ends_with(CLAUSE_MARKS) || mark.ends_with(WIDE_CLAUSE_MARKS)) {
@@ -194,6 +196,7 @@ mod tests {
             texts("Dr. Vale paid $3.50, e.g. in coins. \"Why?\" J. Doe asked!"),
             ["Dr. Vale paid $3.50, e.g. in coins.", "\"Why?\"", "J. Doe asked!"]
         );
+        assert_eq!(texts("Funny! <laugh>"), ["Funny! <laugh>"]);
         assert_eq!(texts("雨停了。「走吧！」好吗？"), ["雨停了。", "「走吧！」", "好吗？"]);
     }
 

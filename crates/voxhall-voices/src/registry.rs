@@ -102,11 +102,15 @@ impl Voices {
         self.cloned_count.store(cloned.len(), Ordering::Relaxed);
         let listing = |name: String| {
             let speaker = self.presets.get(&name).map_or(name.as_str(), |preset| preset.speaker(&name));
-            let has_it =
-                |model: &&ModelInfo| model.voices.iter().any(|voice| voice.eq_ignore_ascii_case(speaker));
+            let place = |(index, model): (usize, &&ModelInfo)| {
+                Some((index, model.voices.iter().position(|voice| voice.eq_ignore_ascii_case(speaker))?))
+            };
+            let place = models.iter().enumerate().find_map(place);
+            let about = place.and_then(|(model, voice)| models[model].descriptions.get(voice));
             let model =
-                models.iter().position(has_it).or_else(|| models.iter().position(|model| model.clones));
-            Listing { name, model: model.unwrap_or(0), embedding_width: 0, metadata: Description::new() }
+                place.map(|(model, _)| model).or_else(|| models.iter().position(|model| model.clones));
+            let metadata = about.map(|about| ("description".to_owned(), about.clone())).into_iter().collect();
+            Listing { name, model: model.unwrap_or(0), embedding_width: 0, metadata }
         };
         let mut seen = IndexSet::new();
         Ok(own
@@ -180,14 +184,17 @@ impl Voices {
                     Some(name) => self.find(name, request, models, ignores_transcripts).await?,
                     None => None,
                 };
-                if let (None, Some(name)) =
-                    (&found, request.voice.as_ref().filter(|name| given.is_some() && !is_stock_voice(name)))
-                {
-                    return Err(Error::unknown_voice(
-                        name,
-                        self.names(models).await?.iter().map(String::as_str),
-                    )
-                    .into());
+                let unknown = request.voice.as_ref().filter(|name| given.is_some() && !is_stock_voice(name));
+                if let (None, Some(name)) = (&found, unknown) {
+                    if models.iter().any(|model| model.takes_any_voice) {
+                        found = Some(None);
+                    } else {
+                        return Err(Error::unknown_voice(
+                            name,
+                            self.names(models).await?.iter().map(String::as_str),
+                        )
+                        .into());
+                    }
                 }
                 if found.is_none()
                     && let Some(name) = self.default_name(request, models).await?

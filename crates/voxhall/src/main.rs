@@ -72,7 +72,11 @@ fn run(command: Command) -> Result<()> {
         Command::Bench(arguments) => bench::run(&arguments),
         Command::Voices(arguments) => voices::run(arguments),
         Command::Pull { models } => models.iter().try_for_each(|model| {
-            Ok(writeln!(std::io::stdout(), "{}", voxhall_models::pull(model)?.display())?)
+            Ok(writeln!(
+                std::io::stdout(),
+                "{}",
+                voxhall_models::pull(model, &Default::default())?.display()
+            )?)
         }),
     }
 }

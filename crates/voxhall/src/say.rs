@@ -10,7 +10,7 @@ use voxhall_text::{Segment, Segmenter};
 use voxhall_voices::Cloning;
 
 use crate::output;
-use crate::startup::{self, Memory, VoiceSources};
+use crate::startup::{self, Loading, VoiceSources};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -53,7 +53,7 @@ pub struct Arguments {
     #[arg(long)]
     dry_run: bool,
     #[command(flatten)]
-    memory: Memory,
+    loading: Loading,
     #[command(flatten)]
     sources: VoiceSources,
 }
@@ -86,7 +86,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     (request.language, request.instructions) = (arguments.language, arguments.instructions);
     request.delivery = if output.is_some() { Delivery::Whole } else { Delivery::Live };
     let voices = arguments.sources.open()?;
-    let engine = startup::engine(&arguments.model, &arguments.memory.options(&limits)?, limits)?;
+    let engine = startup::engine(&arguments.model, &arguments.loading.options(&limits)?, limits)?;
     let models: Vec<_> = engine.models().collect();
     startup::runtime()?.block_on(voices.resolve(&mut request, Cloning::default(), &models))?;
     let mut speech = engine.speak(request)?;

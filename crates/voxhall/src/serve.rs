@@ -48,7 +48,7 @@ async fn serve(settings: Settings) -> Result<()> {
 
     let loading = tokio::task::spawn_blocking(move || {
         let limits = settings.limits();
-        let engine = startup::engine(&settings.models(), &settings.memory.options(&limits)?, limits)?;
+        let engine = startup::engine(&settings.models(), &settings.loading.options(&limits)?, limits)?;
         let cloned = tokio::runtime::Handle::current().block_on(learn_voices(&engine, &voices))?;
         let banner = banner(address, &engine, &engine.warm_up()?, cloned)?;
         server.set_engine(engine);

@@ -11,7 +11,7 @@ use voxhall_engine::Limits;
 use voxhall_server::Options;
 
 use crate::compat::{self, Dialect, Foreign};
-use crate::startup::{Memory, VoiceSources};
+use crate::startup::{Loading, VoiceSources};
 
 #[derive(clap::Args, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -63,7 +63,7 @@ pub struct Settings {
     pub priority_steps: Option<usize>,
     #[command(flatten)]
     #[serde(flatten)]
-    pub memory: Memory,
+    pub loading: Loading,
     #[command(flatten)]
     #[serde(flatten)]
     pub sources: VoiceSources,
@@ -117,9 +117,10 @@ impl Settings {
             max_queue: self.max_queue.or(other.max_queue),
             max_wait: self.max_wait.or(other.max_wait),
             max_text_length: self.max_text_length.or(other.max_text_length),
-            memory: Memory {
-                precision: self.memory.precision.or(other.memory.precision),
-                kv_memory: self.memory.kv_memory.or(other.memory.kv_memory),
+            loading: Loading {
+                codec: self.loading.codec.or(other.loading.codec),
+                precision: self.loading.precision.or(other.loading.precision),
+                kv_memory: self.loading.kv_memory.or(other.loading.kv_memory),
             },
             sources: VoiceSources {
                 data_dir: self.sources.data_dir.or(other.sources.data_dir),

@@ -10,13 +10,16 @@ use voxhall_engine::{Engine, Limits, Model};
 use voxhall_models::{Backend, LoadOptions};
 use voxhall_voices::{Store, Voices};
 
-/// How a token-by-token model is kept in memory.
-#[derive(clap::Args, Clone, Copy, Debug, Default, Deserialize)]
-pub struct Memory {
+/// How a token-by-token model is loaded.
+#[derive(clap::Args, Clone, Debug, Default, Deserialize)]
+pub struct Loading {
+    /// Orpheus's codec: a hub repository, folder or file [default: hubertsiuzdak/snac_24khz]
+    #[arg(long, env = "VOXHALL_CODEC")]
+    pub codec: Option<String>,
     /// The type of a language model's weights [default: auto, which is int8]
     #[arg(long, env = "VOXHALL_PRECISION")]
     pub precision: Option<Precision>,
-    /// The KV pool of each language model [default: 1536, or less if memory is short]
+    /// The KV pool of each language model [default: by the model, and less if memory is short]
     #[arg(long, env = "VOXHALL_KV_MEMORY", value_name = "MIB")]
     pub kv_memory: Option<NonZeroU32>,
 }
@@ -44,10 +47,11 @@ pub struct VoiceSources {
     pub profiles_dir: Option<PathBuf>,
 }
 
-impl Memory {
-    pub fn options(self, limits: &Limits) -> Result<LoadOptions> {
+impl Loading {
+    pub fn options(&self, limits: &Limits) -> Result<LoadOptions> {
         let mut options = LoadOptions::default();
         (options.backend, options.max_streams) = (backend()?, limits.max_streams);
+        options.codec.clone_from(&self.codec);
         options.kv_memory =
             self.kv_memory.map(|mebibytes| (mebibytes.get() as usize).saturating_mul(1 << 20));
         options.precision = match self.precision {

@@ -1,4 +1,4 @@
-//! Applies bias, activation, gate and residuals to sums, and writes them out.
+//! Applies bias, activation, gate, gains and residuals to sums, and writes them out.
 
 use std::ops::Range;
 
@@ -25,6 +25,7 @@ pub(super) struct Epilogue<'a, I: Isa> {
     after: Activation,
     gated: bool,
     bias: [I::F32; 2],
+    gains: &'a [f32],
     residuals: &'a [Rows<'a>],
     output: *mut f32,
     width: usize,
@@ -50,7 +51,7 @@ impl<'a, I: Isa> Epilogue<'a, I> {
         let second = if spec.gated { width + columns.start } else { width.min(columns.start + len) };
         let bias = [load(isa, &lane.bias[columns.start..]), load(isa, &lane.bias[second..])];
         let (after, gated, residuals) = (spec.after, spec.gated, &lane.residuals[..]);
-        Self { isa, after, gated, bias, residuals, output: output.0, width, rows, columns }
+        Self { isa, after, gated, bias, gains: lane.gains, residuals, output: output.0, width, rows, columns }
     }
 
     /// Finishes the strip's rows `first`, `first + stride` and so on, skipping any past its end.
@@ -63,6 +64,12 @@ impl<'a, I: Isa> Epilogue<'a, I> {
         }
         if self.gated || self.after != Activation::Identity {
             sums = self.activate(sums);
+        }
+        if !self.gains.is_empty() {
+            for (index, sum) in sums.iter_mut().enumerate() {
+                let gain = ops.splat(self.gains.get(first + index * stride).copied().unwrap_or(0.0));
+                *sum = [ops.mul(sum[0], gain), ops.mul(sum[1], gain)];
+            }
         }
         for residual in self.residuals {
             for (index, sum) in sums.iter_mut().enumerate() {
@@ -108,7 +115,7 @@ impl<'a, I: Isa> Epilogue<'a, I> {
     #[inline(always)]
     pub fn write_column(&self, sums: &[f32], first: usize) {
         let (isa, ops, first) = (self.isa, self.isa.f32(), self.rows.start + first);
-        assert!(self.width == 1 && first + sums.len() <= self.rows.end);
+        assert!(self.width == 1 && self.gains.is_empty() && first + sums.len() <= self.rows.end);
         let bias = ops.broadcast_lane::<0>(self.bias[0]);
         let activated = self.after.apply(isa, ops.add(load(isa, sums), bias)).to_array();
         for (row, y) in (first..).zip(&activated.as_ref()[..sums.len()]) {

@@ -79,7 +79,7 @@ impl<'a> Rows<'a> {
 
     /// `None` stands for a row of zeros.
     #[inline(always)]
-    fn row(&self, index: usize, width: usize) -> Option<&'a [f32]> {
+    pub(crate) fn row(&self, index: usize, width: usize) -> Option<&'a [f32]> {
         let start = index.checked_sub(self.padding)? * width;
         match start.checked_sub(self.carried.len()) {
             Some(start) => self.fresh.get(start..start + width),
@@ -95,6 +95,8 @@ pub struct Lane<'a> {
     pub input: Rows<'a>,
     /// One value for each output. Lanes differ here when conditioned on different speakers.
     pub bias: &'a [f32],
+    /// Empty, or a factor for each row, applied before the residuals. A layer with one output has none.
+    pub gains: &'a [f32],
     pub residuals: Vec<Rows<'a>>,
 }
 

@@ -5,17 +5,23 @@ use std::fmt::Display;
 use candle_core::DType;
 use indexmap::IndexMap;
 
+/// The two parts of a weight under a weight norm.
+pub(super) const MAGNITUDE: &str = "parametrizations.weight.original0";
+pub(super) const DIRECTION: &str = "parametrizations.weight.original1";
+
 pub(crate) struct Manifest {
     /// What the official files store. Any float type is accepted.
     pub dtype: DType,
     /// The prefix of tensors that may be there, though the model has no use for them.
     pub unused: Option<&'static str>,
+    /// A tensor that may be missing.
+    pub optional: Option<&'static str>,
     shapes: IndexMap<String, Vec<usize>>,
 }
 
 impl Manifest {
     pub fn new(dtype: DType) -> Self {
-        Self { dtype, unused: None, shapes: IndexMap::new() }
+        Self { dtype, unused: None, optional: None, shapes: IndexMap::new() }
     }
 
     pub fn add(&mut self, name: impl Display, shape: &[usize]) {
@@ -32,12 +38,22 @@ impl Manifest {
         self.add(format_args!("{layer}.bias"), &shape[..1]);
     }
 
+    /// A convolution's weight under a weight norm.
+    pub fn normed(&mut self, layer: impl Display, shape: &[usize; 3]) {
+        self.add(format_args!("{layer}.{MAGNITUDE}"), &[shape[0], 1, 1]);
+        self.add(format_args!("{layer}.{DIRECTION}"), shape);
+    }
+
     pub fn shape(&self, name: &str) -> Option<&[usize]> {
         self.shapes.get(name).map(Vec::as_slice)
     }
 
     pub fn iter(&self) -> impl Iterator<Item = (&str, &[usize])> {
         self.shapes.iter().map(|(name, shape)| (name.as_str(), shape.as_slice()))
+    }
+
+    pub fn required(&self) -> impl Iterator<Item = (&str, &[usize])> {
+        self.iter().filter(|(name, _)| self.optional != Some(name))
     }
 
     /// The values in all tensors whose names pass `filter`.

@@ -1,24 +1,31 @@
 //! Weights by name, read a tensor at a time, so that loading never holds a second copy of a model.
 
-mod file;
+mod gguf;
 mod manifest;
+mod pickle;
 mod random;
+mod safetensors;
+mod stored;
 #[cfg(test)]
 mod tests;
 
 use std::collections::HashMap;
 use std::fmt::Display;
 use std::ops::Range;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
+use candle_core::quantized::GgmlDType;
 use candle_core::{DType, Device, Tensor};
 
 use crate::files::Files;
 use crate::nn::{Backend, ConvWeights, Precision};
-use file::Stored;
+pub(crate) use gguf::Gguf;
 pub(crate) use manifest::Manifest;
+use manifest::{DIRECTION, MAGNITUDE};
 pub(crate) use random::write as write_random;
+use stored::{Stored, WeightsFile};
 
 /// No trained matrix has this many zeros in a row.
 const BLANK_RUN: usize = 1 << 18;
@@ -41,23 +48,36 @@ pub(crate) struct Entry {
 impl Checkpoint {
     /// Opens `file`, or the shards of its index, and checks that it holds just what `manifest` lists.
     pub fn open(files: &Files, file: &str, manifest: &Manifest) -> Result<Self> {
-        let (paths, mut tensors) = (files.shards(file)?, HashMap::new());
-        for path in &paths {
-            let entries = file::entries(path).with_context(|| path.display().to_string())?;
-            let is_wanted =
-                |entry: &Entry| manifest.unused.is_none_or(|prefix| !entry.name.starts_with(prefix));
-            for entry in entries.into_iter().filter(is_wanted) {
-                let name = entry.name.to_string();
-                let Some(wanted) = manifest.shape(&name) else {
-                    bail!("{entry} is not part of this model; does its config.json belong with it?")
-                };
-                ensure!(entry.shape == wanted, "{entry} has the shape {:?}, not {wanted:?}", entry.shape);
-                tensors.insert(name, entry);
-            }
+        Self::from_files(&files.shards(file)?, manifest)
+    }
+
+    /// The same, for safetensors or PyTorch files.
+    pub fn from_files(paths: &[PathBuf], manifest: &Manifest) -> Result<Self> {
+        let mut entries = Vec::new();
+        for path in paths {
+            let list = || match WeightsFile::open(path)? {
+                file if file.start.starts_with(pickle::MAGIC) => pickle::entries(&file),
+                file => safetensors::entries(&file),
+            };
+            entries.extend(list().with_context(|| path.display().to_string())?);
         }
-        if let Some((name, _)) = manifest.iter().find(|(name, _)| !tensors.contains_key(*name)) {
-            let place =
-                if let [path] = &paths[..] { path.display().to_string() } else { format!("{file}'s shards") };
+        // PyTorch has two spellings of a weight norm.
+        let named =
+            |entry: Entry| (entry.name.replace("weight_g", MAGNITUDE).replace("weight_v", DIRECTION), entry);
+        let places: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
+        Self::of(entries.into_iter().map(named).collect(), places.join(", "), manifest)
+    }
+
+    fn of(mut entries: Vec<(String, Entry)>, place: impl Display, manifest: &Manifest) -> Result<Self> {
+        entries.retain(|(name, _)| manifest.unused.is_none_or(|prefix| !name.starts_with(prefix)));
+        for (name, entry) in &entries {
+            let Some(wanted) = manifest.shape(name) else {
+                bail!("{entry} is not part of this model; does its config.json belong with it?")
+            };
+            ensure!(entry.shape == wanted, "{entry} has the shape {:?}, not {wanted:?}", entry.shape);
+        }
+        let tensors = HashMap::from_iter(entries);
+        if let Some((name, _)) = manifest.required().find(|(name, _)| !tensors.contains_key(*name)) {
             bail!("{place}: the tensor {name} is missing");
         }
         Ok(Self { tensors })
@@ -71,7 +91,7 @@ impl Checkpoint {
                 Entry { name: name.into(), shape: shape.to_vec(), dtype: manifest.dtype, stored: None },
             )
         };
-        Self { tensors: manifest.iter().map(entry).collect() }
+        Self { tensors: manifest.required().map(entry).collect() }
     }
 
     pub fn root(&self, backend: Backend, precision: Precision) -> Weights<'_> {
@@ -80,16 +100,43 @@ impl Checkpoint {
 }
 
 impl Entry {
+    fn at(
+        file: &Arc<WeightsFile>,
+        name: &str,
+        shape: Vec<usize>,
+        kind: GgmlDType,
+        offset: u64,
+    ) -> Result<Self> {
+        let dtype = match kind {
+            GgmlDType::BF16 => DType::BF16,
+            GgmlDType::F16 => DType::F16,
+            _ => DType::F32,
+        };
+        Ok(Self { stored: Some(file.place(name, &shape, kind, offset)?), name: name.into(), shape, dtype })
+    }
+
     /// Reads some rows as `f32`, for a table that is too large to be worth keeping in memory.
     pub fn rows(&self, indices: &[u32]) -> Result<Tensor> {
-        let (len, width) = (self.shape[0], self.shape[1..].iter().product::<usize>());
-        let read = |&index: &u32| {
-            let index = index as usize;
-            ensure!(index < len, "{self} has no row {index}");
-            self.values(index * width..(index + 1) * width)
-        };
-        let values = indices.iter().map(read).collect::<Result<Vec<_>>>()?.concat();
-        Ok(Tensor::from_vec(values, (indices.len(), width), &Device::Cpu)?)
+        let values = indices.iter().map(|&index| self.row(index)).collect::<Result<Vec<_>>>()?.concat();
+        Ok(Tensor::from_vec(
+            values,
+            (indices.len(), self.shape[1..].iter().product::<usize>()),
+            &Device::Cpu,
+        )?)
+    }
+
+    /// The same, for rows that cannot rightly be all zeros.
+    pub fn trained_rows(&self, indices: &[u32]) -> Result<Tensor> {
+        for &index in indices.iter().step_by(indices.len().div_ceil(SPOT_CHECKS).max(1)) {
+            self.ensure_filled(!is_blank(&self.row(index)?))?;
+        }
+        self.rows(indices)
+    }
+
+    pub fn row(&self, index: u32) -> Result<Vec<f32>> {
+        let (index, width) = (index as usize, self.shape[1..].iter().product::<usize>());
+        ensure!(index < self.shape[0], "{self} has no row {index}");
+        self.values(index * width..(index + 1) * width)
     }
 
     /// For a table that is read by the row: looks at rows all through it for signs of damage.
@@ -108,20 +155,18 @@ impl Entry {
         Ok(())
     }
 
-    fn read(&self) -> Result<Tensor> {
+    pub fn read(&self) -> Result<Tensor> {
         let values = self.values(0..self.shape.iter().product())?;
         // An embedding may have rows that were never trained.
         let run = if self.name.contains("embed") { values.len() } else { values.len().min(BLANK_RUN) };
-        let is_matrix = self.name.ends_with("weight") && self.shape.len() > 1;
+        let is_matrix = self.name.contains("weight") && self.shape.len() > 1;
         self.ensure_filled(!is_matrix || !values.chunks_exact(run).any(is_blank))?;
         Ok(Tensor::from_vec(values, &self.shape[..], &Device::Cpu)?)
     }
 
     fn values(&self, range: Range<usize>) -> Result<Vec<f32>> {
         let values = match &self.stored {
-            Some(stored) => {
-                stored.read(self.dtype, range).with_context(|| format!("{self} cannot be read"))?
-            }
+            Some(stored) => stored.read(range).with_context(|| format!("{self} cannot be read"))?,
             None => random::values(&self.name, &self.shape, self.dtype, range),
         };
         let is_finite = values.iter().fold(true, |all, value| all & value.is_finite());
@@ -180,7 +225,15 @@ impl Weights<'_> {
     /// A convolution or linear layer, with its bias if it has one.
     pub fn layer(&self, name: impl Display) -> Result<ConvWeights> {
         let layer = self.at(name);
-        let weight = layer.tensor("weight")?;
+        let weight = match layer.entry(DIRECTION) {
+            // The norm is of each index of the first axis, whatever that axis stands for.
+            Ok(direction) => {
+                let direction = direction.read()?;
+                let lengths = direction.sqr()?.sum_keepdim((1, 2))?.sqrt()?;
+                direction.broadcast_mul(&(layer.tensor(MAGNITUDE)? / lengths)?)?
+            }
+            Err(_) => layer.tensor("weight")?,
+        };
         let weight = if weight.rank() == 2 { weight.unsqueeze(2)? } else { weight };
         let bias = layer.entry("bias").ok().map(Entry::read).transpose()?;
         Ok(ConvWeights { weight, bias, dilation: 1 })

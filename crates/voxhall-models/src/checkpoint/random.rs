@@ -11,7 +11,7 @@ use half::vec::HalfFloatVecExt;
 use rayon::prelude::*;
 use safetensors::{Dtype, View};
 
-use super::{Checkpoint, Entry, Manifest};
+use super::{Checkpoint, Entry, MAGNITUDE, Manifest};
 use crate::noise::Noise;
 
 const VALUES_PER_TASK: usize = 1 << 16;
@@ -22,6 +22,7 @@ fn bounds(name: &str, shape: &[usize]) -> (f32, f32) {
     match shape {
         _ if name.ends_with("bias") => (0.0, 0.1),
         _ if name.ends_with("alpha") || name.ends_with("beta") => (0.0, 0.5),
+        _ if name.ends_with(MAGNITUDE) => (0.75, 0.25),
         [_] => (1.0, 0.5),
         _ if name.contains("embed") => (0.0, 1.0),
         // A waveform's last layer.

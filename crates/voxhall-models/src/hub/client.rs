@@ -34,7 +34,7 @@ impl Client {
     pub fn version(&self, repo: &str, file: &str) -> Result<Version> {
         let mut path = format!("/{repo}/resolve/main/{file}");
         for _ in 0..REDIRECTS {
-            let response = self.request("HEAD", &path, 0).call().map_err(explain)?;
+            let response = self.request("HEAD", &path, 0).call().map_err(|error| explain(error, repo))?;
             // A redirect within the hub leads to the facts. One to its storage carries them itself.
             if let Some(location) = response.header("location").filter(|location| location.starts_with('/')) {
                 path = location.to_owned();
@@ -66,7 +66,7 @@ impl Client {
             if have > 0 && version.size.is_some_and(|size| have < size) {
                 request = request.set("Range", &format!("bytes={have}-"));
             }
-            let response = request.call().map_err(explain)?;
+            let response = request.call().map_err(|error| explain(error, repo))?;
             if response.status() != 206 {
                 partial.set_len(0)?;
             }
@@ -100,11 +100,15 @@ impl Client {
     }
 }
 
-fn explain(error: ureq::Error) -> anyhow::Error {
+fn explain(error: ureq::Error, repo: &str) -> anyhow::Error {
     match error {
         ureq::Error::Status(404, _) => anyhow!("the hub has no such file; check the name"),
         ureq::Error::Status(status @ (401 | 403), _) => {
-            anyhow!("the hub refused it with status {status}; check the name, and HF_TOKEN if one is needed")
+            anyhow!(
+                "the hub refused it with status {status}; check the name, and if the repository is gated, accept its \
+                 licence at https://huggingface.co/{repo} and set HF_TOKEN to a token from \
+                 https://huggingface.co/settings/tokens"
+            )
         }
         ureq::Error::Status(status, _) => anyhow!("the hub answered with status {status}"),
         ureq::Error::Transport(cause) => anyhow!("the hub cannot be reached ({cause})"),

@@ -118,10 +118,7 @@ impl CausalChain {
                     let unfold = |rows: Tensor| rows.reshape((rows.dim(0)? * stride, ()));
                     convolve(conv, windows, Vec::new())?.into_iter().map(unfold).collect::<Result<_, _>>()?
                 }
-                Causal::Depthwise(filters) => {
-                    let filter = |(rows, window): (usize, Window)| filters.forward_causal(&window, rows);
-                    windows.into_iter().map(filter).collect::<Result<_>>()?
-                }
+                Causal::Depthwise(filters) => filters.run(&windows)?,
                 Causal::Norm(norm) => {
                     frames.iter().map(|frame| norm.forward(frame, None)).collect::<Result<_>>()?
                 }
@@ -183,7 +180,7 @@ fn fold(frame: &Tensor, stride: usize) -> Result<Tensor> {
 fn convolve(conv: &Conv, windows: Vec<(usize, Window)>, residuals: Vec<Tensor>) -> Result<Vec<Tensor>> {
     let lane = |(index, (rows, input))| {
         let residuals = residuals.get(index).map(Window::whole).into_iter().collect();
-        Lane { rows, input, bias: conv.bias.clone(), residuals }
+        Lane { rows, input, bias: conv.bias.clone(), gains: None, residuals }
     };
     conv.run(&windows.into_iter().enumerate().map(lane).collect::<Vec<_>>())
 }

@@ -71,6 +71,24 @@ impl ConvWeights {
         Ok(Self { weight: Tensor::cat(&weights, 0)?, bias: Some(Tensor::cat(&biases, 0)?), dilation: 1 })
     }
 
+    /// Several layers whose results are added, as one layer with their inputs side by side.
+    pub fn sum(layers: &[Self]) -> Result<Self> {
+        let weights: Vec<_> = layers.iter().map(|layer| &layer.weight).collect();
+        let biases = layers.iter().map(Self::bias_or_zeros).collect::<Result<Vec<_>>>()?;
+        Ok(Self {
+            weight: Tensor::cat(&weights, 1)?,
+            bias: Some(Tensor::stack(&biases, 0)?.sum(0)?),
+            dilation: 1,
+        })
+    }
+
+    /// In each head of outputs, moves the even ones to the first half and the odd ones to the second.
+    pub fn split_pairs(self, head_width: usize) -> Result<Self> {
+        let (outputs, inputs, taps) = self.weight.dims3()?;
+        let pairs = self.weight.reshape((outputs / head_width, head_width / 2, 2, inputs * taps))?;
+        Ok(Self { weight: pairs.transpose(1, 2)?.reshape((outputs, inputs, taps))?, ..self })
+    }
+
     /// This single-tap layer followed by another, as one.
     pub fn then(&self, next: &Self) -> Result<Self> {
         // Sums in f64 come out the same in f32 whichever order the matrix library takes.
@@ -139,6 +157,8 @@ pub(super) struct Lane {
     pub rows: usize,
     pub input: Window,
     pub bias: Tensor,
+    /// `[rows]`: a factor for each row, applied before the residuals.
+    pub gains: Option<Tensor>,
     pub residuals: Vec<Window>,
 }
 
@@ -199,6 +219,7 @@ impl Conv {
             rows: x.dim(0)?,
             input: Window { padding: self.spec.span() / 2, ..Window::whole(x) },
             bias: self.bias.clone(),
+            gains: None,
             residuals: residual.map(Window::whole).into_iter().collect(),
         };
         Ok(self.run(&[lane])?.swap_remove(0))
@@ -224,6 +245,9 @@ impl Conv {
         if spec.gated {
             y = (y * sigmoid(&sums.narrow(1, width, width)?)?)?;
         }
+        if let Some(gains) = &lane.gains {
+            y = y.broadcast_mul(&gains.unsqueeze(1)?)?;
+        }
         for residual in &lane.residuals {
             y = (y + residual.to_tensor(lane.rows, width)?)?;
         }
@@ -233,13 +257,15 @@ impl Conv {
     fn run_tuned(&self, packed: &PackedConv, lanes: &[Lane]) -> Result<Vec<Tensor>> {
         let borrowed = lanes.iter().map(|lane| {
             let residuals = lane.residuals.iter().map(Window::borrow).collect::<Result<Vec<_>>>()?;
-            Ok((lane.rows, lane.input.borrow()?, Values::of(&lane.bias)?, residuals))
+            let gains = lane.gains.as_ref().map(Values::of).transpose()?;
+            Ok((lane.rows, lane.input.borrow()?, Values::of(&lane.bias)?, gains, residuals))
         });
         let borrowed = borrowed.collect::<Result<Vec<_>>>()?;
-        let lanes = borrowed.iter().map(|(rows, input, bias, residuals)| kernels::Lane {
+        let lanes = borrowed.iter().map(|(rows, input, bias, gains, residuals)| kernels::Lane {
             rows: *rows,
             input: input.rows(),
             bias,
+            gains: gains.as_deref().unwrap_or_default(),
             residuals: residuals.iter().map(|residual| residual.rows()).collect(),
         });
         packed

@@ -5,11 +5,15 @@
 //! one pass.
 
 use anyhow::{Context, Result, ensure};
-use candle_core::Tensor;
+use candle_core::{Device, Tensor};
 
 use super::conv::Lane;
-use super::tape::Tape;
-use super::{Backend, Conv, ConvWeights, Fused};
+use super::tape::{Tape, Window};
+use super::{Backend, Conv, ConvWeights, Depthwise, Fused};
+use crate::noise::Noise;
+
+/// The length of a stream whose end is not known yet.
+const OPEN: usize = usize::MAX;
 
 /// An input, or the output of a layer.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,7 +22,7 @@ pub(crate) struct Signal(usize);
 /// Step `n` of a layer reads its input from row `n - padding`, and gives `stride` rows from row
 /// `n * stride - trim`.
 struct Layer {
-    conv: Conv,
+    body: Body,
     input: Signal,
     residuals: Vec<Signal>,
     padding: usize,
@@ -26,6 +30,43 @@ struct Layer {
     trim: usize,
     /// Projects a stream's condition, such as its speaker, onto this layer's bias.
     conditioning: Option<Conv>,
+}
+
+enum Body {
+    Conv(Conv),
+    /// Each row of its result is multiplied by a normal random number, drawn from the source with this index.
+    Noisy(Conv, u64),
+    Depthwise(Depthwise),
+}
+
+impl Body {
+    fn span(&self) -> usize {
+        match self {
+            Self::Conv(conv) | Self::Noisy(conv, _) => conv.spec.span(),
+            Self::Depthwise(filters) => filters.span(),
+        }
+    }
+
+    fn row_cost(&self) -> usize {
+        match self {
+            Self::Conv(conv) | Self::Noisy(conv, _) => conv.row_cost(),
+            Self::Depthwise(filters) => filters.row_cost(),
+        }
+    }
+
+    fn block_rows(&self) -> usize {
+        match self {
+            Self::Conv(conv) | Self::Noisy(conv, _) => conv.block_rows(),
+            Self::Depthwise(_) => 1,
+        }
+    }
+}
+
+impl Layer {
+    fn centred(body: Body, input: Signal, residuals: &[Signal]) -> Self {
+        let (padding, residuals) = (body.span() / 2, residuals.to_vec());
+        Self { body, input, residuals, padding, stride: 1, trim: 0, conditioning: None }
+    }
 }
 
 /// The first signals are the inputs, each layer adds one, and the last is the output.
@@ -45,7 +86,9 @@ pub(crate) struct GraphState {
     len: usize,
     tapes: Vec<Tape>,
     steps_done: Vec<usize>,
-    biases: Vec<Tensor>,
+    /// Only for the layers that are conditioned.
+    biases: Vec<Option<Tensor>>,
+    noise: Noise,
 }
 
 impl ConvGraph {
@@ -62,9 +105,23 @@ impl ConvGraph {
         fused: Fused,
         residuals: &[Signal],
     ) -> Result<Signal> {
-        let conv = Conv::new(self.backend, weights, fused)?;
-        let (padding, residuals) = (conv.spec.span() / 2, residuals.to_vec());
-        Ok(self.add(Layer { conv, input, residuals, padding, stride: 1, trim: 0, conditioning: None }))
+        Ok(self.packed(input, Conv::new(self.backend, weights, fused)?, residuals))
+    }
+
+    /// The same, for a layer that has been packed already.
+    pub fn packed(&mut self, input: Signal, conv: Conv, residuals: &[Signal]) -> Signal {
+        self.add(Layer::centred(Body::Conv(conv), input, residuals))
+    }
+
+    pub fn depthwise(&mut self, input: Signal, filters: Depthwise) -> Signal {
+        self.add(Layer::centred(Body::Depthwise(filters), input, &[]))
+    }
+
+    /// Adds to each row its own convolution, multiplied by a random number.
+    pub fn add_noise(&mut self, input: Signal, weights: ConvWeights) -> Result<Signal> {
+        let source = self.layers.iter().filter(|layer| matches!(layer.body, Body::Noisy(..))).count();
+        let body = Body::Noisy(Conv::plain(self.backend, weights)?, source as u64);
+        Ok(self.add(Layer::centred(body, input, &[input])))
     }
 
     /// Adds a transposed convolution, which multiplies the length by `stride`. The first `trim` rows of
@@ -79,7 +136,7 @@ impl ConvGraph {
     ) -> Result<Signal> {
         let conv = Conv::new(self.backend, weights.unfold_transposed(stride)?, fused)?;
         let padding = conv.spec.span();
-        Ok(self.add(Layer { conv, input, residuals: Vec::new(), padding, stride, trim, conditioning: None }))
+        Ok(self.add(Layer { padding, stride, trim, ..Layer::centred(Body::Conv(conv), input, &[]) }))
     }
 
     /// Makes the layer behind `signal` add a projection of each stream's condition to its bias.
@@ -104,26 +161,37 @@ impl ConvGraph {
     }
 
     pub fn weight_count(&self) -> usize {
-        self.layers.iter().map(|layer| layer.conv.row_cost()).sum()
+        self.layers.iter().map(|layer| layer.body.row_cost()).sum()
     }
 
     /// The multiply-adds behind the first `rows` of a long output, and the input rows that they read.
     pub fn cost_of_first(&self, rows: usize) -> (usize, usize) {
-        let (steps, input) = self.demand(usize::MAX, rows);
-        (self.layers.iter().zip(steps).map(|(layer, steps)| steps * layer.conv.row_cost()).sum(), input)
+        let (steps, input) = self.demand(OPEN, rows);
+        (self.layers.iter().zip(steps).map(|(layer, steps)| steps * layer.body.row_cost()).sum(), input)
     }
 
     /// Begins a stream of `len` input rows. `condition` is `[1, channels]`.
     pub fn start(&self, len: usize, condition: Option<&Tensor>) -> Result<GraphState> {
-        let biases = self.layers.iter().map(|Layer { conv, conditioning, .. }| match conditioning {
-            None => Ok(conv.bias.clone()),
-            Some(projection) => {
+        let biases = self.layers.iter().map(|layer| match (&layer.body, &layer.conditioning) {
+            (Body::Conv(conv), Some(projection)) => {
                 let condition = condition.context("the model needs a speaker")?;
-                Ok(projection.forward(condition, Some(&conv.bias.unsqueeze(0)?))?.squeeze(0)?)
+                Ok(Some(projection.forward(condition, Some(&conv.bias.unsqueeze(0)?))?.squeeze(0)?))
             }
+            _ => Ok(None),
         });
         let (tapes, steps_done) = (vec![Tape::default(); self.rates.len()], vec![0; self.layers.len()]);
-        Ok(GraphState { len, tapes, steps_done, biases: biases.collect::<Result<_>>()? })
+        Ok(GraphState {
+            len,
+            tapes,
+            steps_done,
+            biases: biases.collect::<Result<_>>()?,
+            noise: Noise::new(0),
+        })
+    }
+
+    /// Begins a stream that goes on until it is [closed](GraphState::close).
+    pub fn start_open(&self, noise: Noise) -> Result<GraphState> {
+        Ok(GraphState { noise, ..self.start(OPEN, None)? })
     }
 
     /// How many input rows, from the start, the output up to row `end` depends on.
@@ -144,8 +212,16 @@ impl ConvGraph {
             let mut due: Vec<_> =
                 streams.iter_mut().zip(&targets).map(|((state, _), steps)| (state, steps[index])).collect();
             due.retain(|(state, steps)| state.steps_done[index] < *steps);
-            let lanes = due.iter().map(|(state, steps)| state.lane(index, layer, *steps));
-            let results = layer.conv.run(&lanes.collect::<Result<Vec<_>>>()?)?;
+            let results = match &layer.body {
+                Body::Conv(conv) | Body::Noisy(conv, _) => {
+                    let lanes = due.iter().map(|(state, steps)| state.lane(index, layer, conv, *steps));
+                    conv.run(&lanes.collect::<Result<Vec<_>>>()?)?
+                }
+                Body::Depthwise(filters) => {
+                    let lanes = due.iter().map(|(state, steps)| state.input(index, layer, *steps));
+                    filters.run(&lanes.collect::<Result<Vec<_>>>()?)?
+                }
+            };
             for ((state, steps), rows) in due.into_iter().zip(results) {
                 self.store(state, index, steps, rows)?;
             }
@@ -163,10 +239,10 @@ impl ConvGraph {
             if needed[output] > 0 && len > 0 {
                 let steps_for = |rows: usize| rows.saturating_add(layer.trim).div_ceil(layer.stride);
                 let all = len.saturating_mul(self.rates[output]);
-                let in_blocks = steps_for(needed[output].min(all)).next_multiple_of(layer.conv.block_rows());
+                let in_blocks = steps_for(needed[output].min(all)).next_multiple_of(layer.body.block_rows());
                 let rows = in_blocks.min(steps_for(all));
                 steps[index] = rows;
-                let lookahead = layer.conv.spec.span() - layer.padding;
+                let lookahead = layer.body.span() - layer.padding;
                 needed[layer.input.0] = needed[layer.input.0].max(rows + lookahead);
                 layer.residuals.iter().for_each(|residual| needed[residual.0] = needed[residual.0].max(rows));
             }
@@ -178,7 +254,10 @@ impl ConvGraph {
     fn store(&self, state: &mut GraphState, index: usize, steps: usize, rows: Tensor) -> Result<()> {
         let (layer, output) = (&self.layers[index], self.inputs + index);
         let (from, to) = (state.steps_done[index] * layer.stride, steps * layer.stride);
-        let (start, end) = (from.max(layer.trim), to.min(state.len * self.rates[output] + layer.trim));
+        let (start, end) = (
+            from.max(layer.trim),
+            to.min(state.len.saturating_mul(self.rates[output]).saturating_add(layer.trim)),
+        );
         state.tapes[output].push(rows.reshape((to - from, ()))?.narrow(0, start - from, end - start)?)?;
         state.steps_done[index] = steps;
 
@@ -205,12 +284,32 @@ impl GraphState {
         self.tapes.iter_mut().zip(inputs).try_for_each(|(tape, rows)| tape.push(rows))
     }
 
-    fn lane(&self, index: usize, layer: &Layer, steps: usize) -> Result<Lane> {
+    /// Says that no more input will come.
+    pub fn close(&mut self) {
+        self.len = self.fed();
+    }
+
+    /// The rows that a layer must compute to reach `steps`, and what it reads for them.
+    fn input(&self, index: usize, layer: &Layer, steps: usize) -> Result<(usize, Window)> {
         let done = self.steps_done[index];
+        Ok((steps - done, self.tapes[layer.input.0].window(done, layer.padding)?))
+    }
+
+    fn lane(&self, index: usize, layer: &Layer, conv: &Conv, steps: usize) -> Result<Lane> {
+        let (done, (rows, input)) = (self.steps_done[index], self.input(index, layer, steps)?);
+        let gains = match layer.body {
+            Body::Noisy(_, source) => {
+                let noise = self.noise.fork(source);
+                let values = (done / 2..).flat_map(|pair| noise.normal_pair(pair)).skip(done % 2);
+                Some(Tensor::from_iter(values.take(rows), &Device::Cpu)?)
+            }
+            _ => None,
+        };
         Ok(Lane {
-            rows: steps - done,
-            input: self.tapes[layer.input.0].window(done, layer.padding)?,
-            bias: self.biases[index].clone(),
+            rows,
+            input,
+            bias: self.biases[index].as_ref().unwrap_or(&conv.bias).clone(),
+            gains,
             residuals: layer
                 .residuals
                 .iter()

@@ -1,12 +1,11 @@
-//! Layers that never mix channels by weight: norms, pointwise functions and depthwise convolution.
+//! Layers that never mix channels by weight: norms and pointwise functions.
 
 use anyhow::{Result, ensure};
 use candle_core::{D, Tensor};
 use voxhall_kernels as kernels;
 
-use super::tape::Window;
 use super::values::{Values, from_rows};
-use super::{Activation, Backend, ConvWeights, activate};
+use super::{Activation, Backend, activate};
 use crate::checkpoint::Weights;
 
 const USUAL_EPSILON: f32 = 1e-5;
@@ -54,61 +53,27 @@ impl LayerNorm {
     }
 }
 
-/// Convolves each channel with its own filter, keeping the length.
-pub(crate) struct Depthwise {
-    backend: Backend,
-    /// `[taps, channels]`.
-    weights: Tensor,
-    bias: Tensor,
-    dilation: usize,
+/// `x + depth · sin²(frequency · x)`, with both given for each channel.
+pub(crate) struct Snake {
+    pub frequency: Tensor,
+    pub depth: Tensor,
 }
 
-impl Depthwise {
-    pub fn new(backend: Backend, layer: ConvWeights) -> Result<Self> {
-        let (weights, bias) = (layer.weight.squeeze(1)?.t()?.contiguous()?, layer.bias_or_zeros()?);
-        ensure!(
-            weights.dims2()?.1 == bias.dims1()?,
-            "a depthwise layer has weights {:?}",
-            layer.weight.dims()
-        );
-        Ok(Self { backend, weights, bias, dilation: layer.dilation })
+pub(super) struct BorrowedSnake<'a>([Values<'a>; 2]);
+
+impl Snake {
+    pub(super) fn forward_portable(&self, x: &Tensor) -> Result<Tensor> {
+        Ok((x.broadcast_mul(&self.frequency)?.sin()?.sqr()?.broadcast_mul(&self.depth)? + x)?)
     }
 
-    /// How many rows its taps reach across.
-    pub(super) fn span(&self) -> usize {
-        (self.weights.dims()[0] - 1) * self.dilation
+    pub(super) fn borrow(&self) -> Result<BorrowedSnake<'_>> {
+        Ok(BorrowedSnake([Values::of(&self.frequency)?, Values::of(&self.depth)?]))
     }
+}
 
-    /// With the filters centred.
-    pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
-        self.convolve(x, self.span() / 2)
-    }
-
-    /// For a window that starts a [`span`](Self::span) before the `rows` wanted.
-    pub(super) fn forward_causal(&self, input: &Window, rows: usize) -> Result<Tensor> {
-        let x = input.to_tensor(self.span() + rows, self.bias.dims1()?)?;
-        Ok(self.convolve(&x, 0)?.narrow(0, 0, rows)?)
-    }
-
-    fn convolve(&self, x: &Tensor, reach: usize) -> Result<Tensor> {
-        let ((taps, width), rows) = (self.weights.dims2()?, x.dim(0)?);
-        ensure!(x.dims2()?.1 == width, "a layer of {width} channels was given {:?}", x.dims());
-        let Some(cpu) = self.backend.0 else {
-            let (padded, mut y) = (x.pad_with_zeros(0, reach, self.span() - reach)?, self.bias.clone());
-            for tap in 0..taps {
-                let shifted = padded.narrow(0, tap * self.dilation, rows)?;
-                y = shifted.broadcast_mul(&self.weights.get(tap)?)?.broadcast_add(&y)?;
-            }
-            return Ok(y);
-        };
-        let kernel = kernels::Depthwise {
-            input: &Values::of(x)?,
-            weights: &Values::of(&self.weights)?,
-            bias: &Values::of(&self.bias)?,
-            dilation: self.dilation,
-            reach,
-        };
-        from_rows(kernel.run(cpu), width)
+impl BorrowedSnake<'_> {
+    pub fn kernel(&self) -> kernels::Snake<'_> {
+        kernels::Snake { frequency: &self.0[0], depth: &self.0[1] }
     }
 }
 
@@ -119,7 +84,7 @@ enum Function {
     Activation(Activation),
     RmsNorm { scale: Tensor, epsilon: f32 },
     SwiGlu,
-    Snake { frequency: Tensor, depth: Tensor },
+    Snake(Snake),
 }
 
 impl RowFunction {
@@ -136,7 +101,7 @@ impl RowFunction {
     }
 
     pub fn snake(backend: Backend, frequency: Tensor, depth: Tensor) -> Self {
-        Self(backend, Function::Snake { frequency, depth })
+        Self(backend, Function::Snake(Snake { frequency, depth }))
     }
 
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {
@@ -160,10 +125,7 @@ impl RowFunction {
                 run(kernels::RowFunction::RmsNorm { scale: &Values::of(scale)?, epsilon: *epsilon })
             }
             Function::SwiGlu => run(kernels::RowFunction::SwiGlu),
-            Function::Snake { frequency, depth } => run(kernels::RowFunction::Snake {
-                frequency: &Values::of(frequency)?,
-                depth: &Values::of(depth)?,
-            }),
+            Function::Snake(snake) => run(kernels::RowFunction::Snake(snake.borrow()?.kernel())),
         }
     }
 
@@ -175,9 +137,7 @@ impl RowFunction {
                 let halves = x.chunk(2, 1)?;
                 (halves[0].silu()? * &halves[1])?
             }
-            Function::Snake { frequency, depth } => {
-                (x.broadcast_mul(frequency)?.sin()?.sqr()?.broadcast_mul(depth)? + x)?
-            }
+            Function::Snake(snake) => snake.forward_portable(x)?,
         })
     }
 }

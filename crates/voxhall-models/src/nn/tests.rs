@@ -83,6 +83,10 @@ fn norm_and_depthwise_equal_portable() {
         });
         let filters = layer(rng, width, 1, 1 + 2 * (case % 4), 1 + case % 9);
         assert_tuned_equals_portable(case, |backend| Depthwise::new(backend, filters.clone())?.forward(&x));
+        let snake = || Snake { frequency: scale.clone(), depth: shift.clone() };
+        assert_tuned_equals_portable(case, |backend| {
+            Depthwise::new(backend, filters.clone())?.between(snake(), snake()).forward(&x)
+        });
     }
 }
 

@@ -30,7 +30,7 @@ use vits::{Take, Utterance, Vits};
 
 pub(crate) const LOADER: crate::Loader = crate::Loader {
     recognises: files::recognises,
-    fetch: files::fetch,
+    fetch: |name, _| files::fetch(name),
     load: |name, options| {
         ensure!(
             !options.random_weights && options.frames.is_none(),

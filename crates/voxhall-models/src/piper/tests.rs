@@ -50,7 +50,11 @@ fn small(backend: Backend, change: impl FnOnce(&mut ModelProto)) -> Result<Vits>
 }
 
 fn published(voice: &str, backend: Backend) -> Vits {
-    Vits::load(&Source { onnx: OnnxWeights::read(&crate::pull(voice).unwrap()).unwrap(), backend }).unwrap()
+    Vits::load(&Source {
+        onnx: OnnxWeights::read(&crate::pull(voice, &Default::default()).unwrap()).unwrap(),
+        backend,
+    })
+    .unwrap()
 }
 
 fn assert_parity(voice: &str, load: impl Fn(Backend) -> Vits) {

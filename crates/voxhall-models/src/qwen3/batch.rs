@@ -7,7 +7,7 @@ use super::Qwen3;
 use super::config::BOOKS;
 use super::stream::{Input, Stream};
 use super::talker::Rows;
-use crate::nn::decoder::{PAGE, Places};
+use crate::nn::decoder::Places;
 use crate::nn::{Draw, read_back};
 
 impl Qwen3 {
@@ -54,7 +54,7 @@ impl Qwen3 {
             let frame = stream.speaks_next().then(|| frames.next()).flatten();
             stream.fed = stream.next_positions().end;
             if let Some(frame) = frame {
-                self.prefixes.lock().add(&std::mem::take(&mut stream.keys), &stream.pages);
+                self.paging.remember(&std::mem::take(&mut stream.keys), &stream.pages);
                 stream.accept(frame, self.fixed_frames.is_none());
             }
         }
@@ -69,9 +69,7 @@ impl Qwen3 {
             &mut stream.codec,
         )?;
         stream.keys = stream.prefix_keys();
-        let known = self.prefixes.lock().find(&stream.keys);
-        stream.fed = known.len() * PAGE;
-        stream.pages.splice(..known.len(), known);
+        stream.fed = self.paging.reuse(&stream.keys, &mut stream.pages);
         Ok(())
     }
 

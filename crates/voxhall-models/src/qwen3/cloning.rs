@@ -15,7 +15,7 @@ use super::codec::{Codec, CodecStream, LONGEST_PASS, Snapshot};
 use super::config::BOOKS;
 use super::encoder::{Encoder, Encoding};
 use super::speaker::{Listening, MEL, SpeakerEncoder};
-use super::tokenizer::Tokenizer;
+use crate::tokenizer::Tokenizer;
 
 /// A step decodes this many frames, and the other kinds of step are sized to take about as long.
 pub(super) const FRAMES_PER_STEP: usize = 4;

@@ -4,11 +4,9 @@ use voxhall_engine::Cost;
 
 use super::codec::Codec;
 use super::config::{BOOKS, TalkerConfig};
+use crate::autoregressive::pass_cost;
 use crate::nn::Precision;
 
-const BYTES_PER_SECOND: f64 = 35e9;
-const FLOAT_MULTIPLY_ADDS_PER_SECOND: f64 = 170e9;
-const INTEGER_MULTIPLY_ADDS_PER_SECOND: f64 = 650e9;
 /// Counted as written, though Winograd's method does fewer.
 const CODEC_MULTIPLY_ADDS_PER_SECOND: f64 = 280e9;
 /// A listener's chunks soon grow to this many frames.
@@ -24,20 +22,11 @@ pub(super) struct Costs {
 
 impl Costs {
     pub fn new(config: &TalkerConfig, codec: &Codec, precision: Precision) -> Self {
-        let rate = match precision {
-            Precision::Int8 => INTEGER_MULTIPLY_ADDS_PER_SECOND,
-            _ => FLOAT_MULTIPLY_ADDS_PER_SECOND,
-        };
-        let of = |weights: usize| Cost {
-            shared: (weights * precision.bytes()) as f64 / BYTES_PER_SECOND,
-            own: weights as f64 / rate,
-        };
-        let codec_bytes = codec.weight_count * precision.max(Precision::Bf16).bytes();
         Self {
-            talker: of(config.shape.weight_count()),
-            predictor: of((BOOKS - 1) * config.predictor.shape.weight_count()),
+            talker: pass_cost(config.shape.weight_count(), precision),
+            predictor: pass_cost((BOOKS - 1) * config.predictor.shape.weight_count(), precision),
             codec: Cost {
-                shared: codec_bytes as f64 / BYTES_PER_SECOND,
+                shared: pass_cost(codec.weight_count, precision.max(Precision::Bf16)).shared,
                 own: codec.frame_cost as f64 / CODEC_MULTIPLY_ADDS_PER_SECOND,
             },
         }

@@ -2,11 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Error, Result, ensure};
 use serde_json::Value;
+use tokenizers::models::bpe::BPE;
 
 use super::config::Config;
 use crate::files::Files;
+use crate::tokenizer::{Tokenizer, Words};
 
 pub(super) const SETTINGS: &str = "config.json";
 pub(super) const CODEC_SETTINGS: &str = "speech_tokenizer/config.json";
@@ -35,13 +37,7 @@ pub(super) fn locate(name: &str) -> Option<Files> {
     if let Some(variant) = official(name) {
         return Some(Files::Hub(format!("{REPO_PREFIX}{variant}")));
     }
-    let (owner, repo) = name.split_once('/')?;
-    let is_plain = |part: &str| {
-        part.starts_with(char::is_alphanumeric)
-            && part.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c))
-    };
-    let is_repo = is_plain(owner) && is_plain(repo) && !Path::new(owner).is_dir();
-    (is_repo && repo.to_lowercase().contains(FAMILY)).then(|| Files::Hub(name.to_owned()))
+    Files::repo(name).filter(|_| name.to_lowercase().contains(FAMILY))
 }
 
 /// Which official checkpoint a short name or a repository's is.
@@ -52,6 +48,17 @@ fn official(name: &str) -> Option<&'static str> {
             .any(|full| full.eq_ignore_ascii_case(name))
     };
     OFFICIAL.into_iter().find(is_named).or(name.eq_ignore_ascii_case(FAMILY).then_some(OFFICIAL[0]))
+}
+
+/// `tokens` is how many the model has embeddings for.
+pub(super) fn tokenizer(files: &Files, tokens: usize) -> Result<Tokenizer> {
+    let (vocabulary, merges) = (files.get(VOCABULARY)?, files.get(MERGES)?);
+    let bpe = BPE::from_file(&vocabulary.to_string_lossy(), &merges.to_string_lossy()).build();
+    let context = || format!("cannot read {} with {}", vocabulary.display(), merges.display());
+    // The model was trained on Qwen2's words. From a folder, `qwen-tts` swaps in Mistral's.
+    let tokenizer = Tokenizer::new(bpe.map_err(Error::from_boxed).with_context(context)?, Words::Qwen2)?;
+    ensure!(tokenizer.fits(tokens), "{} has more than the model's {tokens} tokens", vocabulary.display());
+    Ok(tokenizer)
 }
 
 /// Returns the folder.

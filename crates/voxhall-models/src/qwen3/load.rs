@@ -3,8 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::Path;
 
-use anyhow::{Context, Result, ensure};
-use parking_lot::Mutex;
+use anyhow::{Result, ensure};
 use voxhall_engine::{Clip, Language, ModelInfo};
 
 use super::cloning::{self, Cloner};
@@ -16,20 +15,19 @@ use super::files::{self, CODEC_SETTINGS, CODEC_WEIGHTS, MERGES, SAMPLING, SETTIN
 use super::prompt::Framing;
 use super::speaker::{Listening, SpeakerEncoder};
 use super::talker::Talker;
-use super::tokenizer::Tokenizer;
 use super::{Qwen3, manifest};
 use crate::LoadOptions;
+use crate::autoregressive::Paging;
 use crate::checkpoint::{self, Checkpoint, Manifest};
 use crate::files::Files;
 use crate::memory::Needs;
-use crate::nn::decoder::{KvPool, PrefixCache};
 use crate::nn::{Backend, Precision};
+use crate::tokenizer::Tokenizer;
 
 const VOICE_CACHE_BYTES: usize = 256 << 20;
-/// One part in this many of the KV pool keeps the starts of prompts.
-const PREFIX_SHARE: usize = 8;
-/// More than any one segment can use, which keeps a small model from taking a large pool.
-const MOST_PAGES_PER_STREAM: usize = 1024;
+/// The default KV pool holds about 20 sentences, and is smaller for a few streams.
+const USUAL_KV_BYTES: usize = 1536 << 20;
+const KV_BYTES_PER_STREAM: usize = 96 << 20;
 const DEFAULT_SPEAKER: &str = "Ryan";
 const LANGUAGE_CODES: [(&str, &str); 10] = [
     ("chinese", "zh"),
@@ -63,19 +61,15 @@ impl Qwen3 {
             } else {
                 0
             }),
-            streams,
+            usual_kv: streams.saturating_mul(KV_BYTES_PER_STREAM).min(USUAL_KV_BYTES),
             kv: options.kv_memory,
         };
-        let page_bytes = KvPool::page_bytes(&talker_config.shape, precision);
-        let pages = (needs.fit()? / page_bytes).min(streams.saturating_mul(MOST_PAGES_PER_STREAM));
-        let least = (PREFIX_SHARE * page_bytes).div_ceil(1 << 20);
-        let prefix_pages = NonZeroUsize::new(pages / PREFIX_SHARE);
-        let prefix_pages = prefix_pages.with_context(|| format!("--kv-memory must be at least {least}"))?;
+        let paging = Paging::plan(&needs, &talker_config.shape, precision, streams)?;
 
         let tokenizer = if is_imagined {
             Tokenizer::ByLength
         } else {
-            Tokenizer::load(files, talker_config.text_vocab_size)?
+            files::tokenizer(files, talker_config.text_vocab_size)?
         };
         let open = |file, manifest| match options.random_weights {
             true => Ok(Checkpoint::random(manifest)),
@@ -97,11 +91,10 @@ impl Qwen3 {
             info,
             backend,
             costs: Costs::new(talker_config, &codec, precision),
-            talker: Talker::load(&model.at("talker"), talker_config, pages, streams)?,
+            talker: Talker::load(&model.at("talker"), talker_config, paging.pages, streams)?,
             cloner: is_base.then(cloner).transpose()?,
             codec,
-            prefixes: Mutex::new(PrefixCache::new(prefix_pages)),
-            most_pages: pages - prefix_pages.get(),
+            paging,
             samplers: config.sampling.samplers(),
             fixed_frames: options.frames,
             framing: Framing::new(tokenizer, config.model)?,

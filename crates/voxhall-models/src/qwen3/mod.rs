@@ -15,18 +15,16 @@ mod stream;
 mod talker;
 #[cfg(test)]
 mod tests;
-mod tokenizer;
 
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use parking_lot::Mutex;
 use voxhall_engine::{
-    Cost, End, Error, Family, Fault, Model, ModelInfo, Options, PoolUse, Progress, Sampling, Step,
+    Cost, End, Family, Fault, Model, ModelInfo, Options, PoolUse, Progress, Sampling, Step,
 };
 use voxhall_text::SpeakingTime;
 
-use crate::nn::decoder::{PAGE, PrefixCache};
+use crate::autoregressive::{Budget, Paging};
 use crate::nn::{Backend, Mark, Sampler};
 use crate::noise::Noise;
 use cloning::{Cloner, Example};
@@ -40,7 +38,7 @@ use talker::Talker;
 
 pub(crate) const LOADER: crate::Loader = crate::Loader {
     recognises: |name| files::locate(name).is_some(),
-    fetch: |name| files::fetch(&locate(name)?),
+    fetch: |name, _| files::fetch(&locate(name)?),
     load: |name, options| Ok(Model::new(Qwen3::load(&locate(name)?, options)?)),
     embed: Some(|name, backend, clips| load::embed(&locate(name)?, backend, clips)),
 };
@@ -62,9 +60,7 @@ struct Qwen3 {
     codec: Codec,
     /// Only Base has one.
     cloner: Option<Cloner>,
-    prefixes: Mutex<PrefixCache>,
-    /// The most that one stream may lease: all but those that `prefixes` can hold.
-    most_pages: usize,
+    paging: Paging,
     samplers: [Sampler; 2],
     fixed_frames: Option<usize>,
     costs: Costs,
@@ -104,12 +100,8 @@ impl Qwen3 {
 
         let seconds =
             SpeakingTime::of(text).longest * if instruction.is_some() { INSTRUCTED_SLOWNESS } else { 1.0 };
-        let plausible = (seconds * self.frames_per_second()).ceil() as usize;
-        let budget = match (self.fixed_frames, options.sampling.max_tokens) {
-            (_, Some(most @ 1..)) if most <= self.fixed_frames.unwrap_or(plausible) => (most, End::Limit),
-            (Some(frames), _) => (frames, End::Stop),
-            (None, _) => (plausible, End::Runaway),
-        };
+        let budget =
+            Budget::new(seconds * self.frames_per_second(), self.fixed_frames, options.sampling.max_tokens);
         Ok(Segment { cue, voice, budget })
     }
 
@@ -120,9 +112,8 @@ impl Qwen3 {
         self.framing.prompt(&segment.cue, example.or_else(outline))
     }
 
-    /// A stream reserves all that it could need, so it is never evicted.
     fn pages_for(&self, segment: &Segment, prompt: &Prompt) -> usize {
-        (prompt.rows.len() + segment.budget.0).div_ceil(PAGE).min(self.most_pages)
+        self.paging.pages_for(prompt.rows.len() + segment.budget.frames)
     }
 
     /// The request's opening with this stream added, if it is still too short to hold the voice steady.
@@ -163,17 +154,8 @@ impl Family for Qwen3 {
 
     fn open(&self, mut segment: Segment, options: &Options, carry: Option<Carry>) -> Result<Stream, Fault> {
         let prompt = self.prompt(&segment, carry.as_ref());
-        let (pages, rows) = (self.pages_for(&segment, &prompt), prompt.rows.len());
-        if rows >= pages * PAGE {
-            let message = format!(
-                "the prompt has {rows} positions, and --kv-memory leaves room for {}",
-                pages * PAGE - 1
-            );
-            return Err(Error::invalid("input", message).into());
-        }
-        if rows + segment.budget.0 > pages * PAGE {
-            segment.budget = (pages * PAGE - rows, End::Limit);
-        }
+        let pages = self.pages_for(&segment, &prompt);
+        segment.budget = segment.budget.within(pages, prompt.rows.len(), 1)?;
         let carry = carry.unwrap_or(Carry { segments_done: 0, opening: None });
         // As in the makers' code, the predictor keeps its own settings, but greedy means greedy throughout.
         let mut for_predictor = Sampling::default();

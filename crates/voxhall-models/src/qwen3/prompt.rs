@@ -5,7 +5,7 @@ use std::iter::repeat_n;
 use anyhow::Result;
 
 use super::config::ModelConfig;
-use super::tokenizer::Tokenizer;
+use crate::tokenizer::Tokenizer;
 
 #[derive(Clone, Copy)]
 pub(super) enum Sound {

@@ -9,12 +9,11 @@ use super::cloning::{Example, Voice};
 use super::codec::CodecStream;
 use super::config::BOOKS;
 use super::prompt::{Cue, Prompt, Sound};
+use crate::autoregressive::{Budget, next_positions};
 use crate::nn::decoder::{PAGE, Pages, PrefixKey};
 use crate::nn::{Codebooks, Mark, Sampler};
 use crate::noise::Noise;
 
-/// Prompt rows in one step: about as long as reading the talker's weights takes anyway, twice over.
-const PREFILL_SLICE: usize = 48;
 /// The stop token is barred until there are this many frames.
 const FEWEST_FRAMES: usize = 2;
 
@@ -22,8 +21,7 @@ const FEWEST_FRAMES: usize = 2;
 pub(super) struct Segment {
     pub cue: Cue,
     pub voice: Option<Arc<Voice>>,
-    /// The most frames, and what reaching that many means.
-    pub budget: (usize, End),
+    pub budget: Budget,
 }
 
 /// What a request's next segment inherits.
@@ -79,8 +77,7 @@ impl Stream {
 
     /// The positions that the next step feeds.
     pub fn next_positions(&self) -> Range<usize> {
-        let left = self.prompt.rows.len().saturating_sub(self.fed).max(1);
-        self.fed..self.fed + left.div_ceil(left.div_ceil(PREFILL_SLICE))
+        next_positions(self.fed, self.prompt.rows.len())
     }
 
     /// Whether the next step ends with a frame.
@@ -142,8 +139,8 @@ impl Stream {
             if may_stop && self.frames() == FEWEST_FRAMES {
                 self.marks[stop] = Mark::Free;
             }
-            let (most, end) = self.segment.budget;
-            self.end = (self.frames() >= most).then_some(end);
+            let Budget { frames, end } = self.segment.budget;
+            self.end = (self.frames() >= frames).then_some(end);
         }
     }
 }

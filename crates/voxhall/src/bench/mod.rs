@@ -13,7 +13,7 @@ use voxhall_audio::Format;
 use voxhall_engine::Limits;
 use voxhall_server::Server;
 
-use crate::startup::{self, Memory};
+use crate::startup::{self, Loading};
 use client::Client;
 use load::Load;
 use report::{Report, x_realtime};
@@ -53,7 +53,7 @@ pub struct Arguments {
     #[arg(long, value_name = "N", conflicts_with = "url", value_parser = clap::value_parser!(u16).range(1..=2000))]
     frames: Option<u16>,
     #[command(flatten)]
-    memory: Memory,
+    loading: Loading,
     /// Print the figures as JSON
     #[arg(long)]
     json: bool,
@@ -107,7 +107,7 @@ pub fn run(arguments: &Arguments) -> Result<()> {
 fn serve_locally(arguments: &Arguments) -> Result<(String, Runtime)> {
     let (model, limits) =
         (arguments.model.as_deref().unwrap_or(voxhall_models::DEFAULT_MODEL), Limits::default());
-    let mut options = arguments.memory.options(&limits)?;
+    let mut options = arguments.loading.options(&limits)?;
     options.random_weights = arguments.random_weights;
     options.frames = arguments.frames.or(arguments.random_weights.then_some(RANDOM_FRAMES)).map(usize::from);
     let engine = startup::engine(&[model.to_owned()], &options, limits)?;

@@ -7,7 +7,7 @@ use voxhall_models::DEFAULT_MODEL;
 
 use crate::support::{Process, pinned, story, voxhall};
 
-fn as_if(server: &str, flags: &[&str]) -> Process {
+pub fn as_if(server: &str, flags: &[&str]) -> Process {
     let mut command = voxhall(&["serve", "--host", "127.0.0.1", "--port", "0", "--compat", server]);
     Process::listening(command.args(flags)).once_ready()
 }

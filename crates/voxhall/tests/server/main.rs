@@ -9,6 +9,7 @@ mod compat;
 mod dialects;
 mod formats;
 mod model_faults;
+mod orpheus;
 mod qwen3;
 mod serving;
 mod sockets;

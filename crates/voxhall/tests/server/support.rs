@@ -29,7 +29,7 @@ pub fn small_qwen3(variant: &str) -> TempDir {
         tempfile::tempdir().unwrap(),
         concat!(env!("CARGO_MANIFEST_DIR"), "/../voxhall-models/testdata/qwen3"),
     );
-    voxhall_models::write_small_checkpoint(&Path::new(testdata).join(variant), folder.path()).unwrap();
+    voxhall_models::write_small_qwen3(&Path::new(testdata).join(variant), folder.path()).unwrap();
     folder
 }
 

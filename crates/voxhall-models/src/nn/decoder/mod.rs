@@ -21,10 +21,12 @@ pub(crate) use pool::{KvPool, PAGE, Pages, Places};
 pub(crate) use prefix::{PrefixCache, PrefixKey};
 pub(crate) use shape::{Features, Shape};
 
+const TURNED: [&str; 2] = ["self_attn.q_proj", "self_attn.k_proj"];
+
 pub(crate) struct Decoder {
     layers: Vec<Layer>,
     last_norm: Option<Norm>,
-    /// `[1, half a head]`: the radians by which each pair of channels turns for each position.
+    /// `[1, half a head]`.
     frequencies: Tensor,
 }
 
@@ -49,17 +51,12 @@ impl Decoder {
     /// Takes the tensors that [`Shape::list`] names.
     pub fn load(weights: &Weights, shape: &Shape) -> Result<Self> {
         let layers = (0..shape.layers).map(|index| Layer::load(&weights.at("layers").at(index), shape));
-        let frequency = |pair: usize| {
-            let exponent = (2 * pair) as f32 / shape.head_width() as f32;
-            (f64::from(shape.rope_theta).powf(exponent.into()) as f32).recip()
-        };
         Ok(Self {
             layers: layers.collect::<Result<_>>()?,
             last_norm: (!shape.features.is_classic)
                 .then(|| Norm::load(&weights.at("norm"), shape))
                 .transpose()?,
-            frequencies: Tensor::from_iter((0..shape.head_width() / 2).map(frequency), &Device::Cpu)?
-                .unsqueeze(0)?,
+            frequencies: Tensor::from_iter(shape.frequencies(), &Device::Cpu)?.unsqueeze(0)?,
         })
     }
 
@@ -83,8 +80,12 @@ impl Layer {
     fn load(weights: &Weights, shape: &Shape) -> Result<Self> {
         let (backend, Features { is_classic, has_layer_scales, .. }) = (weights.backend, shape.features);
         let stacked = |names: &[&str]| {
-            let layers = names.iter().map(|name| weights.layer(name)).collect::<Result<Vec<_>>>()?;
-            Linear::new(backend, weights.precision, ConvWeights::stack(&layers)?.without_bias())
+            let layer = |name: &&str| match shape.features.has_adjacent_pairs && TURNED.contains(name) {
+                true => weights.layer(name)?.split_pairs(shape.head_width()),
+                false => weights.layer(name),
+            };
+            let stack = ConvWeights::stack(&names.iter().map(layer).collect::<Result<Vec<_>>>()?)?;
+            Linear::new(backend, weights.precision, stack.without_bias())
         };
         let scaled = |name: &str, scale: &str, has_spikes| {
             let mut layer = weights.layer(name)?;

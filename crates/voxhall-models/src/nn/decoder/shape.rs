@@ -29,6 +29,9 @@ pub(crate) struct Shape {
     /// The family sets these, since they come from the makers' code and not from its settings.
     #[serde(skip)]
     pub features: Features,
+    /// Empty, or what each pair of channels has its frequency divided by.
+    #[serde(skip)]
+    pub slowdowns: Vec<f32>,
 }
 
 /// How a decoder differs from Llama.
@@ -36,6 +39,8 @@ pub(crate) struct Shape {
 pub(crate) struct Features {
     /// Queries and keys are normalised.
     pub has_head_norms: bool,
+    /// RoPE turns neighbouring channels together, and not the two halves of a head.
+    pub has_adjacent_pairs: bool,
     /// Each branch is scaled by channel before it is added.
     pub has_layer_scales: bool,
     /// Layer norms, a plain GELU network, and no norm at the end.
@@ -51,6 +56,15 @@ impl Shape {
         self.head_dim.unwrap_or(self.width / self.heads.max(1))
     }
 
+    /// The radians by which each pair of channels turns for each position.
+    pub fn frequencies(&self) -> impl Iterator<Item = f32> {
+        (0..self.head_width() / 2).map(|pair| {
+            let exponent = (2 * pair) as f32 / self.head_width() as f32;
+            (f64::from(self.rope_theta).powf(exponent.into()) as f32).recip()
+                / self.slowdowns.get(pair).unwrap_or(&1.0)
+        })
+    }
+
     pub fn check(&self) -> Result<()> {
         let counts = [self.layers, self.heads, self.key_heads, self.head_width()];
         let widths = [self.width, self.hidden, self.heads.saturating_mul(self.head_width())];
@@ -59,6 +73,8 @@ impl Shape {
                 && widths.iter().all(|width| (1..=MAX_WIDTH).contains(width))
                 && self.heads.is_multiple_of(self.key_heads)
                 && self.rope_theta >= 1.0
+                && [0, self.head_width() / 2].contains(&self.slowdowns.len())
+                && self.slowdowns.iter().all(|&slowdown| slowdown > 0.0)
                 && (0.0..1.0).contains(&self.epsilon),
             "a transformer's sizes are out of range: {self:?}"
         );

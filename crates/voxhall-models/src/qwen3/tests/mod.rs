@@ -5,12 +5,13 @@ mod streams;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
-use voxhall_engine::{Clip, Reference, Request, Source};
+use voxhall_engine::Request;
 
 use super::*;
 use crate::LoadOptions;
 use crate::files::Files;
 use crate::nn::Precision;
+use crate::testing::clip;
 
 const CLIP_SAMPLES: usize = 243_861;
 
@@ -36,20 +37,6 @@ fn settings(backend: Backend, precision: Precision) -> LoadOptions {
 
 fn load(folder: &Path, options: &LoadOptions) -> Qwen3 {
     Qwen3::load(&Files::Folder(folder.to_owned()), options).unwrap()
-}
-
-/// The same as in `tools/qwen3_goldens.py`: a gliding tone in bursts, over noise.
-fn clip(len: usize, transcript: Option<&str>) -> Reference {
-    let sample = |index: usize| {
-        let at = index as f64;
-        let tone = 0.5 * (at * 0.05 + 300.0 * (at * 0.0002).sin()).sin() * (at * 0.0007).sin();
-        (tone + f64::from(0.1 * (Noise::new(1).uniform(index) - 0.5))) as f32
-    };
-    Reference::new(Source::Clips(vec![Clip::new(
-        (0..len).map(sample).collect(),
-        24_000,
-        transcript.map(Into::into),
-    )]))
 }
 
 fn options(model: &Qwen3, request: &Request) -> Options {

@@ -1,23 +1,13 @@
 //! Against the settings, tensor lists and vocabulary of the official checkpoints.
 
-use std::collections::BTreeSet;
-
 use serde_json::Value;
 
 use super::*;
-use crate::checkpoint::Manifest;
 use crate::qwen3::config::Config;
-use crate::qwen3::tokenizer::Tokenizer;
+use crate::testing::{listed_tensors, official, tensor_rows};
 
 const VARIANTS: [&str; 5] =
     ["0.6b-base", "0.6b-customvoice", "1.7b-base", "1.7b-customvoice", "1.7b-voicedesign"];
-
-fn official() -> Option<Files> {
-    let folder =
-        std::env::var_os("VOXHALL_TEST_DATA").map(|data| Path::new(&data).join("checkpoints/qwen3-tts"));
-    folder.is_none().then(|| eprintln!("skipped: VOXHALL_TEST_DATA is not set"));
-    folder.map(Files::Folder)
-}
 
 fn config(official: &Files, variant: &str) -> Config {
     let model = official.json(&format!("{variant}/config.json")).unwrap();
@@ -25,35 +15,24 @@ fn config(official: &Files, variant: &str) -> Config {
         .unwrap()
 }
 
-fn rows(manifest: &Manifest) -> BTreeSet<String> {
-    let row = |(name, shape): (&str, &[usize])| {
-        let shape: Vec<_> = shape.iter().map(usize::to_string).collect();
-        format!("{name}\t{:?}\t{}", manifest.dtype, shape.join("x"))
-    };
-    manifest.iter().map(row).collect()
-}
-
 #[test]
 fn all_five_have_exactly_the_tensors_that_are_expected() {
-    let Some(official) = official() else { return };
-    let listed = |folder: &str| {
-        let text = std::fs::read_to_string(official.get(&format!("{folder}/tensors.tsv")).unwrap()).unwrap();
-        text.lines().skip(1).map(str::to_owned).collect::<BTreeSet<_>>()
-    };
+    let Some(official) = official("qwen3-tts") else { return };
+    let listed = |folder: &str| listed_tensors(&official, &format!("{folder}/tensors.tsv"));
     for variant in VARIANTS {
         // Benchmarks with random weights have the same sizes.
         for config in
             [config(&official, variant), files::official_sizes(&format!("qwen3-tts-{variant}")).unwrap()]
         {
-            assert_eq!(rows(&manifest::model(&config)), listed(variant), "{variant}");
-            assert_eq!(rows(&manifest::codec(&config)), listed("speech_tokenizer"));
+            assert_eq!(tensor_rows(&manifest::model(&config)), listed(variant), "{variant}");
+            assert_eq!(tensor_rows(&manifest::codec(&config)), listed("speech_tokenizer"));
         }
     }
 }
 
 #[test]
 fn voices_languages_and_abilities_are_read_from_the_settings() {
-    let Some(official) = official() else { return };
+    let Some(official) = official("qwen3-tts") else { return };
     let infos = VARIANTS.map(|variant| load::describe(variant.to_owned(), &config(&official, variant)));
     assert_eq!(infos.each_ref().map(|info| info.follows_instructions), [false, false, false, true, true]);
     assert_eq!(infos.each_ref().map(|info| info.embedding_width), [Some(1024), None, Some(2048), None, None]);
@@ -68,8 +47,8 @@ fn voices_languages_and_abilities_are_read_from_the_settings() {
 
 #[test]
 fn the_tokenizer_gives_the_golden_prompts_and_no_control_tokens() {
-    let Some(official) = official() else { return };
-    let tokenizer = Tokenizer::load(&official, 151_936).unwrap();
+    let Some(official) = official("qwen3-tts") else { return };
+    let tokenizer = files::tokenizer(&official, 151_936).unwrap();
     let framing = Framing::new(tokenizer, config(&official, "0.6b-base").model).unwrap();
     for golden in official.json::<Vec<Value>>("golden_prompts.json").unwrap() {
         let ids: Vec<u32> = serde_json::from_value(golden["ids"].clone()).unwrap();

@@ -2,6 +2,8 @@
 
 use fastrand::Rng;
 
+use voxhall_engine::{Error, Reference, Source};
+
 use super::*;
 use crate::nn::HOST_READS;
 
@@ -93,7 +95,8 @@ fn a_voice_is_learnt_once_and_its_prompt_pages_are_shared() {
         request.reference = Some(clip(50_000, Some(transcript)));
         let mut stream = open(&model, &request, None);
         let steps = learn_voice(&model, &mut stream);
-        let shared = model.prefixes.lock().find(&stream.prefix_keys()).len();
+        let shared =
+            model.paging.reuse(&stream.prefix_keys(), &mut stream.pages.clone()) / crate::nn::decoder::PAGE;
         speak(&model, &mut stream);
         (steps > 0, shared)
     };
@@ -168,7 +171,7 @@ fn streams_wait_for_pages_and_give_them_back() {
     let long = Request::new("Plums and pears. ".repeat(8));
     let segment = model.prepare(&long.text, &self::options(&model, &long)).unwrap().remove(0);
     let stream = open(&model, &long, None);
-    assert!(stream.segment.budget.1 == End::Limit && !model.can_open(&segment, None));
+    assert!(stream.segment.budget.end == End::Limit && !model.can_open(&segment, None));
     drop(stream);
     assert!(model.can_open(&segment, None));
 

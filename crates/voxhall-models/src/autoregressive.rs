@@ -1,0 +1,110 @@
+//! What the token-by-token families share: how long a segment may be, where its pages come from, and what
+//! its steps cost.
+
+use std::num::NonZeroUsize;
+use std::ops::Range;
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use voxhall_engine::{Cost, End, Error};
+
+use crate::memory::Needs;
+use crate::nn::Precision;
+use crate::nn::decoder::{KvPool, PAGE, Pages, PrefixCache, PrefixKey, Shape};
+
+/// Prompt rows in one step: about as long as reading the weights takes anyway, twice over.
+const PREFILL_SLICE: usize = 48;
+/// One part in this many of the KV pool keeps the starts of prompts.
+const PREFIX_SHARE: usize = 8;
+/// More than any one segment can use, which keeps a small model from taking a large pool.
+const MOST_PAGES_PER_STREAM: usize = 1024;
+
+// Nominal rates, which the engine scales to the hardware.
+const BYTES_PER_SECOND: f64 = 35e9;
+const FLOAT_MULTIPLY_ADDS_PER_SECOND: f64 = 170e9;
+const INTEGER_MULTIPLY_ADDS_PER_SECOND: f64 = 650e9;
+
+/// The most frames in a segment, and what reaching that many means.
+#[derive(Clone, Copy)]
+pub(crate) struct Budget {
+    pub frames: usize,
+    pub end: End,
+}
+
+/// How a KV pool is divided between streams and the prompts that they have in common.
+pub(crate) struct Paging {
+    pub pages: usize,
+    prefixes: Mutex<PrefixCache>,
+    /// The most that one stream may lease: all but those that `prefixes` can hold.
+    most_pages: usize,
+}
+
+impl Budget {
+    /// From what the text could take, a benchmark's fixed length, and the caller's limit.
+    pub fn new(plausible: f64, fixed: Option<usize>, asked: Option<usize>) -> Self {
+        let plausible = plausible.ceil() as usize;
+        let (frames, end) = match (fixed, asked) {
+            (_, Some(most @ 1..)) if most <= fixed.unwrap_or(plausible) => (most, End::Limit),
+            (Some(frames), _) => (frames, End::Stop),
+            (None, _) => (plausible, End::Runaway),
+        };
+        Self { frames, end }
+    }
+
+    /// Lowers it to the frames, each of `frame` positions, that fit in `pages` after a prompt.
+    pub fn within(self, pages: usize, prompt: usize, frame: usize) -> Result<Self, Error> {
+        match (pages * PAGE).saturating_sub(prompt) / frame {
+            0 => {
+                let room = (pages * PAGE).saturating_sub(frame);
+                let message =
+                    format!("the prompt has {prompt} positions, and --kv-memory leaves room for {room}");
+                Err(Error::invalid("input", message))
+            }
+            frames if frames < self.frames => Ok(Self { frames, end: End::Limit }),
+            _ => Ok(self),
+        }
+    }
+}
+
+impl Paging {
+    /// Fails if the model does not fit on this machine.
+    pub fn plan(needs: &Needs, shape: &Shape, precision: Precision, streams: usize) -> Result<Self> {
+        let page_bytes = KvPool::page_bytes(shape, precision);
+        let pages = (needs.fit()? / page_bytes).min(streams.saturating_mul(MOST_PAGES_PER_STREAM));
+        let least = (PREFIX_SHARE * page_bytes).div_ceil(1 << 20);
+        let shared = NonZeroUsize::new(pages / PREFIX_SHARE);
+        let shared = shared.with_context(|| format!("--kv-memory must be at least {least}"))?;
+        Ok(Self { pages, prefixes: Mutex::new(PrefixCache::new(shared)), most_pages: pages - shared.get() })
+    }
+
+    /// A stream reserves all that it could need, so it is never evicted.
+    pub fn pages_for(&self, positions: usize) -> usize {
+        positions.div_ceil(PAGE).min(self.most_pages)
+    }
+
+    /// Swaps in the pages that are known for the first keys, and returns how many positions they hold.
+    pub fn reuse(&self, keys: &[PrefixKey], pages: &mut Pages) -> usize {
+        let known = self.prefixes.lock().find(keys);
+        PAGE * pages.splice(..known.len(), known).count()
+    }
+
+    /// The pages must be full.
+    pub fn remember(&self, keys: &[PrefixKey], pages: &Pages) {
+        self.prefixes.lock().add(keys, pages);
+    }
+}
+
+/// The positions that a stream's next step feeds: an even slice of its prompt, or else one.
+pub(crate) fn next_positions(fed: usize, prompt: usize) -> Range<usize> {
+    let left = prompt.saturating_sub(fed).max(1);
+    fed..fed + left.div_ceil(left.div_ceil(PREFILL_SLICE))
+}
+
+/// A pass over this many weights. `own` is for each row.
+pub(crate) fn pass_cost(weights: usize, precision: Precision) -> Cost {
+    let rate = match precision {
+        Precision::Int8 => INTEGER_MULTIPLY_ADDS_PER_SECOND,
+        _ => FLOAT_MULTIPLY_ADDS_PER_SECOND,
+    };
+    Cost { shared: (weights * precision.bytes()) as f64 / BYTES_PER_SECOND, own: weights as f64 / rate }
+}

@@ -1,0 +1,95 @@
+//! Finds a checkpoint, on disk or on the hub.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::checkpoint::Gguf;
+use crate::files::Files;
+use crate::llama::{LlamaFiles, SETTINGS, WEIGHTS};
+use crate::{LoadOptions, snac};
+
+pub(super) const FINE_TUNED: &str = "canopylabs/orpheus-3b-0.1-ft";
+const PRETRAINED: &str = "canopylabs/orpheus-3b-0.1-pretrained";
+
+pub(super) struct Place {
+    pub files: Files,
+    /// The name of the one file that holds everything, if there is one.
+    gguf: Option<String>,
+}
+
+pub(super) fn locate(name: &str) -> Option<Place> {
+    let (path, is_gguf) = (Path::new(name), |name: &str| name.to_lowercase().ends_with(".gguf"));
+    let (files, gguf) = match name.to_lowercase().as_str() {
+        _ if path.is_file() && is_gguf(name) => {
+            (Files::Folder(path.with_file_name(".")), Some(path.file_name()?.to_str()?.to_owned()))
+        }
+        _ if path.is_dir() || path.is_file() && path.ends_with(WEIGHTS) => {
+            let folder = if path.is_dir() { path.to_owned() } else { path.with_file_name(".") };
+            let names =
+                || Some(folder.read_dir().ok()?.flatten().flat_map(|entry| entry.file_name().into_string()));
+            let has_shards = names()?.any(|name| name.starts_with(WEIGHTS));
+            let ggufs: Vec<_> = names()?.filter(|name| is_gguf(name) && !has_shards).collect();
+            let is_llama =
+                std::fs::read_to_string(folder.join(SETTINGS)).is_ok_and(|text| text.contains("\"llama\""));
+            let gguf = <[_; 1]>::try_from(ggufs).ok().map(|[name]| name);
+            (Some(Files::Folder(folder)).filter(|_| is_llama || gguf.is_some())?, gguf)
+        }
+        "orpheus" | "orpheus-3b" => (Files::Hub(FINE_TUNED.to_owned()), None),
+        "orpheus-3b-pretrained" => (Files::Hub(PRETRAINED.to_owned()), None),
+        // Either a repository and its file, or a repository that is named after its file.
+        _ if is_gguf(name) => {
+            let (repo, file) = name.rsplit_once('/')?;
+            (Files::repo(if repo.contains('/') { repo } else { name })?, Some(file.to_owned()))
+        }
+        lower if lower.contains("orpheus") || lower.starts_with("canopylabs/") => (Files::repo(name)?, None),
+        _ => return None,
+    };
+    Some(Place { files, gguf })
+}
+
+impl Place {
+    pub fn name(&self) -> String {
+        let stem = self.gguf.as_ref().and_then(|file| file.rsplit_once('.'));
+        stem.map_or_else(|| self.files.name(), |(stem, _)| stem.to_owned())
+    }
+
+    pub fn open(self) -> Result<LlamaFiles> {
+        Ok(match self.gguf {
+            Some(file) => LlamaFiles::Gguf(Gguf::open(&self.files.get(&file)?)?),
+            None => LlamaFiles::Transformers(whole_checkpoint(self.files)?),
+        })
+    }
+}
+
+fn whole_checkpoint(files: Files) -> Result<Files> {
+    let is_collection = matches!(&files, Files::Hub(repo) if repo.to_lowercase().ends_with("-gguf"));
+    ensure!(!is_collection, "name one of its files, as in {}/FILE.gguf", files.name());
+    Ok(files)
+}
+
+/// Returns the folder, or the GGUF file.
+pub(super) fn fetch(name: &str, options: &LoadOptions) -> Result<PathBuf> {
+    let Place { files, gguf } = locate(name).context("it is no longer there")?;
+    let path = match gguf {
+        Some(file) => files.get(&file)?,
+        None => LlamaFiles::fetch(&whole_checkpoint(files)?)?,
+    };
+    snac::locate(options.codec.as_deref()).map(|_| path)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_map_to_repositories_and_their_files() {
+        let found =
+            |name| locate(name).map(|place| [place.files.name(), place.name()].join(" ")).unwrap_or_default();
+        assert_eq!(found("Orpheus"), [FINE_TUNED; 2].join(" "));
+        assert_eq!(found("canopylabs/3b-de-ft"), "canopylabs/3b-de-ft canopylabs/3b-de-ft");
+        assert_eq!(found("someone/Orpheus-GGUF/a-0.1-q8_0.gguf"), "someone/Orpheus-GGUF a-0.1-q8_0");
+        assert_eq!(found("someone/de.gguf"), "someone/de.gguf de");
+        assert_eq!(["../orpheus", "/a/b/orpheus.gguf", "a/b/orpheus", "meta/llama"].map(found), [""; 4]);
+    }
+}

@@ -1,0 +1,54 @@
+//! Against the settings, tensor lists and tokens of the official checkpoints.
+
+use serde_json::Value;
+
+use super::*;
+use crate::llama::Config;
+use crate::testing::{listed_tensors, official, tensor_rows};
+
+#[test]
+fn both_have_exactly_the_tensors_that_are_expected() {
+    let Some((model, codec)) = official("orpheus-3b").zip(official("snac-24khz")) else { return };
+    let config = Config::from_json(model.json("config.json").unwrap()).unwrap();
+    assert_eq!(format!("{:?}", config.shape), format!("{:?}", load::official_config().unwrap().shape));
+    assert_eq!(tensor_rows(&config.manifest()), listed_tensors(&model, "tensors.tsv"));
+
+    assert_eq!(snac::Config::read(&codec).unwrap(), snac::Config::official());
+    assert_eq!(tensor_rows(&snac::Config::official().manifest()), listed_tensors(&codec, "tensors.tsv"));
+}
+
+/// Llama 3's vocabulary is not at hand, so the words between the markers are not compared.
+#[test]
+fn markers_and_codes_have_their_real_tokens() {
+    let Some(model) = official("orpheus-3b") else { return };
+    let golden: Value = model.json("golden_tokens.json").unwrap();
+    let ids = |path: &str| serde_json::from_value::<Vec<u32>>(golden.pointer(path).unwrap().clone()).unwrap();
+    let (framing, prompt) =
+        (Framing::new(load::official_controls(), 4096, 156_940).unwrap(), ids("/prompt/ids"));
+    assert_eq!(framing.turn("").unwrap(), [&prompt[..2], &prompt[prompt.len() - 4..]].concat());
+    assert_eq!(framing.example(&[], &[]), [128_258, 128_262]);
+
+    let choices: Vec<_> = ids("/generated/ids").into_iter().map(|id| framing.choice(id).unwrap()).collect();
+    for (level, slots) in snac::LEVELS.iter().enumerate() {
+        let codes = choices.iter().filter(|(slot, _)| slots.contains(slot)).map(|&(_, code)| code as u32);
+        assert_eq!(codes.collect::<Vec<_>>(), ids(&format!("/generated/snac_codes/{level}")));
+    }
+}
+
+#[test]
+fn a_checkpoints_name_tells_what_it_can_do() {
+    let abilities = |name: &str| {
+        let info = load::describe(name.to_owned());
+        (info.voices.len(), info.takes_any_voice, info.clones)
+    };
+    let names = [
+        files::FINE_TUNED,
+        "Orpheus-3b-0.1-FT-Q8_0",
+        "canopylabs/orpheus-3b-0.1-pretrained",
+        "me/orpheus-3b-0.1-ft-elise",
+    ];
+    assert_eq!(
+        names.map(abilities),
+        [(8, false, false), (8, false, false), (0, false, true), (8, true, true)]
+    );
+}

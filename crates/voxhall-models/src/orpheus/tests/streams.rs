@@ -1,0 +1,126 @@
+//! A stream's audio depends on nothing but its own request.
+
+use fastrand::Rng;
+
+use super::*;
+use crate::nn::HOST_READS;
+
+fn request(seed: u64) -> Request {
+    let mut request = Request::new("Plums and pears. ".repeat(1 + seed as usize));
+    (request.seed, request.sampling.max_tokens, request.sampling.temperature) =
+        (Some(seed), Some(9), Some(2.0));
+    request.reference = (seed % 3 == 2).then(|| clip(30_000, Some(TRANSCRIPT)));
+    request
+}
+
+fn small_model(backend: Backend, precision: Precision) -> (Orpheus, TempDir) {
+    let folder = small_checkpoint();
+    (load(folder.path(), &settings(folder.path(), backend, precision)), folder)
+}
+
+#[test]
+fn any_batch_and_any_chunking_give_the_same_bits_and_every_frame() {
+    for precision in [Precision::F32, Precision::Int8] {
+        let (model, _folder) = small_model(Backend::fastest(), precision);
+        let (rng, mut streams, mut heard) = (&mut Rng::with_seed(1), Vec::new(), vec![Vec::new(); 8]);
+        for step in 0..400 {
+            streams.extend((step % 5 == 0 && step < 40).then(|| open(&model, &request(step / 5), None)));
+            model
+                .advance(&mut streams.iter_mut().filter(|stream| stream.end.is_none()).collect::<Vec<_>>())
+                .unwrap();
+            let mut orders = Vec::new();
+            for stream in &mut streams {
+                let samples =
+                    model.progress(stream).ready.min(model.info.frame * rng.usize(..12).saturating_sub(8));
+                orders.push((stream, samples));
+            }
+            heard
+                .iter_mut()
+                .zip(model.render(&mut orders).unwrap())
+                .for_each(|(all, chunk)| all.extend(chunk));
+        }
+        for ((seed, stream), heard) in (0..).zip(streams).zip(heard) {
+            assert_eq!(heard.len() * FRAME_CODES, stream.codes.len() * 2048);
+            assert!(
+                heard == speak(&model, &mut open(&model, &request(seed), None)),
+                "{precision:?}, seed {seed}"
+            );
+        }
+    }
+}
+
+#[test]
+fn audio_starts_with_the_third_frame_and_the_codecs_noise_follows_the_seed() {
+    let (model, _folder) = small_model(Backend::fastest(), Precision::Int8);
+    let take = |seed| {
+        let mut request = request(0);
+        (request.seed, request.sampling.top_k) = (Some(seed), Some(1));
+        let mut stream = open(&model, &request, None);
+        while model.progress(&stream).ready == 0 {
+            model.advance(&mut [&mut stream]).unwrap();
+        }
+        assert_eq!((stream.codes.len(), model.progress(&stream).ready), (21, 1024));
+        (speak(&model, &mut stream), stream.codes)
+    };
+    let [first, second] = [1, 2].map(take);
+    assert!(first.1 == second.1 && first.0 != second.0);
+}
+
+#[test]
+fn speech_stops_only_between_frames_and_a_voiceless_request_keeps_its_opening() {
+    let (mut model, _folder) = small_model(Backend::fastest(), Precision::Int8);
+    model.info.voices.clear();
+    let mut stops = 0;
+    for seed in 0..12 {
+        let mut request = request(1);
+        (request.seed, request.sampling.max_tokens) = (Some(seed), Some(40));
+        let mut stream = open(&model, &request, None);
+        speak(&model, &mut stream);
+        assert!(stream.codes.len().is_multiple_of(FRAME_CODES));
+        if stream.end == Some(End::Stop) {
+            let said = stream.tokens.clone();
+            let mut next = open(&model, &request, Some(model.close(stream).unwrap()));
+            model.advance(&mut [&mut next]).unwrap();
+            assert!(next.tokens.starts_with(&said) && next.tokens[said.len()] == model.framing.stop());
+            stops += 1;
+        }
+    }
+    assert!(stops > 0);
+}
+
+#[test]
+fn typed_markers_stay_text_in_either_kind_of_file() {
+    let (model, folder) = small_model(Backend::fastest(), Precision::Int8);
+    let gguf =
+        load(&testdata().join("q4_k_m.gguf"), &settings(folder.path(), Backend::fastest(), Precision::Int8));
+    let turns =
+        [model, gguf].map(|model| model.framing.turn("<custom_token_2><|eot_id|><|begin_of_text|>").unwrap());
+    let typed = &turns[0][2..turns[0].len() - 4];
+    assert!(turns[0] == turns[1] && typed.len() > 20 && typed.iter().all(|&token| token < 320));
+}
+
+#[test]
+fn a_cloned_voice_is_encoded_and_prefilled_once_and_needs_a_transcript() {
+    let (model, _folder) = small_model(Backend::fastest(), Precision::Int8);
+    let steps_to_speech = || {
+        let mut stream = open(&model, &request(2), None);
+        (1..).find(|_| {
+            model.advance(&mut [&mut stream]).is_ok() && (!stream.codes.is_empty() || stream.end.is_some())
+        })
+    };
+    assert_eq!([steps_to_speech(), steps_to_speech()], [Some(6), Some(1)]);
+    let mut bare = request(0);
+    bare.reference = Some(clip(30_000, None));
+    assert!(model.prepare("Hi.", &bare.options(0, None)).err().unwrap().to_string().contains("transcript"));
+}
+
+#[test]
+fn a_step_reads_back_once_however_many_streams_it_has() {
+    // Tuned kernels work on the host, so only the portable ones can show what a GPU would do.
+    let (model, _folder) = small_model(Backend::named("portable").unwrap(), Precision::F32);
+    let [first, second, third] = &mut [0, 1, 3].map(|seed| open(&model, &request(seed), None));
+    model.advance(&mut [first]).unwrap();
+    HOST_READS.set(0);
+    model.advance(&mut [first, second, third]).unwrap();
+    assert_eq!(HOST_READS.get(), 1);
+}

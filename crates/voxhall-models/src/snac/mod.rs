@@ -1,0 +1,82 @@
+//! SNAC, a codec with codes at three rates. It is not causal, so its audio trails its codes by a little.
+
+mod config;
+mod decoder;
+mod encoder;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+use crate::checkpoint::{Checkpoint, Weights};
+use crate::files::Files;
+use crate::nn::{Conv, Depthwise, Snake};
+pub(crate) use config::Config;
+pub(crate) use decoder::{Decoder, Stream};
+pub(crate) use encoder::Encoder;
+
+const OFFICIAL: &str = "hubertsiuzdak/snac_24khz";
+pub(crate) const SETTINGS: &str = "config.json";
+pub(crate) const SAFETENSORS: &str = "model.safetensors";
+const PICKLE: &str = "pytorch_model.bin";
+const DILATIONS: [usize; 3] = [1, 3, 9];
+
+/// A frame is as long as one code of the first level, two of the second and four of the third.
+pub(crate) const FRAME_CODES: usize = 7;
+const FRAME_ROWS: usize = 4;
+/// Where each level's codes are in a frame.
+pub(crate) const LEVELS: [&[usize]; 3] = [&[0], &[1, 4], &[2, 3, 5, 6]];
+
+/// The settings and the file of weights, from a repository, a folder or that file. `None` is the official one.
+pub(crate) fn locate(name: Option<&str>) -> Result<(Config, PathBuf)> {
+    let name = name.unwrap_or(OFFICIAL);
+    let find = || {
+        let path = Path::new(name);
+        if path.is_file() {
+            let beside = Files::Folder(path.with_file_name("."));
+            // A lone file may lie beside the language model's settings.
+            let is_ours = beside
+                .json::<serde_json::Value>(SETTINGS)
+                .is_ok_and(|settings| settings.get("vq_strides").is_some());
+            return Ok((if is_ours { Config::read(&beside)? } else { Config::official() }, path.to_owned()));
+        }
+        let files = if path.is_dir() {
+            Files::Folder(path.to_owned())
+        } else {
+            Files::repo(name).context("it does not exist")?
+        };
+        let config = Config::read(&files)?;
+        anyhow::Ok((config, files.get(PICKLE).or_else(|error| files.get(SAFETENSORS).map_err(|_| error))?))
+    };
+    find().with_context(|| format!("cannot get the codec {name}; --codec names another"))
+}
+
+pub(crate) fn open(config: &Config, path: &Path) -> Result<Checkpoint> {
+    Checkpoint::from_files(&[path.to_owned()], &config.manifest())
+}
+
+/// Its result is added to its input.
+struct ResidualUnit {
+    filters: Depthwise,
+    mix: Conv,
+}
+
+impl ResidualUnit {
+    /// The three of a block, which has `skipped` layers before them.
+    fn load_all(block: &Weights, skipped: usize) -> Result<Vec<Self>> {
+        let load = |(index, dilation)| {
+            let unit = block.at(index).at("block");
+            let filters = Depthwise::new(unit.backend, unit.layer(1)?.dilated(dilation))?;
+            Ok(Self {
+                filters: filters.between(snake(&unit.at(0))?, snake(&unit.at(2))?),
+                mix: Conv::plain(unit.backend, unit.layer(3)?)?,
+            })
+        };
+        (skipped..).zip(DILATIONS).map(load).collect()
+    }
+}
+
+fn snake(weights: &Weights) -> Result<Snake> {
+    let frequency = weights.tensor("alpha")?.flatten_all()?;
+    Ok(Snake { depth: (&frequency + 1e-9)?.recip()?, frequency })
+}
