@@ -4,7 +4,7 @@ TARGET := $(or $(CARGO_TARGET_DIR),target)
 VENVS := $(TARGET)/venvs
 CHECKPOINTS := $(TARGET)/checkpoints
 
-.PHONY: run build test lint clients bench bench-piper bench-qwen3 bench-orpheus parity parity-qwen3 parity-orpheus quality goldens
+.PHONY: run build test lint clients bench bench-piper bench-qwen3 bench-orpheus bench-whisper parity parity-qwen3 parity-orpheus quality goldens
 
 run: build
 	$(TARGET)/release/voxhall serve $(ARGS)
@@ -39,6 +39,7 @@ bench:
 	$(MAKE) bench-piper
 	$(MAKE) bench-qwen3
 	$(MAKE) bench-orpheus
+	$(MAKE) bench-whisper
 
 bench-piper: build $(VENVS)/bench/installed
 	$(VENVS)/bench/bin/python tools/piper_bench.py $(ARGS)
@@ -50,6 +51,9 @@ bench-qwen3: build $(VENVS)/qwen3/installed
 bench-orpheus: build $(VENVS)/orpheus/installed
 	cargo build --release --locked --example machine_limits
 	$(VENVS)/orpheus/bin/python tools/orpheus_bench.py $(CHECKPOINTS)/orpheus-bench $(ARGS)
+
+bench-whisper: build $(VENVS)/quality/installed
+	$(VENVS)/quality/bin/python tools/whisper_bench.py $(ARGS)
 
 # Each family beside its makers' code at the real sizes. It keeps 10 GB of random weights.
 parity: parity-qwen3 parity-orpheus
@@ -68,6 +72,8 @@ goldens: build $(VENVS)/quality/installed $(VENVS)/qwen3/installed $(VENVS)/orph
 	$(VENVS)/qwen3/bin/python tools/qwen3_goldens.py
 	$(VENVS)/qwen3/bin/python tools/smollm_goldens.py
 	$(VENVS)/orpheus/bin/python tools/orpheus_goldens.py
+	$(VENVS)/orpheus/bin/python tools/chat_goldens.py
+	$(VENVS)/quality/bin/python tools/whisper_goldens.py
 
 $(VENVS)/%/installed: tools/requirements/%.txt
 	@tools/setup.sh python

@@ -5,18 +5,16 @@ from __future__ import annotations
 import argparse
 import asyncio
 import base64
-import io
 import json
 import subprocess
 import sys
 import tempfile
-import wave
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from common import DEFAULT_VOICE, free_port, from_pcm, serving, voxhall
+from common import DEFAULT_VOICE, free_port, from_pcm, serving, to_wav, voxhall
 from fish_audio_sdk import Session, TTSRequest, WebSocketSession
 from fishaudio import FishAudio
 from openai import OpenAI
@@ -40,14 +38,6 @@ class Address:
 def pieces() -> Iterator[str]:
     """As a language model would give it."""
     return (TEXT[start : start + 7] for start in range(0, len(TEXT), 7))
-
-
-def wav(pcm: bytes, rate: int) -> bytes:
-    file = io.BytesIO()
-    with wave.open(file, "wb") as writer:
-        writer.setparams((1, 2, rate, 0, "NONE", ""))
-        writer.writeframes(pcm)
-    return file.getvalue()
 
 
 def openai_bytes(address: Address) -> bytes:
@@ -97,14 +87,14 @@ async def ask_wyoming(address: Address, is_streamed: bool) -> bytes:
         ):
             if AudioChunk.is_type(event.type):
                 chunks.append(AudioChunk.from_event(event))
-    return wav(b"".join(chunk.audio for chunk in chunks), chunks[0].rate)
+    return to_wav(b"".join(chunk.audio for chunk in chunks), chunks[0].rate)
 
 
 async def ask_livekit(address: Address) -> bytes:
     from livekit.plugins import openai
 
     frame = await openai.TTS(base_url=f"{address.url}/v1", api_key=KEY).synthesize(TEXT).collect()
-    return wav(bytes(frame.data), frame.sample_rate)
+    return to_wav(bytes(frame.data), frame.sample_rate)
 
 
 async def ask_pipecat(address: Address) -> bytes:
@@ -115,7 +105,7 @@ async def ask_pipecat(address: Address) -> bytes:
     service = OpenAITTSService(base_url=f"{address.url}/v1", api_key=KEY)
     frames, _ = await run_test(service, frames_to_send=[TTSSpeakFrame(TEXT)])
     audio = [frame for frame in frames if isinstance(frame, TTSAudioRawFrame)]
-    return wav(b"".join(frame.audio for frame in audio), audio[0].sample_rate)
+    return to_wav(b"".join(frame.audio for frame in audio), audio[0].sample_rate)
 
 
 CLIENTS: dict[str, Callable[[Address], bytes]] = {

@@ -9,7 +9,7 @@ mod resample;
 mod splice;
 mod stretch;
 
-pub use clip::decode_clip;
+pub use clip::{decode_clip, decode_recording};
 pub use decode::{Arrival, decode_mp3};
 pub use encode::{Encoder, Encoding, Format};
 pub use resample::{SAMPLE_RATES, resample};

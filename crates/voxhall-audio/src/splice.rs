@@ -29,6 +29,11 @@ impl Splicer {
         self.has_sounded
     }
 
+    /// The samples that have been pushed and not yet given out, once there has been a sound.
+    pub fn held(&self) -> usize {
+        self.held.len()
+    }
+
     /// The seconds of audio kept back in case the segment ends there.
     pub fn latency(&self) -> f64 {
         FADE_SECONDS.into()

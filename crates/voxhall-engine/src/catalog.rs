@@ -144,10 +144,7 @@ fn find<'a>(mut names: impl Iterator<Item = &'a String> + Clone, wanted: &str) -
 }
 
 fn find_language(model: &ModelInfo, wanted: &str) -> Result<Option<usize>, Error> {
-    let code = wanted.split(['-', '_']).next().unwrap_or(wanted);
-    let found = model.languages.iter().position(|language| {
-        language.code.eq_ignore_ascii_case(code) || language.name.eq_ignore_ascii_case(wanted)
-    });
+    let found = model.languages.iter().position(|language| language.is_named(wanted));
     if found.is_some() || model.languages.is_empty() {
         return Ok(found);
     }

@@ -8,11 +8,16 @@ use std::time::{Duration, Instant};
 use voxhall_text::Segmenter;
 
 use crate::catalog::{self, Choice};
-use crate::pipeline::{Order, TextTask};
+use crate::pipeline::{Order, Reviewer, TextTask};
+use crate::request::{check_length, check_text_length};
 use crate::schedule::{Clock, Job, Scheduler, Time, Turn};
+use crate::service::{Desk, Urgency};
 use crate::speech::Outlet;
 use crate::sync::{Bell, Watchdog, lock};
-use crate::{Dictation, Error, Model, ModelInfo, Request, Speech, Stats};
+use crate::{
+    Answer, Chat, ChatModel, Dictation, Error, Fault, Heard, Listening, Model, ModelInfo, Recogniser, Reply,
+    Request, Speech, Stats,
+};
 
 /// Requests that may arrive during one turn, and spare room for the tasks of cancelled ones.
 const HAND_OVER_CAPACITY: usize = 1024;
@@ -78,7 +83,9 @@ impl Clock for Shared {
 pub struct Engine {
     models: Vec<Model>,
     limits: Limits,
-    inbox: SyncSender<Box<dyn Job>>,
+    recogniser: Option<Arc<Desk<Listening, Heard>>>,
+    chat_model: Option<Desk<Chat, Answer>>,
+    inbox: Arc<SyncSender<Box<dyn Job>>>,
     text_thread: SyncSender<TextTask>,
     shared: Arc<Shared>,
     /// Declared after `inbox`, so that the engine thread wakes to find it closed.
@@ -96,16 +103,14 @@ impl Drop for RingOnDrop {
 impl Engine {
     /// Starts the threads. Call [`warm_up`](Self::warm_up) next if latency matters.
     pub fn start(models: Vec<Model>, limits: Limits) -> Result<Self, Error> {
-        if models.is_empty() {
-            return Err(Error::invalid("model", "at least one model is needed"));
-        }
         let (bell, stats, paces, engine_watchdog, text_watchdog) = Default::default();
         let shared =
             Arc::new(Shared { started: Instant::now(), bell, stats, paces, engine_watchdog, text_watchdog });
         let (inbox, jobs) = mpsc::sync_channel(HAND_OVER_CAPACITY);
         let (text_thread, tasks) = mpsc::sync_channel(HAND_OVER_CAPACITY + limits.max_streams.min(1 << 16));
 
-        let scheduler = Scheduler::new(limits, models.len());
+        // The recogniser and the chat model come after the models that speak.
+        let scheduler = Scheduler::new(limits, models.len() + 2);
         // The engine thread is one of the pool that models compute on, so a step begins with no hand-over.
         let pool = rayon::ThreadPoolBuilder::new().thread_name(|index| format!("voxhall-model-{index}"));
         let pool = pool.panic_handler(drop).build().map_err(|_| Error::Unavailable)?;
@@ -114,7 +119,81 @@ impl Engine {
         let text = thread::Builder::new().name("voxhall-text".to_owned());
         text.spawn(move || run_text(&for_text, &tasks)).map_err(|_| Error::Unavailable)?;
         let _farewell = RingOnDrop(shared.bell.clone());
-        Ok(Self { models, limits, inbox, text_thread, shared, _farewell })
+        Ok(Self {
+            models,
+            limits,
+            recogniser: None,
+            chat_model: None,
+            inbox: Arc::new(inbox),
+            text_thread,
+            shared,
+            _farewell,
+        })
+    }
+
+    /// `load` is called on another thread when a recogniser is first needed, and again later if it fails.
+    pub fn with_recogniser(
+        mut self,
+        load: impl Fn() -> Result<Recogniser, Fault> + Send + 'static,
+    ) -> Result<Self, Error> {
+        let desk =
+            Desk::open(load, self.models.len(), Arc::downgrade(&self.inbox), self.shared.bell.clone())?;
+        self.recogniser = Some(Arc::new(desk));
+        Ok(self)
+    }
+
+    pub fn with_chat_model(mut self, model: ChatModel) -> Result<Self, Error> {
+        let (index, inbox) = (self.models.len() + 1, Arc::downgrade(&self.inbox));
+        self.chat_model =
+            Some(Desk::open(move || Ok(model.clone()), index, inbox, self.shared.bell.clone())?);
+        Ok(self)
+    }
+
+    /// Transcribes a recording, in the time that listeners leave.
+    pub fn listen(&self, listening: Listening) -> Result<Reply<Heard>, Error> {
+        check_length("prompt", listening.prompt.as_deref())?;
+        self.ensure_running()?;
+        self.recogniser()?.submit(listening, Urgency::Background)
+    }
+
+    pub fn chat(&self, chat: Chat) -> Result<Reply<Answer>, Error> {
+        let model = self
+            .chat_model
+            .as_ref()
+            .ok_or(Error::Unsupported("no chat model is loaded; see --chat-model"))?;
+        chat.sampling.check()?;
+        check_text_length(
+            chat.messages.iter().map(|message| message.text.chars().count()).sum(),
+            self.limits.max_text_length,
+        )?;
+        self.ensure_running()?;
+        model.submit(chat, Urgency::Background)
+    }
+
+    fn ensure_running(&self) -> Result<(), Error> {
+        if self.is_stuck() { Err(Error::Unavailable) } else { Ok(()) }
+    }
+
+    fn recogniser(&self) -> Result<&Arc<Desk<Listening, Heard>>, Error> {
+        self.recogniser.as_ref().ok_or(Error::Unsupported("this needs a speech recogniser; see --asr-model"))
+    }
+
+    /// What must listen to a request's takes, if anything.
+    fn reviewer(&self, request: &Request, choice: &Choice) -> Result<Option<Reviewer>, Error> {
+        let model = self.models[choice.model].info();
+        let (verifies, aligns) = (request.verify, request.timestamps && !model.times_words);
+        let language = choice
+            .language
+            .or((model.languages.len() == 1).then_some(0))
+            .map(|index| model.languages[index].code.clone());
+        let desk = (verifies || aligns).then(|| self.recogniser()).transpose()?;
+        Ok(desk.map(|desk| Reviewer {
+            desk: desk.clone(),
+            language,
+            sample_rate: model.sample_rate,
+            verifies,
+            aligns,
+        }))
     }
 
     /// Has every model speak, which fills caches and teaches the scheduler this hardware. Returns each
@@ -173,10 +252,13 @@ impl Engine {
 
     /// Finds any mistake in a request, apart from an empty text, without speaking it.
     pub fn check(&self, request: &Request) -> Result<(), Error> {
-        self.choose(request).map(drop)
+        self.reviewer(request, &self.choose(request)?).map(drop)
     }
 
     fn choose(&self, request: &Request) -> Result<Choice, Error> {
+        if self.models.is_empty() {
+            return Err(Error::Unsupported("no loaded model can speak"));
+        }
         request.check(self.limits.max_text_length)?;
         catalog::choose(&self.models().collect::<Vec<_>>(), request)
     }
@@ -209,10 +291,9 @@ impl Engine {
         choice: &Choice,
         dictated: Option<Arc<Mutex<Segmenter>>>,
     ) -> Result<Speech, Error> {
-        if self.is_stuck() {
-            return Err(Error::Unavailable);
-        }
+        self.ensure_running()?;
         let (model, shared) = (&self.models[choice.model], &self.shared);
+        let reviewer = self.reviewer(&request, choice)?;
         let mut options = request.options(choice.voice, choice.language);
         options.unlisted_voice.clone_from(&choice.unlisted_voice);
         let (outlet, mut speech) = Outlet::open(model.info(), shared.bell.clone(), shared.stats.clone());
@@ -223,6 +304,8 @@ impl Engine {
         let job = model.job(Order {
             model: choice.model,
             is_dictated: dictated.is_some(),
+            timestamps: request.timestamps,
+            reviewer,
             text: dictated.unwrap_or_else(|| Arc::new(Mutex::new(Segmenter::new(request.text)))),
             options,
             stretch: speech.stretch.into(),

@@ -22,6 +22,9 @@ pub enum Error {
     StoppedEarly,
     #[error("no loaded model can clone a voice; Qwen3-TTS Base can, and so can pretrained Orpheus")]
     CannotClone,
+    /// What no loaded model can do.
+    #[error("{0}")]
+    Unsupported(&'static str),
     #[error("the model failed: {0}")]
     Model(String),
 }

@@ -1,5 +1,7 @@
 //! The one trait between the scheduler and a model.
 
+use std::ops::Range;
+
 use crate::{Fault, Options, PoolUse};
 
 /// A loaded speech model. Tokens, logits and tensors stay behind this trait.
@@ -20,6 +22,17 @@ pub trait Family: Send + Sync + 'static {
 
     /// Prepares about a sentence of text. The result is empty if there is nothing to say.
     fn prepare(&self, text: &str, options: &Options) -> Result<Vec<Self::Segment>, Fault>;
+
+    /// Which of its text's [words](voxhall_text::word_ranges) a segment says, if not all. It is asked only with
+    /// [`Options::wants_words`].
+    fn words_of(&self, _segment: &Self::Segment) -> Option<Range<usize>> {
+        None
+    }
+
+    /// With [`ModelInfo::times_words`]: the samples of each of the stream's words, by its first render.
+    fn word_times(&self, _stream: &Self::Stream) -> Option<Vec<Range<usize>>> {
+        None
+    }
 
     /// Whether the model's pools have room for this segment now. It must be true when no stream is open.
     fn can_open(&self, _segment: &Self::Segment, _carry: Option<&Self::Carry>) -> bool {
@@ -78,6 +91,8 @@ pub struct ModelInfo {
     pub follows_instructions: bool,
     /// If not, a caller's speed is left to [`Speech::stretch`](crate::Speech::stretch).
     pub changes_speed: bool,
+    /// Whether it knows when it says each word. If not, a recogniser must find out.
+    pub times_words: bool,
     /// Whether it can clone a voice from clips.
     pub clones: bool,
     /// The length of the speaker embeddings that it takes, if any.
@@ -101,6 +116,7 @@ impl ModelInfo {
             may_stop_early: false,
             follows_instructions: false,
             changes_speed: true,
+            times_words: false,
             clones: false,
             embedding_width: None,
         }
@@ -113,6 +129,14 @@ pub struct Language {
     pub code: String,
     /// In English.
     pub name: String,
+}
+
+impl Language {
+    /// By its name or its code, in any case and with any region.
+    pub fn is_named(&self, wanted: &str) -> bool {
+        let code = wanted.split(['-', '_']).next().unwrap_or(wanted);
+        self.code.eq_ignore_ascii_case(code) || self.name.eq_ignore_ascii_case(wanted)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,17 +1,20 @@
 //! Runs speech models for many callers at once, serving each before their player runs dry.
 //!
 //! A model implements [`Family`]. [`Engine::start`] takes the loaded models, and [`Engine::speak`] turns
-//! a [`Request`] into a stream of [`Event`]s.
+//! a [`Request`] into a stream of [`Event`]s. Transcription and chat are [`Worker`]s on the same device.
 
 mod catalog;
+mod chat;
 mod dictation;
 mod engine;
 mod error;
 mod family;
+mod listening;
 mod pipeline;
 mod reference;
 mod request;
 mod schedule;
+mod service;
 #[cfg(test)]
 mod simulation;
 mod speech;
@@ -19,11 +22,15 @@ mod stats;
 mod sync;
 
 pub use catalog::{Model, is_stock_voice};
+pub use chat::{Answer, Chat, ChatModel, Message, Role};
 pub use dictation::Dictation;
 pub use engine::{Engine, Limits};
 pub use error::{Error, Fault};
 pub use family::{Cost, End, Family, Language, ModelInfo, Progress, Step};
+pub use listening::{Heard, Listening, Recogniser, Token, Transcript};
 pub use reference::{Clip, Reference, Source};
 pub use request::{Delivery, Options, Request, Sampling};
+pub use service::{Due, Reply, Service, Worker};
 pub use speech::{Event, Speech};
 pub use stats::{PoolUse, Stats};
+pub use voxhall_text::Word;

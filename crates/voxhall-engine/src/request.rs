@@ -26,6 +26,11 @@ pub struct Request {
     /// Whether a model that can take its text a token with each frame should read it all first.
     pub text_first: Option<bool>,
     pub delivery: Delivery,
+    /// Asks for [`Event::Words`](crate::Event::Words).
+    pub timestamps: bool,
+    /// Has a recogniser check each segment before it is sent, and asks for
+    /// [`Event::Verdict`](crate::Event::Verdict).
+    pub verify: bool,
 }
 
 /// Settings that reach the model as the caller gave them. `None` leaves the model's own default.
@@ -69,6 +74,8 @@ pub struct Options {
     pub seed: u64,
     pub sampling: Sampling,
     pub text_first: Option<bool>,
+    /// Whether the words of each segment will be asked for.
+    pub wants_words: bool,
 }
 
 impl Request {
@@ -81,9 +88,7 @@ impl Request {
         check_length("instructions", self.instructions.as_deref())?;
         self.reference.iter().try_for_each(Reference::check)?;
         check_range("speed", self.speed, 0.25..=4.0)?;
-        check_range("temperature", self.sampling.temperature, 0.0..=2.0)?;
-        check_range("top_p", self.sampling.top_p, 0.0..=1.0)?;
-        check_range("repetition_penalty", self.sampling.repetition_penalty, 0.0..=10.0)
+        self.sampling.check()
     }
 
     /// For driving a [`Family`](crate::Family) without an engine.
@@ -99,6 +104,7 @@ impl Request {
             seed: self.seed.unwrap_or_else(|| fastrand::u32(..).into()),
             sampling: self.sampling,
             text_first: self.text_first,
+            wants_words: self.timestamps || self.verify,
         }
     }
 
@@ -113,6 +119,14 @@ impl Request {
             ("non_streaming_mode", self.text_first.is_some() && !model.samples_tokens),
         ];
         fields.into_iter().filter_map(|(name, is_ignored)| is_ignored.then_some(name)).collect()
+    }
+}
+
+impl Sampling {
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        check_range("temperature", self.temperature, 0.0..=2.0)?;
+        check_range("top_p", self.top_p, 0.0..=1.0)?;
+        check_range("repetition_penalty", self.repetition_penalty, 0.0..=10.0)
     }
 }
 

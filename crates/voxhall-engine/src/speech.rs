@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::mpsc;
 
 use crate::sync::{Bell, lock};
-use crate::{Error, ModelInfo, Stats};
+use crate::{Error, ModelInfo, Stats, Word};
 
 /// Events that may wait for a slow reader before the engine stops working for it.
 const BUFFERED_EVENTS: usize = 4;
@@ -18,6 +18,11 @@ pub enum Event {
     Audio(Vec<f32>),
     /// Only for dictated text: the sentence that the next audio speaks.
     Sentence(String),
+    /// A segment's words, at about its first audio. Their times are those of the audio as it is played, from
+    /// the start of the request.
+    Words(Vec<Word>),
+    /// Comes before the audio of a segment that has been verified.
+    Verdict { text: String, retakes: u64, has_passed: bool },
 }
 
 /// What the two ends of a request share besides its events.

@@ -70,7 +70,17 @@ pub(crate) fn moment<I: Isa, const POWER: u8>(isa: I, values: &[f32], centre: f3
 /// Replaces scores with weights that add up to 1.
 #[inline(always)]
 pub(crate) fn softmax<I: Isa>(isa: I, scores: &mut [f32]) {
-    let (ops, highest) = (isa.f32(), scores.iter().fold(f32::MIN, |highest, &score| highest.max(score)));
+    let (ops, mut peaks) = (isa.f32(), isa.f32().splat(f32::MIN));
+    let mut vectors = scores.chunks_exact(ops.len());
+    for scores in &mut vectors {
+        peaks = ops.max(peaks, ops.load(scores));
+    }
+    let highest = peaks
+        .to_array()
+        .as_ref()
+        .iter()
+        .chain(vectors.remainder())
+        .fold(f32::MIN, |highest, &x| highest.max(x));
     for scores in scores.chunks_mut(ops.len()) {
         store(isa, Exp {}.eval(isa, ops.sub(load(isa, scores), ops.splat(highest))), scores);
     }

@@ -1,6 +1,7 @@
 //! Speech models, the layers they share, and how their files are found.
 
 mod autoregressive;
+mod chat;
 mod checkpoint;
 mod files;
 mod hub;
@@ -16,11 +17,12 @@ mod snac;
 #[cfg(test)]
 mod testing;
 mod tokenizer;
+mod whisper;
 
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use voxhall_engine::{Clip, Limits, Model};
+use voxhall_engine::{ChatModel, Clip, Limits, Model, Recogniser};
 
 pub use nn::{Backend, Precision};
 #[doc(hidden)]
@@ -31,6 +33,7 @@ pub use {
 
 /// The model used when none is named.
 pub const DEFAULT_MODEL: &str = "en_US-ljspeech-medium";
+pub const DEFAULT_RECOGNISER: &str = "whisper-base";
 
 /// Piper heeds only `backend`.
 #[derive(Clone)]
@@ -80,12 +83,25 @@ const LOADERS: &[Loader] = &[qwen3::LOADER, orpheus::LOADER, piper::LOADER];
 /// Makes sure that a model's files are on this machine, and returns where. `name` is a short name, a
 /// repository of the hub, a folder or a file.
 pub fn pull(name: &str, options: &LoadOptions) -> Result<PathBuf> {
+    if whisper::recognises(name) {
+        return whisper::fetch(name);
+    }
     (loader(name)?.fetch)(name, options)
 }
 
 /// Loads a model, downloading it first if need be.
 pub fn load(name: &str, options: &LoadOptions) -> Result<Model> {
     (loader(name)?.load)(name, options).with_context(|| format!("cannot load {name}"))
+}
+
+/// Loads a Whisper model: a name such as `whisper-small`, a repository or a folder.
+pub fn load_recogniser(name: &str, options: &LoadOptions) -> Result<Recogniser> {
+    whisper::Whisper::load(name, options).map(Recogniser::new).with_context(|| format!("cannot load {name}"))
+}
+
+/// Loads a Llama or a Qwen: a repository, a folder or a GGUF file.
+pub fn load_chat_model(name: &str, options: &LoadOptions) -> Result<ChatModel> {
+    chat::Chatter::load(name, options).map(ChatModel::new).with_context(|| format!("cannot load {name}"))
 }
 
 /// The vector by which a model knows the speaker in some clips. Only its speaker encoder is loaded.

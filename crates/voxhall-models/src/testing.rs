@@ -3,11 +3,53 @@
 use std::collections::BTreeSet;
 use std::path::Path;
 
-use voxhall_engine::{Clip, Reference, Source};
+use serde::Deserialize;
+use voxhall_engine::{Clip, Due, Reference, Source, Worker};
 
 use crate::checkpoint::Manifest;
 use crate::files::Files;
 use crate::noise::Noise;
+
+pub const SMOLLM: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
+
+/// What transformers answers, as recorded by `tools/smollm_goldens.py`.
+#[derive(Deserialize)]
+pub struct SmolLmGolden {
+    pub prompt: String,
+    pub answer: String,
+    pub tokens: usize,
+}
+
+impl SmolLmGolden {
+    pub fn all() -> Vec<Self> {
+        serde_json::from_str(include_str!("../testdata/smollm2.json")).unwrap()
+    }
+}
+
+/// Takes all the inputs to their ends, in batches as large as they can be.
+pub fn work_through<W: Worker>(
+    worker: &W,
+    inputs: impl IntoIterator<Item = W::Input>,
+) -> Vec<(W::Task, Vec<W::Output>)> {
+    let mut tasks: Vec<_> =
+        inputs.into_iter().map(|input| (worker.prepare(input).unwrap(), Vec::new())).collect();
+    loop {
+        let mut due = Vec::new();
+        for (task, outputs) in &mut tasks {
+            loop {
+                match worker.poll(task).unwrap() {
+                    Due::Output(output) => outputs.push(output),
+                    Due::Step { kind, .. } => break due.push((kind, task)),
+                    Due::Crowded | Due::Done => break,
+                }
+            }
+        }
+        let Some(lowest) = due.iter().map(|(kind, _)| *kind).min() else { return tasks };
+        let mut batch: Vec<_> =
+            due.into_iter().filter(|(kind, _)| *kind == lowest).map(|(_, task)| task).collect();
+        worker.step(lowest, &mut batch).unwrap();
+    }
+}
 
 /// The folder of facts about an official checkpoint.
 pub fn official(name: &str) -> Option<Files> {

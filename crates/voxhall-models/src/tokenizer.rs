@@ -1,6 +1,6 @@
 //! Byte-pair encoding. It knows no control tokens, so whatever a caller types stays text.
 
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, bail};
 use tokenizers::SplitDelimiterBehavior::Isolated;
 use tokenizers::models::bpe::BPE;
 use tokenizers::normalizers::NFC;
@@ -40,6 +40,7 @@ impl Tokenizer {
             split.into(),
             ByteLevel::new(false, false, false).into(),
         ])));
+        tokenizer.with_decoder(Some(ByteLevel::default()));
         Ok(Self::Learnt(Box::new(tokenizer)))
     }
 
@@ -51,6 +52,26 @@ impl Tokenizer {
             }
             Self::ByLength => true,
         }
+    }
+
+    pub fn decode(&self, tokens: &[u32]) -> Result<String> {
+        let Self::Learnt(tokenizer) = self else { bail!("there is no vocabulary") };
+        tokenizer.decode(tokens, false).map_err(Error::from_boxed)
+    }
+
+    /// The text, and the byte at which each token starts. Tokens that share a character share its start.
+    pub fn decode_with_offsets(&self, tokens: &[u32]) -> Result<(String, Vec<usize>)> {
+        let (mut text, mut offsets, mut first) = (String::new(), Vec::new(), 0);
+        for end in 1..=tokens.len() {
+            let piece = self.decode(&tokens[first..end])?;
+            let is_whole = !piece.ends_with(char::REPLACEMENT_CHARACTER) || end == tokens.len();
+            let before = self.decode(&tokens[first..end - 1])?;
+            offsets.push(text.len() + before.trim_end_matches(char::REPLACEMENT_CHARACTER).len());
+            if is_whole {
+                (text, first) = (text + &piece, end);
+            }
+        }
+        Ok((text, offsets))
     }
 
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {

@@ -13,8 +13,8 @@ use serde::{Serialize, Serializer};
 use crate::blocking;
 use crate::error::ApiError;
 
-/// Room for the default longest text with every character escaped, and for 30 s of 24-bit stereo in base64.
-pub(crate) const MAX_BYTES: usize = 16 << 20;
+/// Room for the 25 MB recordings that OpenAI takes.
+pub(crate) const MAX_BYTES: usize = 32 << 20;
 /// Anything longer is parsed off the threads that serve the sockets.
 const QUICK_BYTES: usize = 64 << 10;
 const MAX_DEPTH: usize = 64;
@@ -33,7 +33,7 @@ pub(crate) struct Parsed<T>(pub T);
 
 /// For a handler that reads a body in more than one way.
 pub(crate) struct Unparsed {
-    syntax: Syntax,
+    pub syntax: Syntax,
     bytes: Bytes,
 }
 
@@ -159,7 +159,14 @@ async fn repack_form(content_type: &str, bytes: Bytes) -> Result<Bytes, ApiError
             return rmp_serde::to_vec(&parts).map(Bytes::from).map_err(ApiError::internal);
         };
         let (name, is_file) = (field.name().unwrap_or_default().to_owned(), field.file_name().is_some());
-        parts.insert(name, Part { bytes: field.bytes().await.map_err(malformed)?, is_file });
+        let mut bytes = field.bytes().await.map_err(malformed)?;
+        // The items of a list come as parts of one name, and are joined by commas.
+        if let Some(Part { bytes: earlier, .. }) =
+            parts.get(&name).filter(|_| name.ends_with("[]") && bytes.len() < QUICK_BYTES)
+        {
+            bytes = [&earlier[..], &bytes].join(&b',').into();
+        }
+        parts.insert(name, Part { bytes, is_file });
     }
     Err(ApiError::violation("", format!("the form has more than {MAX_PARTS} parts")))
 }

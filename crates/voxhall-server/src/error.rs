@@ -164,7 +164,7 @@ impl From<Error> for ApiError {
                 tracing::warn!("{message}");
                 Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
             }
-            Error::CannotClone => Self::new(StatusCode::NOT_IMPLEMENTED, message),
+            Error::CannotClone | Error::Unsupported(_) => Self::new(StatusCode::NOT_IMPLEMENTED, message),
             _ => Self::internal(message),
         }
     }

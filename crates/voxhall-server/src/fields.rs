@@ -39,7 +39,8 @@ pub(crate) struct Speech {
     speed: Option<Real>,
     prosody: Option<Prosody>,
 
-    /// `mp3`, `wav`, `pcm`, `f32`, `opus`, `flac`, `aac`, `mulaw` or `alaw`. `format` means the same.
+    /// `mp3`, `wav`, `pcm`, `f32`, `opus`, `flac`, `aac`, `mulaw`, `alaw`, or `zip` for MP3 with word times.
+    /// `format` means the same.
     pub response_format: Option<String>,
     pub format: Option<String>,
     pub sample_rate: Option<Whole>,
@@ -51,6 +52,11 @@ pub(crate) struct Speech {
     pub streaming: Option<Flag>,
     /// `audio`, or `sse` for server-sent events.
     pub stream_format: Option<String>,
+
+    /// Adds the time of each word to events and WebSockets.
+    timestamps: Option<Flag>,
+    /// Transcribes each sentence before it is sent, and takes it again if words were dropped or added.
+    verify: Option<Flag>,
 
     /// Repeats a take. -1 is a random one.
     seed: Option<Whole>,
@@ -142,7 +148,7 @@ impl Speech {
     ) -> Result<Order, ApiError> {
         let (prosody, real) =
             (self.prosody.take().unwrap_or_default(), |value: Option<Real>| value.map(|Real(x)| x));
-        let mut encoding = self.encoding(format, rate)?;
+        let (mut encoding, is_zip) = (self.encoding(format, rate)?, self.is_zip());
         encoding.gain_db = real(prosody.volume).unwrap_or(0.0);
         encoding.check()?;
         let cloning = self.cloning()?;
@@ -171,7 +177,12 @@ impl Speech {
         // Clients send -1 for "no limit" and "any seed".
         request.sampling.top_k = self.top_k.map(|Whole(k)| k.clamp(0, u32::MAX.into()) as usize);
         request.seed = self.seed.filter(|seed| seed.0 != -1).map(|Whole(seed)| seed as u64);
+        request.timestamps = is_zip || matches!(self.timestamps, Some(Flag(true)));
+        request.verify = matches!(self.verify, Some(Flag(true)));
         request.delivery = match self.stream.or(self.streaming) {
+            _ if is_zip => Delivery::Whole,
+            // Only a whole reply has headers that can say how the checks went.
+            None if request.verify => Delivery::Whole,
             Some(Flag(true)) => Delivery::Live,
             Some(Flag(false)) => Delivery::Whole,
             None => delivery,
@@ -190,6 +201,7 @@ impl Speech {
         Ok(Order {
             request,
             encoding,
+            is_zip,
             cloning,
             task: self.task_type,
             ignored,
@@ -198,13 +210,16 @@ impl Speech {
         })
     }
 
+    fn is_zip(&self) -> bool {
+        self.response_format
+            .as_ref()
+            .or(self.format.as_ref())
+            .is_some_and(|name| name.eq_ignore_ascii_case("zip"))
+    }
+
     fn encoding(&self, format: Format, rate: u32) -> Result<Encoding, ApiError> {
         let format = match self.response_format.as_ref().or(self.format.as_ref()) {
-            Some(name) if name.eq_ignore_ascii_case("zip") => {
-                return Err(ApiError::unsupported(
-                    "the zip format needs word times, which no loaded model gives",
-                ));
-            }
+            _ if self.is_zip() => Format::Mp3,
             Some(name) => name.parse()?,
             None => format,
         };
@@ -251,7 +266,7 @@ impl Speech {
     }
 }
 
-fn count(name: &str, value: Option<Whole>) -> Result<Option<usize>, ApiError> {
+pub(crate) fn count(name: &str, value: Option<Whole>) -> Result<Option<usize>, ApiError> {
     match value {
         Some(Whole(..0)) => {
             Err(ApiError::violation(name, format!("{name} must be a whole number, not negative")))

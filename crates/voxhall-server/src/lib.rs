@@ -8,7 +8,9 @@ mod error;
 mod fields;
 mod gate;
 mod health;
+mod hearing;
 mod lenient;
+mod notes;
 mod options;
 mod order;
 mod pieces;
@@ -40,6 +42,7 @@ pub struct Server {
     voices: Arc<Voices>,
     options: Arc<Options>,
     spool_budget: spool::Budget,
+    hearing_budget: hearing::Budget,
     /// In seconds since 1970.
     started: u64,
 }
@@ -59,6 +62,7 @@ impl Server {
             voices,
             options: options.into(),
             spool_budget: spool::Budget::default(),
+            hearing_budget: hearing::Budget::default(),
             started,
         }
     }

@@ -23,6 +23,8 @@ pub struct Options {
     pub cors_origins: Vec<String>,
     /// The most frames in a sentence, whatever a request asks for.
     pub max_frames: Option<usize>,
+    /// The most answers that one chat may ask for. `None` is 8.
+    pub max_samples: Option<usize>,
 }
 
 impl Compat {

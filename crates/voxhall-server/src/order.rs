@@ -10,6 +10,7 @@ use crate::error::ApiError;
 pub(crate) struct Order {
     pub request: Request,
     pub encoding: Encoding,
+    pub is_zip: bool,
     pub cloning: Cloning,
     /// The kind of model to use.
     pub task: Option<String>,
@@ -26,14 +27,25 @@ pub(crate) struct Order {
 pub(crate) struct Plan {
     pub request: Request,
     pub encoding: Encoding,
+    pub is_zip: bool,
     pub ignored: Vec<&'static str>,
     /// The voice that stands in for an unknown one.
     pub fallback: Option<String>,
 }
 
+impl Plan {
+    /// For a reply that is sent in pieces.
+    pub fn refuse_zip(&self) -> Result<(), ApiError> {
+        let refusal =
+            || ApiError::invalid("response_format", "zip cannot be streamed; ask for timestamps instead");
+        (!self.is_zip).then_some(()).ok_or_else(refusal)
+    }
+}
+
 impl Server {
     pub(crate) async fn plan(&self, order: Order) -> Result<Plan, ApiError> {
-        let Order { mut request, encoding, cloning, task, ignored, usual_voice, may_fall_back } = order;
+        let Order { mut request, encoding, is_zip, cloning, task, ignored, usual_voice, may_fall_back } =
+            order;
         let models = self.models()?;
         if let Some(task) = task {
             request.model = Some(model_for(&task, request.model.as_deref(), &models)?);
@@ -64,7 +76,7 @@ impl Server {
         };
         let asked = request.sampling.max_tokens.filter(|&most| most > 0);
         request.sampling.max_tokens = asked.into_iter().chain(self.options.max_frames).min();
-        Ok(Plan { request, encoding, ignored, fallback })
+        Ok(Plan { request, encoding, is_zip, ignored, fallback })
     }
 
     async fn resolve(

@@ -11,6 +11,7 @@ use voxhall_audio::{AudioError, Encoder, Encoding};
 use voxhall_engine::{Error, Event, Speech};
 
 use crate::error::ApiError;
+use crate::notes::Note;
 use crate::{Server, blocking};
 
 /// How often a waiting request checks that the engine is not stuck.
@@ -23,10 +24,13 @@ pub(crate) enum Piece {
     Sentence(String),
     /// Never empty.
     Audio(Bytes),
+    Note(Note),
     /// A file is complete.
     File(File),
     /// Always the last.
-    End { is_truncated: bool },
+    End {
+        is_truncated: bool,
+    },
 }
 
 pub(crate) struct File {
@@ -108,6 +112,10 @@ impl Encode {
                         self.finish_file().await?;
                     }
                     self.ready.push_back(Piece::Sentence(text));
+                }
+                Ok(Ok(Some(Event::Words(words)))) => self.ready.push_back(Piece::Note(Note::Words(words))),
+                Ok(Ok(Some(Event::Verdict { text, retakes, has_passed }))) => {
+                    self.ready.push_back(Piece::Note(Note::Verdict { text, retakes, has_passed }));
                 }
                 Err(_) | Ok(Ok(Some(_))) => {}
                 Ok(Ok(None)) => self.end(false).await?,

@@ -16,16 +16,20 @@ use serde_json::{Value, json};
 use tracing::Instrument;
 use voxhall_engine::{Delivery, Error};
 
-use crate::Server;
 use crate::connection::Line;
 use crate::error::ApiError;
+use crate::notes::{self, Note};
 use crate::order::Plan;
 use crate::pieces::{self, Filing, Piece, Pieces};
 use crate::spool::Spool;
+use crate::{Server, blocking};
 
 /// Usage is counted in frames of 80 ms, as most token-by-token models make them.
 const FRAMES_PER_SECOND: f64 = 12.5;
 pub(crate) const ORPHEUS_TOKENS_PER_FRAME: usize = 7;
+const MAX_ZIP_BYTES: usize = 32 << 20;
+/// Clients and proxies limit the length of a header.
+const MOST_LISTED_FAILURES: usize = 100;
 
 /// Whoever is waiting for a reply.
 pub(crate) struct Caller {
@@ -51,26 +55,38 @@ impl FromRequestParts<Server> for Caller {
 impl Caller {
     /// Nothing is sent until there is audio, so a refusal or an early failure gets its own status.
     pub async fn reply(self, plan: Plan) -> Result<Response, ApiError> {
-        let (delivery, media_type) = (plan.request.delivery, plan.encoding.format.media_type());
-        let (head, pieces) = self.start(plan).await?;
-        let head = head.header(header::CONTENT_TYPE, media_type);
-        if delivery == Delivery::Whole {
-            return self.whole(head, pieces).await;
+        if plan.request.timestamps && !plan.is_zip {
+            let message = "timestamps need the stream_format sse, a WebSocket or the response_format zip";
+            return Err(ApiError::invalid("timestamps", message));
         }
-        let audio = pieces.try_filter_map(async |piece| match piece {
-            Piece::Audio(bytes) => Ok(Some(bytes)),
-            Piece::End { is_truncated: true } => Err(Error::Truncated.into()),
-            _ => Ok(None),
+        let (delivery, is_zip) = (plan.request.delivery, plan.is_zip);
+        let media_type = if is_zip { "application/zip" } else { plan.encoding.format.media_type() };
+        let (head, pieces) = self.start(plan).await?;
+        let (head, mut has_failed) = (head.header(header::CONTENT_TYPE, media_type), false);
+        if delivery == Delivery::Whole {
+            return self.whole(head, pieces, is_zip).await;
+        }
+        let audio = pieces.try_filter_map(move |piece| {
+            has_failed |= matches!(piece, Piece::Note(Note::Verdict { has_passed: false, .. }));
+            std::future::ready(match piece {
+                Piece::Audio(bytes) => Ok(Some(bytes)),
+                Piece::End { is_truncated: true } => Err(Error::Truncated.into()),
+                Piece::End { .. } if has_failed => {
+                    Err(ApiError::internal("a sentence never passed verification"))
+                }
+                _ => Ok(None),
+            })
         });
         self.stream(head, audio)
     }
 
     /// OpenAI's server-sent events.
     pub async fn reply_in_events(self, mut plan: Plan) -> Result<Response, ApiError> {
+        plan.refuse_zip()?;
         plan.request.delivery = Delivery::Live;
         let (characters, mut seconds) = (plan.request.text.chars().count(), 0.0);
         let (head, pieces) = self.start(plan).await?;
-        let line = |event: Value| Ok(Bytes::from(format!("data: {event}\n\n")));
+        let line = |event: Value| Ok(event_line(&event));
         let events = pieces.flat_map(move |piece| {
             stream::iter(match piece {
                 Ok(Piece::Audio(bytes)) => vec![line(json!({"type": "speech.audio.delta", "audio": BASE64_STANDARD.encode(bytes)}))],
@@ -79,6 +95,7 @@ impl Caller {
                     Vec::new()
                 }
                 Ok(Piece::Sentence(_)) => Vec::new(),
+Ok(Piece::Note(note)) => vec![line(note.event("type", "speech.audio."))],
                 Ok(Piece::End { is_truncated }) => {
                     let frames = frames(seconds);
                     let usage = json!({"input_tokens": characters, "output_tokens": frames, "total_tokens": characters + frames});
@@ -90,10 +107,17 @@ impl Caller {
         self.stream(head.header(header::CONTENT_TYPE, "text/event-stream"), events)
     }
 
+    pub fn stream_events(
+        self,
+        events: impl Stream<Item = Result<Bytes, ApiError>> + Send + 'static,
+    ) -> Result<Response, ApiError> {
+        self.stream(Response::builder().header(header::CONTENT_TYPE, "text/event-stream"), events)
+    }
+
     /// Waits for the first audio, and sets every dialect's headers that are known by then.
     async fn start(
         &self,
-        Plan { request, encoding, mut ignored, fallback }: Plan,
+        Plan { request, encoding, mut ignored, fallback, .. }: Plan,
     ) -> Result<(Builder, Pieces), ApiError> {
         let speech = self.server.engine()?.speak(request)?;
         ignored.splice(..0, speech.ignored_fields().iter().copied());
@@ -114,10 +138,22 @@ impl Caller {
         Ok((head, stream::iter(first.map(Ok)).chain(pieces).boxed()))
     }
 
-    async fn whole(self, mut head: Builder, mut pieces: Pieces) -> Result<Response, ApiError> {
+    async fn whole(self, mut head: Builder, mut pieces: Pieces, is_zip: bool) -> Result<Response, ApiError> {
+        let (mut mp3, mut words, mut verdicts) = (Vec::new(), Vec::new(), Vec::new());
         let (mut spool, mut exact_header) = (Spool::new(&self.server.spool_budget), Vec::new());
         while let Some(piece) = pieces.try_next().await? {
             match piece {
+                Piece::Audio(bytes) if is_zip && mp3.len() + bytes.len() > MAX_ZIP_BYTES => {
+                    return Err(ApiError::invalid(
+                        "input",
+                        format!("a zip holds up to {} MiB of audio", MAX_ZIP_BYTES >> 20),
+                    ));
+                }
+                Piece::Audio(bytes) if is_zip => mp3.extend_from_slice(&bytes),
+                Piece::Note(Note::Words(more)) => words.extend(more),
+                Piece::Note(Note::Verdict { retakes, has_passed, .. }) => {
+                    verdicts.push((retakes, has_passed))
+                }
                 Piece::Audio(bytes) => spool = spool.append(bytes).await?,
                 Piece::Sentence(_) => {}
                 Piece::File(file) => {
@@ -131,6 +167,23 @@ impl Caller {
                     head = head.header("x-audio-truncated", is_truncated.to_string())
                 }
             }
+        }
+        if is_zip {
+            spool = spool
+                .append(blocking(move || notes::zip(&mp3, &words)).await?.map_err(ApiError::internal)?.into())
+                .await?;
+        }
+        if !verdicts.is_empty() {
+            head = head.header("x-voxhall-retakes", verdicts.iter().map(|(retakes, _)| retakes).sum::<u64>());
+        }
+        let failed = (1..)
+            .zip(verdicts)
+            .filter(|(_, (_, has_passed))| !has_passed)
+            .map(|(number, _)| number.to_string());
+        if let Some(numbers) =
+            failed.take(MOST_LISTED_FAILURES).reduce(|all, number| format!("{all}, {number}"))
+        {
+            head = head.header("x-voxhall-unverified", numbers);
         }
         let (length, body) = spool.into_body(exact_header).await?;
         let head = head.header("x-latency", format!("{:.3}", self.arrived.elapsed().as_secs_f64()));
@@ -158,6 +211,10 @@ impl Caller {
         let head = head.header(header::CACHE_CONTROL, "no-cache").header("x-accel-buffering", "no");
         head.body(Body::from_stream(chunks)).map_err(ApiError::internal)
     }
+}
+
+pub(crate) fn event_line(event: &Value) -> Bytes {
+    format!("data: {event}\n\n").into()
 }
 
 fn frames(seconds: f64) -> usize {

@@ -21,7 +21,7 @@ const SETTLE: Duration = Duration::from_millis(300);
 /// After this long, all the text so far is spoken, which frees its place in the engine until more comes.
 const SUSPEND: Duration = Duration::from_secs(20);
 const MAX_WAITING: usize = 256;
-const MAX_WAITING_BYTES: usize = 2 * MAX_BYTES;
+const MAX_WAITING_BYTES: usize = MAX_BYTES;
 
 pub(crate) struct Session {
     server: Server,
@@ -79,6 +79,7 @@ impl Session {
     }
 
     fn add(&mut self, text: &str, plan: &Plan, filing: &Filing) -> Result<(), ApiError> {
+        plan.refuse_zip()?;
         let too_much = || ApiError::invalid("text", "too much text is waiting to be spoken");
         if let Some(Dictating { dictation, bytes, .. }) = &mut self.dictating {
             *bytes += text.len();
@@ -166,7 +167,10 @@ impl Session {
                     piece
                 }
             };
-            if let Some(Ok(piece @ (Piece::Sentence(_) | Piece::Audio(_) | Piece::File(_)))) = piece {
+            if let Some(Ok(
+                piece @ (Piece::Sentence(_) | Piece::Audio(_) | Piece::Note(_) | Piece::File(_)),
+            )) = piece
+            {
                 return Ok(piece);
             }
             (self.speaking, self.dictating) = (None, None);

@@ -1,5 +1,7 @@
 //! Splits text of any length into pieces that a model can speak in one breath.
 
+use crate::Word;
+
 /// The longest segment, in characters. Models trained on single sentences drift beyond this.
 const MAX_CHARS: usize = 300;
 /// A clause mark closer to the start than this would leave a fragment too short to sound natural.
@@ -12,7 +14,7 @@ const CLAUSE_MARKS: &[char] = &[',', ';', ':', '—', '–', '…', '،', '؛'];
 /// Marks of scripts that put no space after them.
 const WIDE_SENTENCE_MARKS: &[char] = &['。', '？', '！'];
 const WIDE_CLAUSE_MARKS: &[char] = &['，', '、', '；', '：'];
-const CLOSERS: &[char] = &['"', '\'', '”', '’', '»', ')', ']', '」', '』', '）'];
+pub(crate) const CLOSERS: &[char] = &['"', '\'', '”', '’', '»', ')', ']', '」', '』', '）'];
 const TITLES: &[&str] = &["Dr", "Jr", "Mr", "Mrs", "Ms", "Mt", "Prof", "Sr", "St", "vs"];
 
 /// What follows a segment.
@@ -30,9 +32,17 @@ pub struct Segment {
     /// Single-spaced, and free of control characters.
     pub text: String,
     pub boundary: Boundary,
+    /// As it was written, and the characters before it.
+    source: String,
+    offset: usize,
 }
 
 impl Segment {
+    /// One for each word of `text`, with its place in the text that was segmented.
+    pub fn words(&self) -> Vec<Word> {
+        crate::words(&self.source, self.offset)
+    }
+
     /// False for scraps such as `...` or a lone emoji.
     pub fn has_words(&self) -> bool {
         self.text.chars().any(char::is_alphanumeric)
@@ -46,6 +56,8 @@ impl Segment {
 pub struct Segmenter {
     text: String,
     position: usize,
+    /// The characters before `position`, with those that have been dropped.
+    offset: usize,
     is_open: bool,
     /// Set while the text so far is to be taken as ending a sentence.
     is_settled: bool,
@@ -62,7 +74,7 @@ struct Cut {
 
 impl Segmenter {
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), position: 0, is_open: false, is_settled: false, is_first: true }
+        Self { text: text.into(), position: 0, offset: 0, is_open: false, is_settled: false, is_first: true }
     }
 
     pub fn open(text: impl Into<String>) -> Self {
@@ -120,13 +132,16 @@ impl Iterator for Segmenter {
             _ => Boundary::Continuation,
         };
         let words: Vec<_> = piece.split(is_blank).filter(|word| !word.is_empty()).collect();
-        let segment = Segment { text: words.join(" "), boundary };
-        (self.position, self.is_first) = (self.text.len() - next.len(), false);
+        let offset_of =
+            |tail: &str| self.offset + self.text[self.position..self.text.len() - tail.len()].chars().count();
+        let segment =
+            Segment { text: words.join(" "), boundary, source: piece.to_owned(), offset: offset_of(rest) };
+        (self.offset, self.position, self.is_first) = (offset_of(next), self.text.len() - next.len(), false);
         Some(segment)
     }
 }
 
-fn is_blank(c: char) -> bool {
+pub(crate) fn is_blank(c: char) -> bool {
     c.is_whitespace() || c.is_control() || c == '\u{feff}'
 }
 
@@ -172,7 +187,7 @@ fn first_cut(text: &str, is_first: bool) -> Cut {
     Cut { len: text.len(), ends_sentence: true, decided_at: text.len() }
 }
 
-fn ends_sentence(before: &str, after: &str) -> bool {
+pub(crate) fn ends_sentence(before: &str, after: &str) -> bool {
     let Some(stem) = before.strip_suffix('.') else {
         return before.ends_with(SENTENCE_MARKS) || before.ends_with(WIDE_SENTENCE_MARKS);
     };

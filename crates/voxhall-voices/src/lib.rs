@@ -9,6 +9,7 @@ mod registry;
 mod store;
 #[cfg(test)]
 mod tests;
+mod transcripts;
 
 pub use material::{Material, Recording};
 pub use profile::Profile;

@@ -12,7 +12,7 @@ use crate::settings::Settings;
 
 const ORPHEUS_CONFIG: &str = "config/model_config.yaml";
 const FOR_EVER: u32 = u32::MAX;
-const UNUSED_VARIABLES: [&str; 4] = ["S2_BINARY", "NUM_SAMPLES", "FISH_CPP_TOKENIZER", "FISH_CPP_DEVICE"];
+const UNUSED_VARIABLES: [&str; 3] = ["S2_BINARY", "FISH_CPP_TOKENIZER", "FISH_CPP_DEVICE"];
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "kebab-case")]
@@ -72,6 +72,8 @@ impl Foreign {
     pub fn settings(&self) -> Result<Settings> {
         let mut settings = Settings { max_frames: self.max_seq_len, ..Settings::default() };
         settings.model.extend(self.llama_checkpoint_path.clone());
+        settings.loading.asr_model =
+            self.load_asr_model.then(|| voxhall_models::DEFAULT_RECOGNISER.to_owned());
         if let Some(listen) = &self.listen {
             let address = listen.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
             let (host, port) = address.context("--listen must be HOST:PORT")?;
@@ -101,7 +103,6 @@ impl Foreign {
             ("--reload", self.reload),
             ("--compile", self.compile),
             ("--half", self.half),
-            ("--load-asr-model", self.load_asr_model),
         ];
         let variables = UNUSED_VARIABLES.map(|name| (name, variable(name).is_some()));
         for (name, _) in flags.into_iter().chain(variables).filter(|(_, is_given)| *is_given) {
@@ -132,6 +133,7 @@ pub fn from_variables() -> Result<Settings> {
         model: variable("TTS_MODEL_PATH").or(gguf).into_iter().collect(),
         host: variable("TTS_HOST"),
         port: number("TTS_PORT")?,
+        max_samples: number("NUM_SAMPLES")?,
         max_streams: number("TTS_MAX_CONCURRENT_REQUESTS")?,
         ..Settings::default()
     };

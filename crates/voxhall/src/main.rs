@@ -1,12 +1,14 @@
 //! The `voxhall` command.
 
 mod bench;
+mod check;
 mod compat;
 mod output;
 mod say;
 mod serve;
 mod settings;
 mod startup;
+mod transcribe;
 mod voices;
 
 use std::io::{IsTerminal, Write};
@@ -35,6 +37,10 @@ enum Command {
     Serve(Box<settings::Settings>),
     /// Speak a text into an audio file
     Say(say::Arguments),
+    /// Turn a recording into text or subtitles
+    Transcribe(transcribe::Arguments),
+    /// Confirm that a model speaks intelligibly on this machine
+    Check(check::Arguments),
     /// Measure throughput, first audio and gaps
     Bench(bench::Arguments),
     /// List, add, remove and export cloned voices
@@ -69,6 +75,8 @@ fn run(command: Command) -> Result<()> {
     match command {
         Command::Serve(settings) => serve::run(*settings),
         Command::Say(arguments) => say::run(arguments),
+        Command::Transcribe(arguments) => transcribe::run(arguments),
+        Command::Check(arguments) => check::run(arguments),
         Command::Bench(arguments) => bench::run(&arguments),
         Command::Voices(arguments) => voices::run(arguments),
         Command::Pull { models } => models.iter().try_for_each(|model| {

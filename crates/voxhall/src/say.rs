@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use voxhall_audio::{Encoder, Encoding, Format};
 use voxhall_engine::{Delivery, Error, Event, Limits, Request, Speech};
-use voxhall_text::{Segment, Segmenter};
+use voxhall_text::{Segment, Segmenter, Subtitles, Word, cues};
 use voxhall_voices::Cloning;
 
 use crate::output;
@@ -49,6 +49,12 @@ pub struct Arguments {
     /// In hertz [default: the model's own]
     #[arg(long)]
     sample_rate: Option<u32>,
+    /// Also write subtitles, to a .srt or .vtt file
+    #[arg(long, value_name = "FILE")]
+    subtitles: Option<PathBuf>,
+    /// Transcribe each sentence, and take it again if words were dropped or added
+    #[arg(long)]
+    verify: bool,
     /// Print what would be spoken, a segment on each line
     #[arg(long)]
     dry_run: bool,
@@ -56,6 +62,14 @@ pub struct Arguments {
     loading: Loading,
     #[command(flatten)]
     sources: VoiceSources,
+}
+
+#[derive(Default)]
+struct Report {
+    words: Vec<Word>,
+    unverified: usize,
+    /// The model ran away or stopped early, but the audio is worth keeping.
+    flaw: Option<Error>,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
@@ -76,7 +90,14 @@ pub fn run(arguments: Arguments) -> Result<()> {
         (None, None) => Format::Wav,
     };
 
-    let mut request = Request::new(text);
+    let subtitles = arguments
+        .subtitles
+        .as_deref()
+        .map(|path| Ok::<_, anyhow::Error>((path, kind_of_subtitles(path)?)))
+        .transpose()?;
+
+    let mut request = Request::new(&text);
+    (request.timestamps, request.verify) = (subtitles.is_some(), arguments.verify);
     (request.voice, request.speed) = (arguments.voice, arguments.speed);
     (request.seed, request.sampling.temperature) = (arguments.seed, arguments.temperature);
     let mut limits = Limits::default();
@@ -86,7 +107,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
     (request.language, request.instructions) = (arguments.language, arguments.instructions);
     request.delivery = if output.is_some() { Delivery::Whole } else { Delivery::Live };
     let voices = arguments.sources.open()?;
-    let engine = startup::engine(&arguments.model, &arguments.loading.options(&limits)?, limits)?;
+    let engine = arguments.loading.engine(&arguments.model, limits)?;
     let models: Vec<_> = engine.models().collect();
     startup::runtime()?.block_on(voices.resolve(&mut request, Cloning::default(), &models))?;
     let mut speech = engine.speak(request)?;
@@ -95,21 +116,39 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let mut encoding = Encoding::new(format, rate);
     encoding.speed = speech.stretch();
     let mut encoder = Encoder::with(encoding, speech.sample_rate())?;
-    let mut ending = Ok(());
+    let mut report = Report::default();
     match output {
         Some(path) => output::replace(path, |file| {
-            ending = write(&mut speech, &mut encoder, file)?;
+            report = write(&mut speech, &mut encoder, file)?;
             if file.metadata()?.is_file() {
                 file.rewind()?;
                 file.write_all(&encoder.exact_header())?;
             }
             Ok(())
         })?,
-        None => ending = write(&mut speech, &mut encoder, &mut io::stdout().lock())?,
+        None => report = write(&mut speech, &mut encoder, &mut io::stdout().lock())?,
     }
-    ending.with_context(|| {
-        format!("{:.1} s of audio was written, but it is flawed", encoder.duration().as_secs_f64())
-    })
+    if let Some((path, kind)) = subtitles {
+        output::replace(
+            path,
+            |file| Ok(file.write_all(kind.write(&cues(&text, &report.words)).as_bytes())?),
+        )?;
+    }
+    let flawed = format!("{:.1} s of audio was written, but it is flawed", encoder.duration().as_secs_f64());
+    ensure!(
+        report.unverified == 0,
+        "{flawed}: {} of its sentences never passed verification",
+        report.unverified
+    );
+    report.flaw.map_or(Ok(()), Err).context(flawed)
+}
+
+fn kind_of_subtitles(path: &Path) -> Result<Subtitles> {
+    match path.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+        Some("srt") => Ok(Subtitles::Srt),
+        Some("vtt") => Ok(Subtitles::Vtt),
+        _ => bail!("the name of the subtitles must end in .srt or .vtt"),
+    }
 }
 
 fn read_text(arguments: &Arguments) -> Result<String> {
@@ -126,15 +165,23 @@ fn read_text(arguments: &Arguments) -> Result<String> {
     text.ok().filter(|text| !text.contains('\0')).with_context(|| format!("{name} is not UTF-8 text"))
 }
 
-/// The inner error is for audio that is worth keeping, though the model ran away or stopped early.
-fn write(speech: &mut Speech, encoder: &mut Encoder, output: &mut impl Write) -> Result<Result<(), Error>> {
-    let ending = loop {
+fn write(speech: &mut Speech, encoder: &mut Encoder, output: &mut impl Write) -> Result<Report> {
+    let mut report = Report::default();
+    report.flaw = loop {
         match speech.blocking_next() {
             Ok(Some(Event::Audio(samples))) => output.write_all(&encoder.push(&samples)?)?,
+            Ok(Some(Event::Words(words))) => report.words.extend(words),
+            Ok(Some(Event::Verdict { text, has_passed: false, .. })) => {
+                tracing::warn!("this was not heard as it is written: {text:?}");
+                report.unverified += 1;
+            }
+            Ok(Some(Event::Verdict { text, retakes: retakes @ 1.., .. })) => {
+                tracing::info!("take {} of {text:?} passed", retakes + 1)
+            }
             Ok(Some(_)) => {}
-            Ok(None) => break Ok(()),
+            Ok(None) => break None,
             Err(error @ (Error::Truncated | Error::StoppedEarly)) if !encoder.duration().is_zero() => {
-                break Err(error);
+                break Some(error);
             }
             Err(error) => return Err(error.into()),
         }
@@ -142,5 +189,5 @@ fn write(speech: &mut Speech, encoder: &mut Encoder, output: &mut impl Write) ->
     };
     output.write_all(&encoder.finish()?)?;
     output.flush()?;
-    Ok(ending)
+    Ok(report)
 }

@@ -48,7 +48,13 @@ async fn serve(settings: Settings) -> Result<()> {
 
     let loading = tokio::task::spawn_blocking(move || {
         let limits = settings.limits();
-        let engine = startup::engine(&settings.models(), &settings.loading.options(&limits)?, limits)?;
+        let mut engine = settings.loading.engine(&settings.models(), limits)?;
+        if let Some(name) = &settings.chat_model {
+            engine = engine.with_chat_model(voxhall_models::load_chat_model(
+                name,
+                &settings.loading.options(&limits)?,
+            )?)?;
+        }
         let cloned = tokio::runtime::Handle::current().block_on(learn_voices(&engine, &voices))?;
         let banner = banner(address, &engine, &engine.warm_up()?, cloned)?;
         server.set_engine(engine);

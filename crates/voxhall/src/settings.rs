@@ -20,6 +20,12 @@ pub struct Settings {
     #[arg(long, short, env = "VOXHALL_MODEL", value_delimiter = ',')]
     #[serde(deserialize_with = "one_or_many")]
     pub model: Vec<String>,
+    /// A Llama or Qwen that answers /v1/chat: a hub repository, folder or GGUF file
+    #[arg(long, env = "VOXHALL_CHAT_MODEL", value_name = "MODEL")]
+    pub chat_model: Option<String>,
+    /// The most answers that one chat may ask for [default: 8]
+    #[arg(long, env = "VOXHALL_MAX_SAMPLES", value_name = "N")]
+    pub max_samples: Option<NonZeroUsize>,
     /// The address to listen on [default: 127.0.0.1]
     #[arg(long, env = "VOXHALL_HOST")]
     pub host: Option<String>,
@@ -104,6 +110,8 @@ impl Settings {
         let either = |own: Vec<String>, others| if own.is_empty() { others } else { own };
         Self {
             model: either(self.model, other.model),
+            chat_model: self.chat_model.or(other.chat_model),
+            max_samples: self.max_samples.or(other.max_samples),
             wyoming_port: self.wyoming_port.or(other.wyoming_port),
             compat: self.compat.or(other.compat),
             api_key: either(self.api_key, other.api_key),
@@ -118,6 +126,7 @@ impl Settings {
             max_wait: self.max_wait.or(other.max_wait),
             max_text_length: self.max_text_length.or(other.max_text_length),
             loading: Loading {
+                asr_model: self.loading.asr_model.or(other.loading.asr_model),
                 codec: self.loading.codec.or(other.loading.codec),
                 precision: self.loading.precision.or(other.loading.precision),
                 kv_memory: self.loading.kv_memory.or(other.loading.kv_memory),
@@ -148,6 +157,7 @@ impl Settings {
         let mut options = Options::default();
         (options.compat, options.max_frames) =
             (self.compat.unwrap_or_default().into(), self.max_frames.map(usize::from));
+        options.max_samples = self.max_samples.map(usize::from);
         (options.api_keys, options.cors_origins) = (self.api_key.clone(), self.cors_origin.clone());
         options
     }

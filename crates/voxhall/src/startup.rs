@@ -6,13 +6,16 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
-use voxhall_engine::{Engine, Limits, Model};
+use voxhall_engine::{Engine, Error, Limits, Model};
 use voxhall_models::{Backend, LoadOptions};
 use voxhall_voices::{Store, Voices};
 
-/// How a token-by-token model is loaded.
+/// How models are loaded.
 #[derive(clap::Args, Clone, Debug, Default, Deserialize)]
 pub struct Loading {
+    /// The Whisper model that listens, loaded at start; or none [default: whisper-base, loaded on first use]
+    #[arg(long, env = "VOXHALL_ASR_MODEL", value_name = "MODEL")]
+    pub asr_model: Option<String>,
     /// Orpheus's codec: a hub repository, folder or file [default: hubertsiuzdak/snac_24khz]
     #[arg(long, env = "VOXHALL_CODEC")]
     pub codec: Option<String>,
@@ -48,6 +51,28 @@ pub struct VoiceSources {
 }
 
 impl Loading {
+    /// An engine with these models and a recogniser.
+    pub fn engine(&self, models: &[String], limits: Limits) -> Result<Engine> {
+        let options = self.options(&limits)?;
+        let engine = engine(models, &options, limits)?;
+        Ok(match self.asr_model.as_deref() {
+            Some("none") => engine,
+            Some(name) => {
+                let recogniser = voxhall_models::load_recogniser(name, &options)?;
+                engine.with_recogniser(move || Ok(recogniser.clone()))?
+            }
+            None => engine.with_recogniser(move || {
+                voxhall_models::load_recogniser(voxhall_models::DEFAULT_RECOGNISER, &options).map_err(
+                    |error| {
+                        tracing::error!("{error:#}");
+                        Error::Unsupported("the speech recogniser could not be loaded; the log has the cause")
+                            .into()
+                    },
+                )
+            })?,
+        })
+    }
+
     pub fn options(&self, limits: &Limits) -> Result<LoadOptions> {
         let mut options = LoadOptions::default();
         (options.backend, options.max_streams) = (backend()?, limits.max_streams);

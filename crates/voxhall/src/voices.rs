@@ -4,10 +4,11 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
-use voxhall_engine::{Error, Source};
+use voxhall_engine::{Error, Limits, Source};
 use voxhall_voices::{Description, Material, Profile, Recording, Store};
 
-use crate::{output, startup};
+use crate::output;
+use crate::startup::{self, Loading};
 
 /// Thirty seconds of stereo at the highest rate and depth, and then some.
 const MAX_CLIP_BYTES: u64 = 64 << 20;
@@ -39,6 +40,9 @@ enum Command {
         transcript: Vec<String>,
         #[arg(long, short, value_name = "TEXT")]
         description: Option<String>,
+        /// The Whisper model that writes a missing transcript and checks a given one; or none [default: whisper-base]
+        #[arg(long, env = "VOXHALL_ASR_MODEL", value_name = "MODEL")]
+        asr_model: Option<String>,
     },
     /// Remove a stored voice
     #[command(alias = "remove")]
@@ -60,8 +64,14 @@ pub fn run(arguments: Arguments) -> Result<()> {
     startup::runtime()?.block_on(async {
         match arguments.command {
             Command::List { json } => list(&store, json).await,
-            Command::Add { name, files, transcript, description } => {
-                let (material, mut metadata) = read_material(&files, transcript)?;
+            Command::Add { name, files, transcript, description, asr_model } => {
+                let (mut material, mut metadata) = read_material(&files, transcript)?;
+                let engine = Loading { asr_model, ..Loading::default() }.engine(&[], Limits::default())?;
+                material
+                    .add_transcripts(&engine)
+                    .await?
+                    .iter()
+                    .for_each(|warning| tracing::warn!("{warning}"));
                 metadata.extend(description.map(|text| ("description".to_owned(), text)));
                 let was_there = store.put(&name, material, metadata).await?;
                 let summary = store.get(&name).await?.map(|voice| voice.summary()).unwrap_or_default();

@@ -3,11 +3,14 @@
 #[cfg(test)]
 mod tests;
 
+use std::panic::{AssertUnwindSafe, catch_unwind};
+
 use symphonia::core::codecs::audio::AudioDecoderOptions;
 use symphonia::core::codecs::audio::well_known::CODEC_ID_OPUS;
 use symphonia::core::errors::Error;
 
 use crate::decode::open;
+use crate::resample::Resampler;
 use crate::{AudioError, resample};
 
 const SHORTEST_SECONDS: usize = 1;
@@ -25,11 +28,19 @@ const USUAL_PEAKS: std::ops::RangeInclusive<f32> = 0.1..=1.0;
 const LEVELLED_PEAK: f32 = 0.7;
 
 /// Returns mono samples and their rate. The format is found from the bytes.
-pub fn decode_clip(mut bytes: Vec<u8>) -> Result<(Vec<f32>, u32), AudioError> {
-    open_wav_sizes(&mut bytes);
-    // The parsers are not proof against every damaged file.
-    let decoded = std::panic::catch_unwind(|| decode(bytes));
-    let (channels, rate) = decoded.unwrap_or_else(|_| Err(refusal("is damaged")))?;
+pub fn decode_clip(bytes: Vec<u8>) -> Result<(Vec<f32>, u32), AudioError> {
+    let mut channels = Vec::<Vec<f32>>::new();
+    let rate = decode(bytes, &mut |frames, rate, count| {
+        channels.resize(count, Vec::new());
+        for (index, channel) in channels.iter_mut().enumerate() {
+            channel.extend(frames.iter().skip(index).step_by(count));
+        }
+        // Encoders pad a little, so a clip cut at just the limit must still pass.
+        match channels[0].len() > LONGEST_SECONDS * rate as usize + rate as usize / 2 {
+            true => Err(wrong_length(format!("over {LONGEST_SECONDS} s"))),
+            false => Ok(()),
+        }
+    })?;
     let mut samples = mix_down(channels);
     if samples.len() < SHORTEST_SECONDS * rate as usize {
         return Err(wrong_length(format!("{:.1} s", (samples.len() * 10 / rate as usize) as f64 / 10.0)));
@@ -37,6 +48,32 @@ pub fn decode_clip(mut bytes: Vec<u8>) -> Result<(Vec<f32>, u32), AudioError> {
     level(&mut samples)?;
     let kept_rate = rate.min(HIGHEST_KEPT_RATE);
     Ok((resample(&samples, rate, kept_rate)?, kept_rate))
+}
+
+/// Returns the mean of the channels at the rate wanted, however long, short or quiet the recording is.
+pub fn decode_recording(
+    bytes: Vec<u8>,
+    wanted_rate: u32,
+    longest_seconds: usize,
+) -> Result<Vec<f32>, AudioError> {
+    let (mut samples, mut resampler) = (Vec::new(), None);
+    decode(bytes, &mut |frames, rate, count| {
+        let mean = |frame: &[f32]| {
+            Some(frame.iter().sum::<f32>() / count as f32).filter(|x| x.is_finite()).unwrap_or(0.0)
+        };
+        let mut mono: Vec<_> = frames.chunks(count).map(|frame| mean(frame).clamp(-4.0, 4.0)).collect();
+        if rate != wanted_rate {
+            let filter = resampler.take().map_or_else(|| Resampler::new(rate, wanted_rate), Ok)?;
+            mono = resampler.insert(filter).push(&mono)?;
+        }
+        samples.extend(mono);
+        match samples.len() / wanted_rate as usize > longest_seconds {
+            true => Err(refusal(format!("is longer than the limit of {} minutes", longest_seconds / 60))),
+            false => Ok(()),
+        }
+    })?;
+    samples.extend(resampler.map_or(Ok(Vec::new()), Resampler::finish)?);
+    Ok(samples)
 }
 
 fn refusal(reason: impl std::fmt::Display) -> AudioError {
@@ -63,8 +100,18 @@ fn open_wav_sizes(bytes: &mut [u8]) {
     }
 }
 
-/// Returns each channel's samples.
-fn decode(bytes: Vec<u8>) -> Result<(Vec<Vec<f32>>, u32), AudioError> {
+/// Takes some interleaved samples, their rate and the number of channels.
+type Sink<'a> = &'a mut dyn FnMut(&[f32], u32, usize) -> Result<(), AudioError>;
+
+/// Returns the rate.
+fn decode(mut bytes: Vec<u8>, sink: Sink) -> Result<u32, AudioError> {
+    open_wav_sizes(&mut bytes);
+    // The parsers are not proof against every damaged file.
+    catch_unwind(AssertUnwindSafe(|| decode_packets(bytes, sink)))
+        .unwrap_or_else(|_| Err(refusal("is damaged")))
+}
+
+fn decode_packets(bytes: Vec<u8>, sink: Sink) -> Result<u32, AudioError> {
     let unknown = |_| refusal("is not WAV, MP3, FLAC, Ogg, MP4, WebM, AIFF or CAF audio, or is damaged");
     let (mut reader, track, parameters) = open(bytes).map_err(unknown)?;
     let unsupported = || refusal("has a codec that is not supported; convert it to WAV");
@@ -86,7 +133,7 @@ fn decode(bytes: Vec<u8>) -> Result<(Vec<Vec<f32>>, u32), AudioError> {
         decoder = Some(made.map_err(|_| unsupported())?);
     }
 
-    let (mut channels, mut format, mut frame) = (Vec::<Vec<f32>>::new(), None, Vec::<f32>::new());
+    let (mut format, mut frame) = (None, Vec::<f32>::new());
     loop {
         let packet = match reader.next_packet() {
             Ok(Some(packet)) if packet.track_id != track => continue,
@@ -108,7 +155,7 @@ fn decode(bytes: Vec<u8>) -> Result<(Vec<Vec<f32>>, u32), AudioError> {
                     (decoded.spec().rate(), decoded.spec().channels().count())
                 }
                 // As a player would, for the first frame of an MP3 that was cut from a longer one.
-                Err(Error::DecodeError(_) | Error::IoError(_)) if channels.is_empty() => continue,
+                Err(Error::DecodeError(_) | Error::IoError(_)) if format.is_none() => continue,
                 Err(_) if !matches!(reader.next_packet(), Ok(Some(_))) => break,
                 Err(error) => return Err(refusal(format!("is damaged ({error})"))),
             },
@@ -119,16 +166,9 @@ fn decode(bytes: Vec<u8>) -> Result<(Vec<Vec<f32>>, u32), AudioError> {
         if *format.get_or_insert((rate, count)) != (rate, count) {
             return Err(refusal("changes its rate or channels part of the way through"));
         }
-        channels.resize(count, Vec::new());
-        for (index, channel) in channels.iter_mut().enumerate() {
-            channel.extend(frame.iter().skip(index).step_by(count));
-        }
-        // Encoders pad a little, so a clip cut at just the limit must still pass.
-        if channels[0].len() > LONGEST_SECONDS * rate as usize + rate as usize / 2 {
-            return Err(wrong_length(format!("over {LONGEST_SECONDS} s")));
-        }
+        sink(&frame, rate, count)?;
     }
-    Ok((channels, format.ok_or_else(|| refusal("holds no audio"))?.0))
+    Ok(format.ok_or_else(|| refusal("holds no audio"))?.0)
 }
 
 /// The mean of the channels, or the loudest one if the mean would lose much of it, as it would with one

@@ -1,13 +1,18 @@
 //! Adapts a speech request to the scheduler: text in, one segment after another, audio out.
 
 mod playback;
+mod review;
 mod script;
 
 use std::any::Any;
+use std::collections::VecDeque;
+use std::ops::Range;
 use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex};
 
 use playback::Playback;
+pub(crate) use review::Reviewer;
+use review::{Finding, Review};
 pub(crate) use script::TextTask;
 use script::{Passage, Script};
 use voxhall_audio::ONSET;
@@ -20,7 +25,7 @@ use crate::{Cost, Delivery, End, Error, Event, Family, Options, Progress, Step};
 
 const ADVANCE: u8 = 0;
 const RENDER: u8 = 1;
-/// How often a segment that ran away or stopped early is taken again, if nothing audible of it has been made.
+/// How often a segment that went wrong is taken again, if nothing audible of it has been sent.
 const RETAKES: u64 = 2;
 /// Sets a retake's seed far from those that callers choose.
 pub(crate) const RETAKE_SEED_STEP: u64 = 1 << 56;
@@ -31,6 +36,8 @@ pub(crate) struct Order {
     pub text: Arc<Mutex<Segmenter>>,
     pub is_dictated: bool,
     pub options: Options,
+    pub timestamps: bool,
+    pub reviewer: Option<Reviewer>,
     /// The part of the speed that the model leaves to the reader.
     pub stretch: f64,
     pub priority_steps: Option<usize>,
@@ -48,6 +55,10 @@ pub(crate) struct SpeechJob<F: Family> {
     model: usize,
     options: Arc<Options>,
     is_dictated: bool,
+    timestamps: bool,
+    reviewer: Option<Reviewer>,
+    /// Events other than audio, which wait for room.
+    notes: VecDeque<Event>,
     stretch: f64,
     /// How many more of its steps go ahead of other streams'. `None` favours it until its first audio.
     priority_steps: Option<usize>,
@@ -72,6 +83,10 @@ struct Take<F: Family> {
     /// In samples.
     rendered: usize,
     is_audible: bool,
+    /// While there is one, it holds all the audio.
+    review: Option<Review>,
+    /// In samples, if a review has found them.
+    word_times: Option<Vec<Range<usize>>>,
 }
 
 impl<F: Family> SpeechJob<F> {
@@ -90,6 +105,9 @@ impl<F: Family> SpeechJob<F> {
             model: order.model,
             options,
             is_dictated: order.is_dictated,
+            timestamps: order.timestamps,
+            reviewer: order.reviewer,
+            notes: VecDeque::new(),
             stretch: order.stretch,
             priority_steps: order.priority_steps,
             gives_up_at: order.gives_up_at,
@@ -109,43 +127,94 @@ impl<F: Family> SpeechJob<F> {
         let seed = self.options.seed.wrapping_add(passage.retakes * RETAKE_SEED_STEP);
         let options = Options { seed, ..Options::clone(&self.options) };
         let stream = self.family.open(passage.segment.clone(), &options, self.carry.clone())?;
-        Ok(Take { passage, stream, rendered: 0, is_audible: false })
+        let review = self.reviewer.as_ref().map(Review::new);
+        Ok(Take { passage, stream, rendered: 0, is_audible: false, review, word_times: None })
     }
 
-    /// Gives the take's next steps, or ends it.
-    fn carry_on(&mut self, take: Take<F>, conditions: &Conditions) -> Result<Option<Vec<Ticket>>, Error> {
+    /// Says what the take needs next. `None` means that something has changed, and it must be asked again.
+    fn carry_on(&mut self, take: Take<F>, conditions: &Conditions) -> Result<Option<Poll>, Error> {
         let mut progress = self.family.progress(&take.stream);
         let length = self.playback.seconds(take.rendered + progress.ready) * self.stretch;
         let is_mute = progress.ready == 0 && !take.is_audible && self.family.info().may_stop_early;
         let stopped_early = progress.end == Some(End::Stop) && (length < take.passage.shortest || is_mute);
-        let may_differ = take.passage.retakes < RETAKES && self.options.sampling.temperature != Some(0.0);
+        let is_unheard = !take.is_audible || take.review.is_some();
 
-        if (stopped_early || progress.end == Some(End::Runaway)) && !take.is_audible && may_differ {
+        if (stopped_early || progress.end == Some(End::Runaway)) && is_unheard && self.may_differ(&take) {
             self.playback.end_segment(0.0, conditions.now);
-            self.script.passages.push_front(Passage { retakes: take.passage.retakes + 1, ..take.passage });
+            self.retake(take);
         } else if stopped_early {
             return Err(Error::StoppedEarly);
+        } else if progress.ready == 0 && progress.end.is_some() && take.review.is_some() {
+            return self.review(take, conditions.now);
         } else if let Progress { ready: 0, end: Some(end) } = progress {
             self.is_truncated |= end != End::Stop;
             self.carry = Some(self.family.close(take.stream)?);
             self.playback.end_segment(take.passage.pause / self.stretch, conditions.now);
         } else {
-            // Nobody is waiting for the start of a whole file, so a take is judged before it is rendered.
-            if self.playback.is_whole() && progress.end.is_none() {
+            // Nobody is waiting for the start of a whole file or of a review, so a take is judged before it is rendered.
+            if (self.playback.is_whole() || take.review.is_some()) && progress.end.is_none() {
                 progress.ready = 0;
             }
             let tickets = self.tickets(&take.stream, progress, conditions);
             self.take = Some(take);
-            return Ok(Some(tickets));
+            return Ok(Some(Poll::Ready(tickets)));
         }
         Ok(None)
+    }
+
+    fn may_differ(&self, take: &Take<F>) -> bool {
+        take.passage.retakes < RETAKES && self.options.sampling.temperature != Some(0.0)
+    }
+
+    fn retake(&mut self, take: Take<F>) {
+        self.script.passages.push_front(Passage { retakes: take.passage.retakes + 1, ..take.passage });
+    }
+
+    /// Moves on the review of a take whose audio is complete.
+    fn review(&mut self, mut take: Take<F>, now: Time) -> Result<Option<Poll>, Error> {
+        let finding =
+            take.review.as_mut().map_or(Ok(Finding::Done), |review| review.next(&take.passage.text))?;
+        let poll = matches!(finding, Finding::Pending).then_some(Poll::Blocked(None));
+        match finding {
+            Finding::Pending => {}
+            Finding::IsFaithful(false) if self.may_differ(&take) => {
+                self.retake(take);
+                return Ok(None);
+            }
+            Finding::IsFaithful(has_passed) => {
+                let (text, retakes) = (take.passage.text.clone(), take.passage.retakes);
+                self.notes.push_back(Event::Verdict { text, retakes, has_passed });
+            }
+            Finding::Times(times) => take.word_times = Some(times),
+            Finding::Done => {
+                let audio = take.review.take().map_or(Vec::new(), |review| review.audio);
+                self.play(&mut take, &audio, now);
+            }
+        }
+        self.take = Some(take);
+        Ok(poll)
+    }
+
+    /// Sends the take's latest samples, and its words as soon as their place in the audio is known.
+    fn play(&mut self, take: &mut Take<F>, samples: &[f32], now: Time) {
+        self.playback.push(samples, now);
+        if self.timestamps && self.playback.has_sounded() && !take.passage.words.is_empty() {
+            let times = take.word_times.take().or_else(|| self.family.word_times(&take.stream));
+            let (mut words, time) =
+                (std::mem::take(&mut take.passage.words), |at| self.playback.time_of(at, take.rendered));
+            for (word, samples) in words.iter_mut().zip(times.unwrap_or_default()) {
+                word.time = time(samples.start)..time(samples.end);
+            }
+            self.notes.push_back(Event::Words(words));
+        }
     }
 
     /// A stream with audio ready may still advance. If it sat out until its render was due, the others
     /// would run in smaller batches and everyone would fall behind.
     fn tickets(&mut self, stream: &F::Stream, progress: Progress, conditions: &Conditions) -> Vec<Ticket> {
         let lacking = self.playback.plan_first_chunk(conditions.load);
-        let firm_deadline = self.playback.firm_deadline(conditions);
+        // A take that is held back cannot meet a deadline, and must not stall others by trying.
+        let firm_deadline = self.playback.firm_deadline(conditions).filter(|_| self.reviewer.is_none());
         let lead = firm_deadline.map_or(f64::INFINITY, |deadline| deadline - conditions.now);
         let cost = |step| self.family.cost(stream, step).scaled(conditions.pace);
         let wait_for = |samples: usize| match progress.end {
@@ -154,9 +223,9 @@ impl<F: Family> SpeechJob<F> {
         };
 
         let frame = self.family.info().frame;
-        let frames = match lacking {
+        let frames = match lacking.filter(|_| self.reviewer.is_none()) {
             Some(seconds) => ((seconds / self.playback.seconds(frame)).ceil() as usize).max(1),
-            None => policy::next_chunk(self.chunk / frame, lead, conditions.jobs, |frames| Chunk {
+            None => policy::next_chunk((self.chunk / frame).max(1), lead, conditions.jobs, |frames| Chunk {
                 seconds: self.playback.seconds(frames * frame),
                 wait: wait_for(frames * frame),
                 render: cost(Step::Render { samples: frames * frame }),
@@ -216,11 +285,14 @@ impl<F: Family> SpeechJob<F> {
             // The first event may be gathered from several renders, the last of them tiny.
             job.chunk =
                 if job.playback.has_started() { job.next_render.1 } else { job.chunk.max(job.next_render.1) };
-            if let Some(take) = &mut job.take {
-                take.rendered += samples.len();
-                take.is_audible = take.is_audible || samples.iter().any(|sample| sample.abs() >= ONSET);
+            let Some(mut take) = job.take.take() else { continue };
+            take.rendered += samples.len();
+            take.is_audible = take.is_audible || samples.iter().any(|sample| sample.abs() >= ONSET);
+            match &mut take.review {
+                Some(review) => review.audio.extend(samples),
+                None => job.play(&mut take, &samples, clock.now()),
             }
-            job.playback.push(&samples, clock.now());
+            job.take = Some(take);
         }
         Ok(())
     }
@@ -252,9 +324,12 @@ impl<F: Family> Job for SpeechJob<F> {
                 let until = self.playback.wait_for_reader(conditions.now, self.reader_timeout)?;
                 return Ok(Poll::Blocked(turn_again.or(Some(until))));
             }
-            if let Some(take) = self.take.take() {
+            if let Some(note) = self.notes.pop_front() {
+                self.playback.outlet.send(note);
+            } else if let Some(take) = self.take.take() {
                 match self.carry_on(take, conditions)? {
-                    Some(tickets) => return Ok(Poll::Ready(tickets)),
+                    Some(Poll::Blocked(_)) => return Ok(Poll::Blocked(turn_again)),
+                    Some(poll) => return Ok(poll),
                     None => turn_again = Some(conditions.now),
                 }
             } else if let Some(next) = self.script.passages.pop_front() {

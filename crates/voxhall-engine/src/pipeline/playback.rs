@@ -2,17 +2,13 @@
 
 use voxhall_audio::Splicer;
 
-use crate::schedule::{Conditions, Time, policy};
+use crate::schedule::policy::{self, COURTESY, SLACK};
+use crate::schedule::{Conditions, Time};
 use crate::speech::Outlet;
 use crate::{Delivery, Error, Event};
 
 /// A new stream's deadline, after its arrival.
 const FIRST_AUDIO_TARGET: f64 = 0.05;
-/// How far behind real time a whole file may fall, and how long any job may go without a step.
-const SLACK: f64 = 2.0;
-/// Overdue work with nobody to keep up with lets new streams, and listeners with less audio in hand than
-/// this, go first.
-const COURTESY: f64 = 0.5;
 /// Chat clients send scraps such as `...`, and retry if the audio is empty.
 const SILENT_CLIP: f64 = 0.1;
 
@@ -24,6 +20,8 @@ pub(super) struct Playback {
     splicer: Splicer,
     /// Audio that is final but not yet sent.
     unsent: Vec<f32>,
+    /// In samples.
+    sent: usize,
     /// The least that the first event may hold, in seconds.
     first_chunk: f64,
     arrival: Time,
@@ -41,6 +39,7 @@ impl Playback {
             sample_rate: f64::from(sample_rate) * stretch,
             splicer: Splicer::new(sample_rate),
             unsent: Vec::new(),
+            sent: 0,
             first_chunk: 0.0,
             arrival,
             runs_dry_at: None,
@@ -87,8 +86,7 @@ impl Playback {
         if self.keeps_time(conditions) {
             return wanted;
         }
-        let starves_at = self.last_step.unwrap_or(self.arrival) + SLACK;
-        wanted.max(starves_at.min(conditions.now + COURTESY))
+        wanted.max(policy::background_deadline(conditions.now, self.last_step.unwrap_or(self.arrival)))
     }
 
     /// The deadline of a live stream while it counts as new, and once it no longer does. One that is already
@@ -157,12 +155,18 @@ impl Playback {
                 Delivery::Whole => self.runs_dry_at.unwrap_or(self.arrival),
             };
             self.runs_dry_at = Some(starts_at + self.seconds(self.unsent.len()));
-            self.is_paused = false;
+            (self.is_paused, self.sent) = (false, self.sent + self.unsent.len());
             let mut stats = self.outlet.stats();
             stats.audio_seconds += self.seconds(self.unsent.len());
             stats.audio_chunks += 1;
             self.outlet.send(Event::Audio(std::mem::take(&mut self.unsent)));
         }
+    }
+
+    /// When a sample of the current segment is played, given how many of them have been pushed. It is known
+    /// once anything audible has been made.
+    pub fn time_of(&self, sample: usize, pushed: usize) -> f64 {
+        self.seconds((self.sent + self.unsent.len() + self.splicer.held() + sample).saturating_sub(pushed))
     }
 
     pub fn seconds(&self, samples: usize) -> f64 {

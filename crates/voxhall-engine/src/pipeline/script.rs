@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex};
 
-use voxhall_text::{Boundary, Segment, Segmenter, SpeakingTime};
+use voxhall_text::{Boundary, Segment, Segmenter, SpeakingTime, Word};
 
 use crate::error::contain;
 use crate::sync::lock;
@@ -20,6 +20,9 @@ pub(super) struct Passage<F: Family> {
     pub segment: F::Segment,
     /// The text that it starts, if it starts any.
     pub sentence: Option<String>,
+    /// What it says, and each word of that. Both are empty unless the words were asked for.
+    pub text: String,
+    pub words: Vec<Word>,
     /// The seconds of silence that follow it.
     pub pause: f64,
     /// In fewer seconds than this, the model cannot have said it.
@@ -85,7 +88,17 @@ fn prepare<F: Family>(family: &F, options: &Options, unread: &Mutex<Segmenter>) 
     let segments = family.prepare(&text.text, options)?;
     let is_checked = family.info().may_stop_early && segments.len() == 1;
     let shortest = if is_checked { SpeakingTime::of(&text.text).shortest } else { 0.0 };
-    let passage = |segment| Passage { segment, sentence: None, pause: 0.0, shortest, retakes: 0 };
+    let all_words = if options.wants_words { text.words() } else { Vec::new() };
+    let passage = |segment| {
+        let (text, words) = match family.words_of(&segment).and_then(|part| all_words.get(part)) {
+            _ if !options.wants_words => Default::default(),
+            Some(part) if part.len() < all_words.len() => {
+                (part.iter().map(|word| word.text.as_str()).collect::<Vec<_>>().join(" "), part.to_vec())
+            }
+            _ => (text.text.clone(), all_words.clone()),
+        };
+        Passage { segment, sentence: None, text, words, pause: 0.0, shortest, retakes: 0 }
+    };
     let mut passages: Vec<_> = segments.into_iter().map(passage).collect();
     if let Some(last) = passages.last_mut() {
         let pause = match text.boundary {

@@ -63,6 +63,11 @@ pub(crate) trait Job: Any + Send {
     /// The estimated cost of each second that the job must keep up with. Zero if it has no listener.
     fn demand(&self) -> Cost;
 
+    /// Whether it works for a job that is active already, and so must not queue behind others.
+    fn is_errand(&self) -> bool {
+        false
+    }
+
     /// Whether the caller has left.
     fn is_abandoned(&self) -> bool;
 

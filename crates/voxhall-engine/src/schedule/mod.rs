@@ -54,6 +54,9 @@ impl Scheduler {
 
     /// Starts the job, queues it, or refuses it if the queue is full.
     pub fn submit(&mut self, job: Box<dyn Job>, now: Time) {
+        if job.is_errand() {
+            return self.active.push(job);
+        }
         self.queue.push_back(Waiting { job, gives_up_at: now + self.limits.max_wait.as_secs_f64() });
         self.admit(now);
         if self.queue.len() > self.limits.max_queue

@@ -14,6 +14,11 @@ const FULL_RESERVE: f64 = 0.5;
 const AMPLE_LEAD: f64 = 0.25;
 /// The rest of the device is for starting new streams and for getting ahead.
 const MAX_LOAD: f64 = 0.8;
+/// How far behind real time a whole file may fall, and how long any job may go without a step.
+pub(crate) const SLACK: f64 = 2.0;
+/// Overdue work with nobody to keep up with lets new streams, and listeners with less audio in hand than
+/// this, go first.
+pub(crate) const COURTESY: f64 = 0.5;
 const MAX_CHUNK_SECONDS: f64 = 2.0;
 /// Chunks stay small enough for this many to share a turn. Cores that each take whole streams waste less
 /// than cores that divide every layer of one.
@@ -71,6 +76,11 @@ fn spare_time<'a>(now: Time, tickets: impl Iterator<Item = &'a Ticket>) -> f64 {
         spare = spare.min(ticket.deadline - MARGIN - finish);
     }
     spare
+}
+
+/// The earliest deadline that work with nobody to keep up with may have.
+pub(crate) fn background_deadline(now: Time, last_step: Time) -> Time {
+    (last_step + SLACK).min(now + COURTESY)
 }
 
 /// Whether a model with this cost for a second of audio can keep up with one listener.

@@ -144,6 +144,8 @@ impl World {
                 model: caller.model,
                 text: Arc::new(voxhall_text::Segmenter::new(&caller.request.text).into()),
                 is_dictated: false,
+                timestamps: false,
+                reviewer: None,
                 stretch: caller.request.speed.unwrap_or(1.0).into(),
                 priority_steps: self.limits.priority_steps,
                 options: crate::Options { speed: 1.0, ..caller.request.options(0, None) },

@@ -42,6 +42,8 @@ pub struct Int8Matrix {
     inputs: usize,
     /// One for each output.
     scales: Vec<f32>,
+    /// The same, or empty.
+    bias: Vec<f32>,
     /// `[panel][quad of inputs][column]`.
     weights: Vec<Line>,
     /// `[input][output]`, or empty. See [`Self::with_exact_spikes`].
@@ -81,7 +83,11 @@ impl Int8Matrix {
             }
             scales.iter_mut().zip(&group.rows).for_each(|(scale, row)| *scale = row.scale);
         });
-        Self { cpu, unit, inputs, scales, weights: packed, columns: Vec::new() }
+        Self { cpu, unit, inputs, scales, bias: Vec::new(), weights: packed, columns: Vec::new() }
+    }
+
+    pub fn with_bias(self, bias: Vec<f32>) -> Self {
+        Self { bias, ..self }
     }
 
     /// For an input in which a few channels can be thousands of times the rest: those are taken out and
@@ -92,12 +98,15 @@ impl Int8Matrix {
         Self { columns: (0..self.inputs).flat_map(column).collect(), ..self }
     }
 
-    /// `input · weightsᵀ + residual`, both row-major.
+    /// `input · weightsᵀ + bias + residual`, all row-major.
     pub fn multiply(&self, input: &[f32], residual: Option<&[f32]>) -> Vec<f32> {
         assert!(input.len().is_multiple_of(self.inputs), "a row is incomplete");
         let len = input.len() / self.inputs * self.scales.len();
         let mut result = residual.map_or_else(|| vec![0.0; len], <[f32]>::to_vec);
         assert_eq!(result.len(), len, "the residual has another shape");
+        for row in result.chunks_mut(self.scales.len()) {
+            row.iter_mut().zip(&self.bias).for_each(|(sum, bias)| *sum += bias);
+        }
 
         let mut groups: Vec<_> =
             input.chunks(self.unit.rows() * self.inputs).map(|rows| (rows, None)).collect();

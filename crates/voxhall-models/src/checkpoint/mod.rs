@@ -164,6 +164,11 @@ impl Entry {
         Ok(Tensor::from_vec(values, &self.shape[..], &Device::Cpu)?)
     }
 
+    /// The same, for a table that may have rows that were never trained.
+    pub fn read_table(&self) -> Result<Tensor> {
+        Ok(Tensor::from_vec(self.values(0..self.shape.iter().product())?, &self.shape[..], &Device::Cpu)?)
+    }
+
     fn values(&self, range: Range<usize>) -> Result<Vec<f32>> {
         let values = match &self.stored {
             Some(stored) => stored.read(range).with_context(|| format!("{self} cannot be read"))?,

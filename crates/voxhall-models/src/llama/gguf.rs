@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tokenizers::models::bpe::{BPE, Vocab};
 
-use super::{Config, EMBEDDINGS, HEAD, Vocabulary};
+use super::{Config, Dialogue, EMBEDDINGS, HEAD, USUAL_CONTEXT, Vocabulary};
 use crate::checkpoint::Gguf;
 use crate::nn::decoder::Shape;
 use crate::nn::read_back;
@@ -47,7 +47,8 @@ pub(super) fn config(file: &Gguf) -> Result<Config> {
     }
     shape.check()?;
     let tokens = file.get("tokenizer.ggml.tokens", Value::to_vec)?.len();
-    Ok(Config { shape, tokens, is_tied: true })
+    let context = count("context_length").map_or(USUAL_CONTEXT, |most| most.max(1) as usize);
+    Ok(Config { shape, tokens, context, is_tied: true })
 }
 
 pub(super) fn vocabulary(file: &Gguf) -> Result<Vocabulary> {
@@ -71,6 +72,23 @@ pub(super) fn vocabulary(file: &Gguf) -> Result<Vocabulary> {
     let merges = list("merges")?.iter().map(merge).collect::<Result<_>>()?;
     let merges = BPE::builder().vocab_and_merges(ordinary, merges).ignore_merges(true).build();
     Ok(Vocabulary { text: Tokenizer::new(merges.map_err(Error::from_boxed)?, Words::Llama3)?, controls })
+}
+
+pub(super) fn dialogue(file: &Gguf, vocabulary: &Vocabulary) -> Result<Dialogue> {
+    let id = |kind: &str| file.get(&format!("tokenizer.ggml.{kind}_token_id"), Value::to_u32).ok();
+    let name = |kind| {
+        vocabulary
+            .controls
+            .iter()
+            .find(|(_, token)| Some(**token) == id(kind))
+            .map_or(String::new(), |(name, _)| name.clone())
+    };
+    Ok(Dialogue {
+        template: file.get("tokenizer.chat_template", Value::to_string)?.clone(),
+        first_token: name("bos"),
+        last_token: name("eos"),
+        stops: id("eos").into_iter().chain(vocabulary.controls.get("<|eot_id|>").copied()).collect(),
+    })
 }
 
 pub(super) fn rename(name: &str) -> Option<String> {

@@ -1,4 +1,4 @@
-//! A Llama's settings, vocabulary and weights, from transformers' files or from llama.cpp's.
+//! A Llama's or a Qwen's settings, vocabulary and weights, from transformers' files or from llama.cpp's.
 
 mod gguf;
 
@@ -21,6 +21,7 @@ pub(crate) const VOCABULARY: &str = "tokenizer.json";
 pub(crate) const WEIGHTS: &str = "model.safetensors";
 pub(crate) const EMBEDDINGS: &str = "model.embed_tokens.weight";
 const HEAD: &str = "lm_head.weight";
+const USUAL_CONTEXT: usize = 2048;
 
 pub(crate) enum LlamaFiles {
     Transformers(Files),
@@ -30,6 +31,8 @@ pub(crate) enum LlamaFiles {
 pub(crate) struct Config {
     pub shape: Shape,
     pub tokens: usize,
+    /// The most positions that it was trained for.
+    pub context: usize,
     /// Whether the embeddings may be the output head too.
     pub is_tied: bool,
 }
@@ -38,6 +41,15 @@ pub(crate) struct Vocabulary {
     pub text: Tokenizer,
     /// The tokens that no text can give.
     pub controls: HashMap<String, u32>,
+}
+
+/// How a chat model's conversations are written.
+pub(crate) struct Dialogue {
+    pub template: String,
+    /// What the template calls `bos_token` and `eos_token`.
+    pub first_token: String,
+    pub last_token: String,
+    pub stops: Vec<u32>,
 }
 
 /// Llama 3 slows its long waves by `factor`, keeps its short ones, and blends those between.
@@ -79,6 +91,28 @@ impl LlamaFiles {
         Ok(vocabulary)
     }
 
+    pub fn dialogue(&self, vocabulary: &Vocabulary) -> Result<Dialogue> {
+        let files = match self {
+            Self::Transformers(files) => files,
+            Self::Gguf(file) => return gguf::dialogue(file, vocabulary),
+        };
+        let settings: Value = files.json("tokenizer_config.json")?;
+        let template = match settings["chat_template"].as_str() {
+            Some(template) => template.to_owned(),
+            None => {
+                std::fs::read_to_string(files.get("chat_template.jinja").context("it has no chat template")?)?
+            }
+        };
+        let token = |key: &str| {
+            settings[key].as_str().or(settings[key]["content"].as_str()).unwrap_or_default().to_owned()
+        };
+        let ends = files.json::<Value>("generation_config.json").unwrap_or_default()["eos_token_id"].take();
+        let mut stops =
+            Vec::deserialize(&ends).unwrap_or_else(|_| u32::deserialize(&ends).into_iter().collect());
+        stops.extend(vocabulary.controls.get(&token("eos_token")));
+        Ok(Dialogue { template, first_token: token("bos_token"), last_token: token("eos_token"), stops })
+    }
+
     pub fn checkpoint(&self, config: &Config) -> Result<Checkpoint> {
         match self {
             Self::Transformers(files) => Checkpoint::open(files, WEIGHTS, &config.manifest()),
@@ -100,7 +134,11 @@ impl LlamaFiles {
 
 impl Config {
     pub fn from_json(mut settings: Value) -> Result<Self> {
-        ensure!(settings["model_type"] == "llama", "its model_type is not llama");
+        let kind = settings["model_type"].as_str().unwrap_or_default().to_owned();
+        ensure!(
+            ["llama", "qwen2", "qwen3"].contains(&kind.as_str()),
+            "its model_type is not llama, qwen2 or qwen3"
+        );
         // transformers 5 keeps the base with the scaling.
         let rope =
             settings.get("rope_parameters").or(settings.get("rope_scaling")).cloned().unwrap_or_default();
@@ -108,6 +146,7 @@ impl Config {
             settings["rope_theta"] = theta.clone();
         }
         let mut shape = Shape::deserialize(&settings)?;
+        (shape.features.has_biases, shape.features.has_head_norms) = (kind == "qwen2", kind == "qwen3");
         shape.check()?;
         match rope.get("rope_type").or(rope.get("type")).and_then(Value::as_str) {
             None | Some("default") => {}
@@ -118,7 +157,14 @@ impl Config {
             Some(other) => bail!("{other:?} RoPE scaling is not supported"),
         }
         let tokens = u32::deserialize(&settings["vocab_size"]).context("vocab_size")? as usize;
-        shape.check().map(|()| Self { shape, tokens, is_tied: settings["tie_word_embeddings"] == true })
+        let context =
+            settings["max_position_embeddings"].as_u64().map_or(USUAL_CONTEXT, |most| most.max(1) as usize);
+        shape.check().map(|()| Self {
+            shape,
+            tokens,
+            context,
+            is_tied: settings["tie_word_embeddings"] == true,
+        })
     }
 
     pub fn manifest(&self) -> Manifest {
@@ -147,7 +193,7 @@ impl Llama3Scaling {
 }
 
 impl Vocabulary {
-    fn from_json(mut file: Value) -> Result<Self> {
+    pub fn from_json(mut file: Value) -> Result<Self> {
         let added = file.get_mut("added_tokens").context("it has no added_tokens")?;
         let added: Vec<AddedToken> =
             serde_json::from_value(std::mem::replace(added, Value::Array(Vec::new())))?;

@@ -4,7 +4,7 @@ use anyhow::{Result, ensure};
 use candle_core::Tensor;
 use voxhall_kernels::Int8Matrix;
 
-use super::values::{Values, from_rows};
+use super::values::{Values, from_rows, read_back};
 use super::{Backend, Conv, ConvWeights, Fused, Precision};
 
 pub(crate) enum Linear {
@@ -13,7 +13,6 @@ pub(crate) enum Linear {
 }
 
 impl Linear {
-    /// A layer with a bias is never quantised, since none of the large ones has one.
     pub fn new(backend: Backend, precision: Precision, layer: ConvWeights) -> Result<Self> {
         Self::with_spikes(backend, precision, layer, false)
     }
@@ -25,12 +24,13 @@ impl Linear {
         layer: ConvWeights,
         has_spikes: bool,
     ) -> Result<Self> {
-        match (backend.0, precision, &layer.bias) {
-            (Some(cpu), Precision::Int8, None) => {
+        match (backend.0, precision) {
+            (Some(cpu), Precision::Int8) => {
                 let weight = layer.weight.squeeze(2)?.contiguous()?;
                 let (outputs, inputs) = weight.dims2()?;
                 let values = Values::of(&weight)?;
-                let matrix = Int8Matrix::new(cpu, inputs, &values);
+                let bias = layer.bias.as_ref().map_or(Ok(Vec::new()), read_back)?;
+                let matrix = Int8Matrix::new(cpu, inputs, &values).with_bias(bias);
                 let matrix = if has_spikes { matrix.with_exact_spikes(&values) } else { matrix };
                 Ok(Self::Int8 { matrix, inputs, outputs })
             }

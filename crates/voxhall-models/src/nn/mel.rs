@@ -21,24 +21,32 @@ pub(crate) struct Mel {
 impl Mel {
     /// `[samples / hop, bands]`, of magnitudes under a Hann window, with the signal mirrored at both ends.
     pub fn log_spectrogram(&self, samples: &[f32]) -> Result<Tensor> {
+        let sums =
+            self.filter(samples, (self.window - self.hop) / 2, |power| (power + MAGNITUDE_BIAS).sqrt())?;
+        Ok(Tensor::from_iter(sums.into_iter().map(|sum| sum.max(FLOOR).ln()), &Device::Cpu)?
+            .reshape(((), self.bands))?)
+    }
+
+    /// `[frame][band]`: sums of a `measure` of each bin's power, with `margin` samples mirrored at each end.
+    pub fn filter(&self, samples: &[f32], margin: usize, measure: impl Fn(f32) -> f32) -> Result<Vec<f32>> {
         ensure!(samples.len() >= self.window, "the audio is too short");
         let (fft, filters) = (RealFftPlanner::<f32>::new().plan_fft_forward(self.window), self.filters());
         let hann = |at: usize| (0.5 - 0.5 * (TAU * at as f64 / self.window as f64).cos()) as f32;
         let taper: Vec<_> = (0..self.window).map(hann).collect();
-        let margin = (self.window - self.hop) / 2;
         let padded: Vec<_> = mirrored(samples.len(), margin).map(|at| samples[at as usize]).collect();
 
         let (mut frame, mut spectrum, mut result) = (fft.make_input_vec(), fft.make_output_vec(), Vec::new());
         for piece in padded.windows(self.window).step_by(self.hop) {
             frame.iter_mut().zip(piece.iter().zip(&taper)).for_each(|(y, (x, taper))| *y = x * taper);
             fft.process(&mut frame, &mut spectrum)?;
-            let magnitudes: Vec<_> =
-                spectrum.iter().map(|bin| (bin.norm_sqr() + MAGNITUDE_BIAS).sqrt()).collect();
-            result.extend(filters.iter().map(|filter| {
-                filter.iter().map(|&(bin, weight)| magnitudes[bin] * weight).sum::<f32>().max(FLOOR).ln()
-            }));
+            let magnitudes: Vec<_> = spectrum.iter().map(|bin| measure(bin.norm_sqr())).collect();
+            result.extend(
+                filters
+                    .iter()
+                    .map(|filter| filter.iter().map(|&(bin, weight)| magnitudes[bin] * weight).sum::<f32>()),
+            );
         }
-        Ok(Tensor::from_vec(result, ((), self.bands), &Device::Cpu)?)
+        Ok(result)
     }
 
     /// Each band's bins and their weights.

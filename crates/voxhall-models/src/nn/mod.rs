@@ -12,6 +12,7 @@ mod embedding;
 mod graph;
 mod linear;
 mod mel;
+mod memory;
 mod rowwise;
 mod sampler;
 mod tape;
@@ -31,6 +32,7 @@ pub(crate) use embedding::Codebooks;
 pub(crate) use graph::{ConvGraph, GraphState, Signal};
 pub(crate) use linear::Linear;
 pub(crate) use mel::{Mel, mirrored};
+pub(crate) use memory::Memory;
 pub(crate) use rowwise::{LayerNorm, RowFunction, Snake};
 pub(crate) use sampler::{Draw, Mark, Sampler};
 #[cfg(test)]

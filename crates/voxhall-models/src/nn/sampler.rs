@@ -12,6 +12,8 @@ use super::values::Values;
 
 /// Below this temperature, the likeliest token is taken.
 const GREEDY: f32 = 1e-4;
+/// A token this far below the likeliest, in logarithms, would not change a sum in 32 bits.
+const NEGLIGIBLE: f32 = 18.0;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Sampler {
@@ -128,7 +130,9 @@ fn sample_row(logits: &[f32], marks: &[u8], [temperature, top_k, top_p, penalty,
             *score = if *score < 0.0 { *score * penalty } else { *score / penalty };
         }
     }
-    let likeliest = likeliest(&scores, (top_k as usize).min(scores.len()));
+    let least = scores.iter().fold(f32::MIN, |best, &score| if score > best { score } else { best })
+        - NEGLIGIBLE * temperature;
+    let likeliest = likeliest(&scores, (top_k as usize).min(scores.len()), least);
     let Some(&(best, best_token)) = likeliest.first() else { return 0 };
     let mut total = 0.0;
     let accumulate = |&(score, _): &(f32, u32)| {
@@ -142,22 +146,27 @@ fn sample_row(logits: &[f32], marks: &[u8], [temperature, top_k, top_p, penalty,
     if total.is_finite() { likeliest[pick].1 } else { best_token }
 }
 
-/// The `count` highest scores and their tokens, highest first.
-fn likeliest(scores: &[f32], count: usize) -> Vec<(f32, u32)> {
+/// The `count` highest scores and their tokens, highest first, leaving out any below `least`.
+fn likeliest(scores: &[f32], count: usize, least: f32) -> Vec<(f32, u32)> {
     // Each of `count` columns has a score at least as high as this, which rules out most others unsorted.
     let mut peaks = scores[..count].to_vec();
     for row in scores.chunks(count) {
         peaks.iter_mut().zip(row).for_each(|(peak, &score)| *peak = peak.max(score));
     }
-    let floor = peaks.into_iter().fold(f32::INFINITY, f32::min);
-    let mut found: Vec<_> = scores.iter().copied().zip(0..).filter(|&(score, _)| score >= floor).collect();
-    let by_score = |a: &(f32, u32), b: &(f32, u32)| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1));
+    let floor = peaks.into_iter().fold(f32::INFINITY, f32::min).max(least);
+    // Whole numbers sort several times faster. Above the token is the score, in bits that fall as it rises.
+    let key = |(score, token): (f32, u64)| {
+        let bits = score.to_bits();
+        u64::from(if score.is_sign_negative() { bits } else { bits ^ (u32::MAX >> 1) }) << 32 | token
+    };
+    let mut found: Vec<_> =
+        scores.iter().copied().zip(0..).filter(|&(score, _)| score >= floor).map(key).collect();
     if count < found.len() {
-        found.select_nth_unstable_by(count, by_score);
+        found.select_nth_unstable(count);
         found.truncate(count);
     }
-    found.sort_unstable_by(by_score);
-    found
+    found.sort_unstable();
+    found.into_iter().map(|key| (scores[key as u32 as usize], key as u32)).collect()
 }
 
 #[cfg(test)]
@@ -206,7 +215,7 @@ mod tests {
             let (count, mut all) =
                 (rng.usize(1..=scores.len()), scores.iter().copied().zip(0..).collect::<Vec<_>>());
             all.sort_by(|a, b| b.0.total_cmp(&a.0));
-            assert_eq!(likeliest(&scores, count), all[..count]);
+            assert_eq!(likeliest(&scores, count, f32::MIN), all[..count]);
         }
     }
 }

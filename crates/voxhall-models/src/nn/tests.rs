@@ -91,6 +91,26 @@ fn norm_and_depthwise_equal_portable() {
 }
 
 #[test]
+fn attention_to_a_memory_equals_portable() {
+    let rng = &mut Rng::with_seed(11);
+    for case in 0..12 {
+        let (heads, width, len) = (rng.usize(1..4), 32 * rng.usize(1..3), rng.usize(2..150));
+        let [first, second] = [len, 40].map(|len| random(rng, &[len, 3 * heads * width]));
+        let [many, few] = [rng.usize(1..220), 1].map(|rows| random(rng, &[rows, heads * width]));
+        let memory = |backend, rows| Memory::new(backend, rows, heads, width);
+        assert_tuned_equals_portable(case, |backend| {
+            Memory::attend(&[
+                (&memory(backend, &first)?, many.clone()),
+                (&memory(backend, &second)?, few.clone()),
+            ])
+        });
+        assert_tuned_equals_portable(case, |backend| {
+            memory(backend, &first)?.weights(&many, heads - 1, len - 1)
+        });
+    }
+}
+
+#[test]
 fn row_functions_equal_portable() {
     let rng = &mut Rng::with_seed(7);
     for case in 0..40 {

@@ -10,7 +10,7 @@ use super::prompt::Framing;
 use super::{Orpheus, Stream};
 use crate::checkpoint::{Entry, Weights};
 use crate::llama::{self, Config, EMBEDDINGS};
-use crate::nn::decoder::{Decoder, KvPool, PAGE, Places, PrefixKey};
+use crate::nn::decoder::{Decoder, KvPool, Places, PrefixKey};
 use crate::nn::{Codebooks, ConvWeights, Draw, Linear, Mark, Precision, read_back};
 use crate::snac::FRAME_CODES;
 
@@ -134,11 +134,7 @@ impl Orpheus {
     fn begin(&self, stream: &mut Stream) {
         let voice = stream.segment.voice.as_ref().and_then(|voice| voice.tokens.get());
         let examples = voice.unwrap_or(&stream.carry.opening);
-        let name = |key: &mut PrefixKey, page| {
-            *key = key.followed_by(page);
-            Some(*key)
-        };
-        stream.keys = examples.chunks_exact(PAGE).scan(PrefixKey::default(), name).collect();
+        stream.keys = PrefixKey::of_tokens(examples);
         stream.fed = self.paging.reuse(&stream.keys, &mut stream.pages);
         stream.tokens = [&examples[..], &stream.segment.turn].concat();
         // The makers' repetition penalty counts the prompt too.

@@ -12,7 +12,9 @@ mod symbols;
 #[cfg(test)]
 mod tests;
 mod vits;
+mod words;
 
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -25,7 +27,7 @@ use crate::onnx::OnnxWeights;
 use config::{Config, Inference};
 use level::Level;
 use source::Source;
-use symbols::Symbols;
+use symbols::{Line, Symbols};
 use vits::{Take, Utterance, Vits};
 
 pub(crate) const LOADER: crate::Loader = crate::Loader {
@@ -67,7 +69,8 @@ impl Piper {
         let config = Config::read(&files::config_of(path)?)?;
         let vits = Vits::load(&Source { onnx: OnnxWeights::read(path)?, backend })?;
         let id = path.file_stem().unwrap_or_default().to_string_lossy();
-        let info = config.describe(&id, vits.decoder.hop(), vits.speaker_count());
+        let mut info = config.describe(&id, vits.decoder.hop(), vits.speaker_count());
+        info.times_words = true;
         let symbols = Symbols::new(&config, vits.encoder.vocabulary())?;
 
         let (utterances, speakers) = (symbols.encode(&symbols.sample_text())?, vits.speaker_count());
@@ -109,43 +112,62 @@ impl Piper {
     }
 }
 
+struct Stream {
+    utterance: Utterance,
+    /// Its place within the request, which gives each its own noise.
+    number: u64,
+    /// Each word's ids.
+    words: Vec<Range<usize>>,
+}
+
 impl Family for Piper {
-    type Segment = Vec<u32>;
-    /// An utterance and its number within the request, which gives each its own noise.
-    type Stream = (Utterance, u64);
+    type Segment = Line;
+    type Stream = Stream;
     type Carry = u64;
 
     fn info(&self) -> &ModelInfo {
         &self.info
     }
 
-    fn prepare(&self, text: &str, _: &Options) -> Result<Vec<Vec<u32>>, Fault> {
-        Ok(self.symbols.encode(text)?)
+    fn prepare(&self, text: &str, options: &Options) -> Result<Vec<Line>, Fault> {
+        Ok(match options.wants_words {
+            true => self.symbols.encode_with_words(text)?,
+            false => {
+                self.symbols.encode(text)?.into_iter().map(|ids| Line { ids, ..Line::default() }).collect()
+            }
+        })
     }
 
-    fn open(&self, ids: Vec<u32>, options: &Options, previous: Option<u64>) -> Result<Self::Stream, Fault> {
+    fn words_of(&self, line: &Line) -> Option<Range<usize>> {
+        Some(line.first_word..line.first_word + line.words.len())
+    }
+
+    fn word_times(&self, stream: &Stream) -> Option<Vec<Range<usize>>> {
+        let start = |id| self.vits.start_of(&stream.utterance, id);
+        stream.words.iter().map(|ids| Some(start(ids.start)?..start(ids.end)?)).collect()
+    }
+
+    fn open(&self, line: Line, options: &Options, previous: Option<u64>) -> Result<Stream, Fault> {
         let (number, temperature) =
             (previous.map_or(0, |number| number + 1), options.sampling.temperature.unwrap_or(1.0));
         let mut scales = self.scales;
         scales.noise_scale *= temperature;
         scales.duration_noise *= temperature;
         let noise = Noise::new(options.seed).fork(number);
-        Ok((
-            self.vits.open(&ids, Take { speaker: options.voice, scales, speed: options.speed, noise })?,
-            number,
-        ))
+        let take = Take { speaker: options.voice, scales, speed: options.speed, noise };
+        Ok(Stream { utterance: self.vits.open(&line.ids, take)?, number, words: line.words })
     }
 
-    fn close(&self, (_, number): Self::Stream) -> Result<u64, Fault> {
+    fn close(&self, Stream { number, .. }: Stream) -> Result<u64, Fault> {
         Ok(number)
     }
 
-    fn progress(&self, (utterance, _): &Self::Stream) -> Progress {
+    fn progress(&self, Stream { utterance, .. }: &Stream) -> Progress {
         let remaining = self.vits.remaining(utterance);
         Progress { ready: remaining.unwrap_or(0), end: remaining.map(|_| End::Stop) }
     }
 
-    fn cost(&self, (utterance, _): &Self::Stream, step: Step) -> Cost {
+    fn cost(&self, Stream { utterance, .. }: &Stream, step: Step) -> Cost {
         match (step, utterance) {
             (Step::Advance, Utterance::Encoding { hidden, layers_done, .. }) => {
                 self.estimate(0.0, self.advance_cost(*layers_done, hidden.dims()[0]))
@@ -167,12 +189,13 @@ impl Family for Piper {
         self.estimate(RENDERS_PER_AUDIO_SECOND, encoding + frames * self.frame_cost)
     }
 
-    fn advance(&self, streams: &mut [&mut Self::Stream]) -> Result<(), Fault> {
-        Ok(streams.par_iter_mut().try_for_each(|(utterance, _)| self.vits.advance(utterance))?)
+    fn advance(&self, streams: &mut [&mut Stream]) -> Result<(), Fault> {
+        Ok(streams.par_iter_mut().try_for_each(|Stream { utterance, .. }| self.vits.advance(utterance))?)
     }
 
-    fn render(&self, streams: &mut [(&mut Self::Stream, usize)]) -> Result<Vec<Vec<f32>>, Fault> {
-        let utterances = streams.iter_mut().map(|((utterance, _), samples)| (utterance, *samples)).collect();
+    fn render(&self, streams: &mut [(&mut Stream, usize)]) -> Result<Vec<Vec<f32>>, Fault> {
+        let utterances =
+            streams.iter_mut().map(|(Stream { utterance, .. }, samples)| (utterance, *samples)).collect();
         let mut chunks = self.vits.render(utterances)?;
         chunks.iter_mut().for_each(|chunk| self.level.apply(chunk));
         Ok(chunks)

@@ -1,18 +1,29 @@
 //! From text to the ids that a voice was trained on.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
 use anyhow::{Result, ensure};
 use unicode_normalization::UnicodeNormalization;
-use voxhall_text::Phonemizer;
+use voxhall_text::{Phonemizer, word_ranges};
 
 use super::config::Config;
+use super::words;
 
 const PAD: &str = "_";
 const BEGIN: &str = "^";
 const END: &str = "$";
 /// Attention costs the square of the length, and a short text can be a long run of numbers.
 const MAX_SYMBOLS: usize = 400;
+
+/// One utterance.
+#[derive(Clone, Default)]
+pub(super) struct Line {
+    pub ids: Vec<u32>,
+    /// Which word of the text it starts with, and each word's ids. These are found only on request.
+    pub first_word: usize,
+    pub words: Vec<Range<usize>>,
+}
 
 pub(super) struct Symbols {
     /// `None` for a voice that reads letters.
@@ -56,6 +67,34 @@ impl Symbols {
 
     /// One list of ids for each utterance.
     pub fn encode(&self, text: &str) -> Result<Vec<Vec<u32>>> {
+        Ok(self.utterances(text)?.iter().map(|symbols| self.ids_of(symbols)).collect())
+    }
+
+    /// The same, with the words of the text that start in each.
+    pub fn encode_with_words(&self, text: &str) -> Result<Vec<Line>> {
+        let utterances = self.utterances(text)?;
+        let alone = word_ranges(text).into_iter().map(|word| Ok(self.utterances(&text[word])?.concat()));
+        let mut places = &words::locate(&utterances.concat(), &alone.collect::<Result<Vec<_>>>()?)[..];
+        let (mut lines, mut first_word, mut start) = (Vec::new(), 0, 0);
+        for (index, symbols) in utterances.iter().enumerate() {
+            let is_last = index + 1 == utterances.len();
+            let count = places.partition_point(|place| is_last || place.start < start + symbols.len());
+            let id = |at: usize| {
+                self.ids_of(&symbols[..(at - start).min(symbols.len())]).len() - self.ids[END].len()
+            };
+            let words = places[..count].iter().map(|place| id(place.start)..id(place.end)).collect();
+            lines.push(Line { ids: self.ids_of(symbols), first_word, words });
+            (places, first_word, start) = (&places[count..], first_word + count, start + symbols.len());
+        }
+        Ok(lines)
+    }
+
+    fn ids_of(&self, symbols: &[&str]) -> Vec<u32> {
+        let padded = [BEGIN].iter().chain(symbols).flat_map(|&symbol| [symbol, PAD]).chain([END]);
+        padded.flat_map(|symbol| &self.ids[symbol]).copied().collect()
+    }
+
+    fn utterances(&self, text: &str) -> Result<Vec<Vec<&str>>> {
         let sentences = match &self.phonemizer {
             Some(phonemizer) => phonemizer.sentences(text)?,
             None => vec![self.letters(text)],
@@ -71,9 +110,7 @@ impl Symbols {
                 } else {
                     last_space().map_or(MAX_SYMBOLS, |at| at + 1)
                 };
-                let padded =
-                    [BEGIN].iter().chain(&rest[..len]).flat_map(|&symbol| [symbol, PAD]).chain([END]);
-                utterances.push(padded.flat_map(|symbol| &self.ids[symbol]).copied().collect());
+                utterances.push(rest[..len].to_vec());
                 rest = &rest[len..];
             }
         }
@@ -90,12 +127,12 @@ impl Symbols {
     }
 
     /// Drops what the voice has no id for.
-    fn split<'a>(&self, mut sentence: &'a str) -> Vec<&'a str> {
+    fn split(&self, mut sentence: &str) -> Vec<&str> {
         let mut symbols = Vec::new();
         while let Some(first) = sentence.chars().next() {
             let cluster = self.clusters.iter().find(|cluster| sentence.starts_with(cluster.as_str()));
             let (symbol, rest) = sentence.split_at(cluster.map_or(first.len_utf8(), String::len));
-            symbols.extend(Some(symbol).filter(|symbol| self.ids.contains_key(*symbol)));
+            symbols.extend(self.ids.get_key_value(symbol).map(|(symbol, _)| symbol.as_str()));
             sentence = rest;
         }
         symbols

@@ -75,6 +75,12 @@ impl Vits {
         }
     }
 
+    /// The sample at which an id starts, once that is known.
+    pub fn start_of(&self, utterance: &Utterance, id: usize) -> Option<usize> {
+        let Utterance::Decoding { prior, .. } = utterance else { return None };
+        Some(prior.ends[..id].last().map_or(0, |frame| frame * self.decoder.hop()))
+    }
+
     /// Runs one encoder layer or, after the last, fixes the durations.
     pub fn advance(&self, utterance: &mut Utterance) -> Result<()> {
         let Utterance::Encoding { take, hidden, layers_done } = utterance else { return Ok(()) };

@@ -69,7 +69,8 @@ impl Talker {
             [first_head].into_iter().chain((0..BOOKS - 1).map(|book| inner.at("lm_head").layer(book)));
         let tables = (0..BOOKS - 1).map(|book| inner.at("model.codec_embedding").at(book).compact("weight"));
 
-        let projection = || Linear::new(backend, precision, inner.layer("small_to_mtp_projection")?);
+        let projection =
+            || Linear::new(backend, precision.max(Precision::Bf16), inner.layer("small_to_mtp_projection")?);
         let pool = KvPool::new(&config.predictor.shape, precision, max_batch)?;
         let predictor = Predictor {
             projection: (config.predictor.shape.width != config.shape.width).then(projection).transpose()?,

@@ -10,6 +10,7 @@ use utoipa_axum::routes;
 use voxhall_audio::Format;
 use voxhall_engine::Delivery;
 
+use super::{fish_asr, fish_chat};
 use crate::body::{Parsed, Syntax};
 use crate::error::{ApiError, reshape};
 use crate::fields::Speech;
@@ -17,11 +18,9 @@ use crate::order::Plan;
 use crate::reply::Caller;
 use crate::{Compat, Routes, Server};
 
-const RATE: u32 = 44_100;
+pub(super) const RATE: u32 = 44_100;
 /// Routes for what no model here can do, and what that is.
-const UNSUPPORTED: [(&str, &str); 4] = [
-    ("/v1/asr", "no loaded model can transcribe"),
-    ("/v1/chat", "no loaded model can chat"),
+const UNSUPPORTED: [(&str, &str); 2] = [
     ("/v1/vqgan/encode", "no loaded model offers its codec"),
     ("/v1/vqgan/decode", "no loaded model offers its codec"),
 ];
@@ -36,12 +35,12 @@ pub(super) fn routes() -> Routes {
     };
     UNSUPPORTED
         .into_iter()
-        .fold(Routes::new().routes(routes!(tts)), refuse)
+        .fold(fish_asr::routes().merge(fish_chat::routes()).routes(routes!(tts)), refuse)
         .layer(middleware::from_fn(as_fish))
 }
 
 pub(crate) fn is_fish_route(path: &str) -> bool {
-    ["/v1/tts", "/v1/health", "/v1/references/"]
+    ["/v1/tts", "/v1/asr", "/v1/chat", "/v1/health", "/v1/references/"]
         .into_iter()
         .chain(UNSUPPORTED.map(|(path, _)| path))
         .any(|start| path.starts_with(start))
@@ -56,6 +55,11 @@ async fn as_fish(request: Request, next: Next) -> Response {
         _ => next.run(request).await,
     };
     reshape(response, ApiError::into_fish_response)
+}
+
+pub(super) fn packed(body: &serde_json::Value) -> Response {
+    let bytes = rmp_serde::to_vec_named(body).expect("JSON is plain data");
+    ([(header::CONTENT_TYPE, "application/msgpack")], bytes).into_response()
 }
 
 pub(super) async fn plan(server: &Server, text: String, fields: Speech) -> Result<Plan, ApiError> {
@@ -76,6 +80,9 @@ pub(super) async fn plan(server: &Server, text: String, fields: Speech) -> Resul
 )]
 async fn tts(caller: Caller, Parsed(mut fields): Parsed<Speech>) -> Result<Response, ApiError> {
     let mut plan = plan(&caller.server, fields.required_text("text")?, fields).await?;
+    if plan.is_zip {
+        return caller.reply(plan).await;
+    }
     let format = plan.encoding.format;
     // Fish Speech's own client plays a streamed WAV as bare samples.
     if (format, plan.request.delivery, caller.server.compat()) == (Format::Wav, Delivery::Live, Compat::Fish)

@@ -92,6 +92,7 @@ impl Protocol for Live {
             }
             Ok(Piece::End { is_truncated: true }) => self.refuse(&Error::Truncated.into(), link),
             Ok(Piece::End { .. }) => self.send_more_than(0, link),
+            Ok(Piece::Note(note)) => send(&note.event("event", ""), link),
             Ok(_) => {}
             Err(error) => self.refuse(&error, link),
         }
@@ -122,6 +123,6 @@ impl Live {
     }
 }
 
-fn send(event: &Outgoing, link: &mut Link) {
+fn send(event: &impl Serialize, link: &mut Link) {
     link.send_binary(rmp_serde::to_vec_named(event).expect("an event is plain data"));
 }

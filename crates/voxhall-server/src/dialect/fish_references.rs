@@ -58,10 +58,7 @@ async fn negotiate(request: Request, next: Next) -> Response {
         request.uri().query().unwrap_or_default().split('&').find_map(|pair| pair.strip_prefix("format="));
     let is_json =
         named.map_or(accepted.contains("json") && !accepted.contains("msgpack"), |name| name == "json");
-    let encode = |body: Value| match rmp_serde::to_vec_named(&body) {
-        Ok(bytes) if !is_json => ([(header::CONTENT_TYPE, "application/msgpack")], bytes).into_response(),
-        _ => Json(body).into_response(),
-    };
+    let encode = |body: Value| if is_json { Json(body).into_response() } else { super::fish::packed(&body) };
     let mut response = next.run(request).await;
     match response.extensions_mut().remove::<Value>() {
         Some(mut body) => {
@@ -88,8 +85,10 @@ async fn add(
     if text.trim().is_empty() {
         return Err(ApiError::invalid("text", "text, the words in the clip, is empty"));
     }
-    uploads::add(&server, &id, audio, Some(text), Description::new()).await?;
-    Ok(Extension(json!({"message": "the reference has been added", "reference_id": id})))
+    let (_, warnings) = uploads::add(&server, &id, audio, Some(text), Description::new()).await?;
+    Ok(Extension(
+        json!({"message": "the reference has been added", "reference_id": id, "warnings": warnings}),
+    ))
 }
 
 /// The stored voices

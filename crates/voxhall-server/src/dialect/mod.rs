@@ -1,6 +1,8 @@
 //! The APIs that Voxhall answers. Each only translates.
 
 mod fish;
+mod fish_asr;
+mod fish_chat;
 mod fish_live;
 mod fish_references;
 mod listings;
@@ -8,6 +10,7 @@ mod omni;
 mod openai;
 mod orpheus;
 mod qwen3;
+mod transcriptions;
 mod uploads;
 pub(crate) mod wyoming;
 
@@ -18,6 +21,7 @@ use crate::Routes;
 pub(crate) fn routes() -> Routes {
     let dialects = [
         openai::routes(),
+        transcriptions::routes(),
         listings::routes(),
         uploads::routes(),
         omni::routes(),

@@ -96,6 +96,7 @@ impl Protocol for Omni {
     fn relay(&mut self, piece: Result<Piece, ApiError>, link: &mut Link) {
         match piece {
             Ok(Piece::Sentence(text)) => self.begin_unit(&text, link),
+            Ok(Piece::Note(note)) => link.send_json(&note.event("type", "audio.")),
             Ok(Piece::Audio(bytes)) => {
                 self.begin_unit("", link);
                 let Some((total, held)) = &mut self.unit else { return };

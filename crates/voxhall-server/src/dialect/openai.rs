@@ -9,7 +9,7 @@ use voxhall_audio::Format;
 use voxhall_engine::Delivery;
 
 use super::orpheus;
-use crate::body::{Parsed, Unparsed};
+use crate::body::Unparsed;
 use crate::error::ApiError;
 use crate::fields::{Speech, USUAL_RATE};
 use crate::reply::Caller;
@@ -22,7 +22,7 @@ struct TextKeys {
 }
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(speech)).routes(routes!(transcriptions))
+    Routes::new().routes(routes!(speech))
 }
 
 /// Speak a text
@@ -72,10 +72,4 @@ async fn speak(
     };
     let plan = caller.server.plan(order).await?;
     if wants_events { caller.reply_in_events(plan).await } else { caller.reply(plan).await }
-}
-
-/// Not supported by any model
-#[utoipa::path(post, path = "/v1/audio/transcriptions", tag = "OpenAI", responses((status = NOT_IMPLEMENTED)))]
-async fn transcriptions(_: Result<Parsed<IgnoredAny>, ApiError>) -> ApiError {
-    ApiError::unsupported("no loaded model can transcribe")
 }

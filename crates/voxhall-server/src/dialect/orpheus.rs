@@ -118,6 +118,7 @@ impl Protocol for Stream {
     fn relay(&mut self, piece: Result<Piece, ApiError>, link: &mut Link) {
         match piece {
             Ok(Piece::Sentence(_)) => return,
+            Ok(Piece::Note(note)) => return link.send_json(&note.event("event", "")),
             Ok(Piece::Audio(bytes)) => {
                 self.first_audio_ms =
                     self.first_audio_ms.or(self.started.map(|started| started.elapsed().as_millis()));

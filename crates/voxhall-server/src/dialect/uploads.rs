@@ -50,10 +50,11 @@ async fn upload(
     if let Some((key, _)) = metadata.iter().find(|(_, note)| note.len() > MAX_NOTE_BYTES) {
         return Err(ApiError::invalid(key, format!("{key} is longer than {MAX_NOTE_BYTES} bytes")));
     }
-    let voice = add(&server, &upload.name, upload.audio_sample, upload.ref_text, metadata).await?;
+    let (voice, warnings) =
+        add(&server, &upload.name, upload.audio_sample, upload.ref_text, metadata).await?;
     let (name, created_at) = (&voice.name, voice.created_at);
     Ok(Json(
-        json!({"object": "audio.voice", "id": name, "name": name, "created_at": created_at, "success": true, "voice": entry(&voice)}),
+        json!({"object": "audio.voice", "id": name, "name": name, "created_at": created_at, "success": true, "voice": entry(&voice), "warnings": warnings}),
     ))
 }
 
@@ -91,25 +92,26 @@ pub(super) fn check_name(server: &Server, name: &str) -> Result<(), ApiError> {
     }
 }
 
+/// Also returns any warnings about its transcript.
 pub(super) async fn add(
     server: &Server,
     name: &str,
     Audio(bytes): Audio,
     transcript: Option<String>,
     mut metadata: Description,
-) -> Result<StoredVoice, ApiError> {
+) -> Result<(StoredVoice, Vec<String>), ApiError> {
     check_name(server, name)?;
     if !server.models()?.iter().any(|model| model.clones) {
         return Err(Error::CannotClone.into());
     }
     let (store, bytes) = (store(server)?, bytes.unwrap_or_default());
     metadata.insert("file_size".to_owned(), bytes.len().to_string());
-    store.put(name, Material::Recordings(vec![Recording { bytes, transcript }]), metadata).await?;
+    let mut material = Material::Recordings(vec![Recording { bytes, transcript }]);
+    let warnings = material.add_transcripts(server.engine()?).await?;
+    store.put(name, material, metadata).await?;
     recount(server).await?;
-    store
-        .get(name)
-        .await?
-        .ok_or_else(|| ApiError::new(StatusCode::CONFLICT, "the voice was deleted while it was being added"))
+    let deleted = || ApiError::new(StatusCode::CONFLICT, "the voice was deleted while it was being added");
+    Ok((store.get(name).await?.ok_or_else(deleted)?, warnings))
 }
 
 /// Returns whether there was such a voice.

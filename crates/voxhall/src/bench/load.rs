@@ -95,7 +95,7 @@ impl Load<'_> {
     }
 
     fn next_text(&self) -> String {
-        let sentences = include_str!("sentences.txt").lines();
+        let sentences = super::SENTENCES.lines();
         let index = self.requests.fetch_add(1, Ordering::Relaxed) % sentences.clone().count();
         sentences.clone().nth(index).unwrap_or_default().replace(|c| self.is_unbroken && c == ',', "")
     }

@@ -18,6 +18,7 @@ use client::Client;
 use load::Load;
 use report::{Report, x_realtime};
 
+pub const SENTENCES: &str = include_str!("sentences.txt");
 /// Random weights never choose to stop.
 const RANDOM_FRAMES: u16 = 125;
 

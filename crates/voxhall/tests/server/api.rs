@@ -47,7 +47,7 @@ fn bad_requests_get_openais_error_shape_and_name_the_field() {
         let message = error["message"].as_str().unwrap();
         assert!(message.contains(hint) && message.len() < 200, "{message}");
     }
-    let too_large = vec![b' '; 17 << 20];
+    let too_large = vec![b' '; 33 << 20];
     for (method, path, body, status) in [
         ("POST", "/v1/audio/speech", &b"{\"input\": "[..], 400),
         ("POST", "/v1/audio/speech", b"[]", 400),

@@ -170,8 +170,8 @@ fn fish_clients_get_44_khz_from_message_pack_or_json_and_its_errors() {
             "references must be a short list",
         ),
         ("/v1/tts", json!({"reference_id": "../x"}), 404, "there is no voice"),
-        ("/v1/asr", json!({}), 501, "no loaded model can transcribe"),
-        ("/v1/chat", json!({}), 501, "no loaded model can chat"),
+        ("/v1/asr", json!({}), 422, "audio or audios is required"),
+        ("/v1/chat", json!({"messages": [{"role": "user", "parts": []}]}), 501, "no chat model is loaded"),
         ("/v1/vqgan/encode", json!({}), 501, "no loaded model offers"),
         ("/v1/vqgan/decode", json!({}), 501, "no loaded model offers"),
     ] {
@@ -226,7 +226,7 @@ fn what_no_model_can_do_is_refused_by_name() {
     let server = Process::ready(&[]);
     let api = &server.api;
     for (fields, status, name) in [
-        (json!({"response_format": "ZIP"}), 501, "zip"),
+        (json!({"response_format": "ZIP", "stream_format": "sse"}), 400, "zip"),
         (json!({"task_type": "Base"}), 501, "clone"),
         (json!({"task_type": "VoiceDesign"}), 501, "VoiceDesign"),
         (json!({"task_type": "Sing"}), 400, "task_type"),
@@ -238,7 +238,6 @@ fn what_no_model_can_do_is_refused_by_name() {
             reply.json()
         );
     }
-    assert_eq!(api.post("/v1/audio/transcriptions", &json!({})).status, 501);
     assert_eq!(api.speak(&json!({"input": "Hi.", "task_type": "CustomVoice"})).status, 200);
 }
 

@@ -4,10 +4,12 @@
 
 mod api;
 mod audio;
+mod chat;
 mod commands;
 mod compat;
 mod dialects;
 mod formats;
+mod listening;
 mod model_faults;
 mod orpheus;
 mod qwen3;

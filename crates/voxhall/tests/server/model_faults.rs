@@ -7,7 +7,6 @@ use std::time::Duration;
 use serde_json::json;
 use tokio::runtime::Runtime;
 use voxhall_engine::{Cost, End, Engine, Family, Fault, Limits, Model, ModelInfo, Options, Progress, Step};
-use voxhall_server::Server;
 
 use crate::support::{Api, eventually, pinned, with};
 
@@ -75,12 +74,8 @@ fn serve(step_timeout: Duration) -> (Api, Arc<Mutex<()>>, Runtime) {
     let (gate, mut limits) = (Arc::<Mutex<()>>::default(), Limits::default());
     limits.step_timeout = step_timeout;
     let model = Model::new(Unreliable { info: ModelInfo::new("unreliable", 22_050, 1), gate: gate.clone() });
-    let (server, runtime) = (Server::default(), Runtime::new().unwrap());
-    server.set_engine(Engine::start(vec![model], limits).unwrap());
-    let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
-    let address = listener.local_addr().unwrap().to_string();
-    runtime.spawn(server.run(listener, std::future::pending()));
-    (Api { address }, gate, runtime)
+    let (api, runtime) = Api::of(Engine::start(vec![model], limits).unwrap());
+    (api, gate, runtime)
 }
 
 #[test]

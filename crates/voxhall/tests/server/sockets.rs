@@ -109,6 +109,9 @@ fn errors_wait_their_turn_and_end_their_request_and_hanging_up_cancels() {
     assert!(socket.read().1["error"].as_str().unwrap().contains("the limit is 20000"));
     assert!(socket.read().0.concat() == pcm(&server.api, "Goodbye."));
 
+    socket.send(json!({"text": "Goodbye now.", "timestamps": true}));
+    assert!(socket.read().1["words"][1]["span"] == json!([8, 11]) && socket.read().1["done"] == true);
+
     let cancelled = server.api.stat("cancelled");
     socket.send(json!({"text": story(300)}));
     socket.0.read().unwrap();
@@ -310,7 +313,7 @@ fn a_bad_message_gets_an_error_in_its_dialect_and_disturbs_nobody() {
                 assert_eq!(statuses, [400, 400, 422, 422, 400], "{kind}");
             }
         }
-        for body in bodies.iter().chain([&vec![b' '; 17 << 20]]) {
+        for body in bodies.iter().chain([&vec![b' '; 33 << 20]]) {
             let [mut orpheus, mut omni, mut fish] =
                 ["/v1/audio/stream", "/v1/audio/speech/stream", "/v1/tts/live"].map(|path| {
                     let mut socket = Socket::open(api, path);

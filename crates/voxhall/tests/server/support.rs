@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
+use tokio::runtime::Runtime;
 
 /// The default voice's own rate, at which nothing is resampled.
 pub const NATIVE_RATE: usize = 22_050;
@@ -100,6 +101,16 @@ pub struct Reply {
 }
 
 impl Api {
+    /// Serves an engine in this process, for as long as the runtime lives.
+    pub fn of(engine: voxhall_engine::Engine) -> (Self, Runtime) {
+        let (server, runtime) = (voxhall_server::Server::default(), Runtime::new().unwrap());
+        server.set_engine(engine);
+        let listener = runtime.block_on(tokio::net::TcpListener::bind("127.0.0.1:0")).unwrap();
+        let address = listener.local_addr().unwrap().to_string();
+        runtime.spawn(server.run(listener, std::future::pending()));
+        (Self { address }, runtime)
+    }
+
     /// Returns as soon as the headers have arrived.
     pub fn open(&self, method: &str, path: &str, body: &[u8]) -> ureq::Response {
         self.open_with(method, path, &[], body)

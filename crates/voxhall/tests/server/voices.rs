@@ -113,7 +113,7 @@ fn a_voices_file_names_a_speaker_with_its_settings() {
     );
 }
 
-fn form(server: &Process, path: &str, texts: &[(&str, &str)], file: (&str, &[u8])) -> Reply {
+pub fn form(server: &Process, path: &str, texts: &[(&str, &str)], file: (&str, &[u8])) -> Reply {
     let head = |name: &str, more: &str| {
         format!("--edge\r\nContent-Disposition: form-data; name=\"{name}\"{more}\r\n\r\n")
     };

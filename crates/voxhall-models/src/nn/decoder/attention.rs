@@ -12,7 +12,7 @@ use crate::nn::rowwise::normalise_rms;
 use crate::nn::values::{Values, from_rows};
 use crate::nn::{Backend, softmax};
 
-pub(super) struct Attention {
+pub(crate) struct Attention {
     backend: Backend,
     shape: Shape,
     /// The scales for queries and for keys.

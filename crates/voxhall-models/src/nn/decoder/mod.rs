@@ -16,7 +16,7 @@ use candle_core::{DType, Device, Tensor};
 
 use super::{Activation, ConvWeights, LayerNorm, Linear, RowFunction};
 use crate::checkpoint::Weights;
-use attention::Attention;
+pub(crate) use attention::Attention;
 pub(crate) use pool::{KvPool, PAGE, Pages, Places};
 pub(crate) use prefix::{PrefixCache, PrefixKey};
 pub(crate) use shape::{Features, Shape};
@@ -85,7 +85,8 @@ impl Layer {
                 false => weights.layer(name),
             };
             let stack = ConvWeights::stack(&names.iter().map(layer).collect::<Result<Vec<_>>>()?)?;
-            Linear::new(backend, weights.precision, stack.without_bias())
+            let has_bias = weights.at(names[0]).entry("bias").is_ok();
+            Linear::new(backend, weights.precision, if has_bias { stack } else { stack.without_bias() })
         };
         let scaled = |name: &str, scale: &str, has_spikes| {
             let mut layer = weights.layer(name)?;

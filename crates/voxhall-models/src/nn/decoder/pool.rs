@@ -14,7 +14,7 @@ use crate::nn::Precision;
 
 pub(crate) struct KvPool {
     /// Each is `[key heads, pages, words]`. The layout within a page is the attention body's own.
-    pub(super) layers: Vec<Tensor>,
+    pub layers: Vec<Tensor>,
     capacity: usize,
     free: Arc<Mutex<Vec<u32>>>,
 }
@@ -31,7 +31,7 @@ pub(crate) type Pages = Vec<Arc<Page>>;
 /// Where each row of a batch belongs.
 pub(crate) struct Places {
     /// `[rows]`.
-    pub(super) positions: Tensor,
+    pub positions: Tensor,
     /// `[rows, pages]`.
     pub(super) tables: Tensor,
 }

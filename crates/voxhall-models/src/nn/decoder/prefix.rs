@@ -6,7 +6,7 @@ use std::sync::Arc;
 use lru::LruCache;
 use sha2::{Digest, Sha256};
 
-use super::pool::{Page, Pages};
+use super::pool::{PAGE, Page, Pages};
 
 /// Names a page by everything from the start of its prompt to its own end. The hash is cryptographic, so
 /// that no caller can arrange to be given another's voice.
@@ -14,6 +14,15 @@ use super::pool::{Page, Pages};
 pub(crate) struct PrefixKey(pub [u8; 32]);
 
 impl PrefixKey {
+    /// One for each whole page of a prompt that is only tokens.
+    pub fn of_tokens(tokens: &[u32]) -> Vec<Self> {
+        let name = |key: &mut Self, page| {
+            *key = key.followed_by(page);
+            Some(*key)
+        };
+        tokens.chunks_exact(PAGE).scan(Self::default(), name).collect()
+    }
+
     pub fn followed_by(self, page: &[u32]) -> Self {
         Self(Sha256::new().chain_update(self.0).chain_update(bytemuck::cast_slice(page)).finalize().into())
     }

@@ -39,6 +39,8 @@ pub(crate) struct Shape {
 pub(crate) struct Features {
     /// Queries and keys are normalised.
     pub has_head_norms: bool,
+    /// Queries, keys and values have biases.
+    pub has_biases: bool,
     /// RoPE turns neighbouring channels together, and not the two halves of a head.
     pub has_adjacent_pairs: bool,
     /// Each branch is scaled by channel before it is added.
@@ -99,9 +101,10 @@ impl Shape {
         let (width, head, features) = (self.width, self.head_width(), self.features);
         for index in 0..self.layers {
             let name = |part: &str| format!("{prefix}.layers.{index}.{part}");
-            manifest.weight(name("self_attn.q_proj"), &[self.heads * head, width]);
-            manifest.weight(name("self_attn.k_proj"), &[self.key_heads * head, width]);
-            manifest.weight(name("self_attn.v_proj"), &[self.key_heads * head, width]);
+            for (part, heads) in [("q", self.heads), ("k", self.key_heads), ("v", self.key_heads)] {
+                let add = if features.has_biases { Manifest::biased } else { Manifest::weight };
+                add(manifest, name(&format!("self_attn.{part}_proj")), &[heads * head, width]);
+            }
             manifest.weight(name("self_attn.o_proj"), &[width, self.heads * head]);
             let norms = ["input_layernorm", "post_attention_layernorm"].map(name);
             if features.is_classic {

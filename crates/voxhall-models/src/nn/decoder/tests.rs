@@ -1,14 +1,13 @@
 //! Real weights through the shared decoder: SmolLM2, which is a Llama.
 
-use serde::Deserialize;
 use tokenizers::Tokenizer;
 
 use super::*;
 use crate::checkpoint::{Checkpoint, Manifest};
 use crate::files::Files;
 use crate::nn::{Backend, Draw, Precision, Sampler, read_back};
+use crate::testing::{SMOLLM, SmolLmGolden};
 
-const REPO: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 const PREFILL_SLICE: usize = 13;
 const CONTEXT: usize = 512;
 
@@ -21,14 +20,6 @@ struct Llama {
     pool: KvPool,
 }
 
-/// What transformers answers, as recorded by `tools/smollm_goldens.py`.
-#[derive(Deserialize)]
-struct Golden {
-    prompt: String,
-    answer: String,
-    tokens: usize,
-}
-
 struct Chat {
     tokens: Vec<u32>,
     prompt_len: usize,
@@ -38,7 +29,7 @@ struct Chat {
 
 impl Llama {
     fn load(precision: Precision) -> Result<Self> {
-        let (files, backend) = (Files::Hub(REPO.to_owned()), Backend::fastest());
+        let (files, backend) = (Files::Hub(SMOLLM.to_owned()), Backend::fastest());
         let (shape, mut manifest) = (files.json::<Shape>("config.json")?, Manifest::new(DType::BF16));
         let tokenizer =
             Tokenizer::from_file(files.get("tokenizer.json")?).map_err(anyhow::Error::from_boxed)?;
@@ -108,7 +99,7 @@ impl Llama {
 
 #[test]
 fn eight_staggered_chats_in_one_batch_give_the_text_of_transformers() {
-    let goldens: Vec<Golden> = serde_json::from_str(include_str!("../../../testdata/smollm2.json")).unwrap();
+    let goldens = SmolLmGolden::all();
     let (llama, mut chats, mut largest_batch) = (Llama::load(Precision::F32).unwrap(), Vec::new(), 0);
     for step in 0.. {
         if let Some(golden) = goldens.get(step / 2).filter(|_| step % 2 == 0) {

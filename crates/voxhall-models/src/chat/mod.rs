@@ -1,0 +1,223 @@
+//! Chat with a Llama or a Qwen, on the shared decoder.
+
+mod template;
+#[cfg(test)]
+mod tests;
+
+use std::collections::VecDeque;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use candle_core::{Device, Tensor};
+use voxhall_engine::{Answer, Chat, Cost, Due, Error, Fault, Worker};
+
+use crate::LoadOptions;
+use crate::autoregressive::{Paging, next_positions, pass_cost};
+use crate::checkpoint::{Entry, Gguf};
+use crate::files::Files;
+use crate::llama::{self, EMBEDDINGS, LlamaFiles};
+use crate::memory::Needs;
+use crate::nn::decoder::{Decoder, KvPool, PAGE, Pages, Places, PrefixKey};
+use crate::nn::{Backend, ConvWeights, Draw, Linear, Mark, Sampler, read_back};
+use crate::noise::Noise;
+use template::Template;
+
+const SAMPLER: Sampler = Sampler { temperature: 0.7, top_k: 0, top_p: 1.0, repetition_penalty: 1.0 };
+/// The default pool has room for this many positions.
+const USUAL_POSITIONS: usize = 12_288;
+const LONGEST_ANSWER: usize = 4096;
+/// The bytes of a character come in at most this many tokens.
+const LONGEST_CHARACTER: usize = 4;
+
+pub(crate) struct Chatter {
+    backend: Backend,
+    template: Template,
+    stops: Vec<u32>,
+    context: usize,
+    table: Entry,
+    vocabulary: usize,
+    decoder: Decoder,
+    head: Linear,
+    pool: KvPool,
+    paging: Paging,
+    /// `own` is for each row.
+    cost: Cost,
+}
+
+pub(crate) struct Task {
+    /// The prompt, then the answer so far.
+    tokens: Vec<u32>,
+    prompt_len: usize,
+    /// The most tokens in all.
+    limit: usize,
+    /// Empty while the task waits for room, and once it has ended.
+    pages: Pages,
+    keys: Vec<PrefixKey>,
+    fed: usize,
+    sampler: Sampler,
+    noise: Noise,
+    /// The last tokens whose text has been given out, which are the context for the next.
+    given: std::ops::Range<usize>,
+    outbox: VecDeque<Answer>,
+    has_ended: bool,
+}
+
+impl Chatter {
+    /// `name` is a repository, a folder or a GGUF file.
+    pub fn load(name: &str, options: &LoadOptions) -> Result<Self> {
+        let files = match Path::new(name) {
+            path if path.is_file() => LlamaFiles::Gguf(Gguf::open(path)?),
+            path if path.is_dir() => LlamaFiles::Transformers(Files::Folder(path.to_owned())),
+            _ => LlamaFiles::Transformers(
+                Files::repo(name).context("it is neither a folder, a GGUF file nor a repository")?,
+            ),
+        };
+        let (config, backend, precision) =
+            (files.config()?, options.backend, options.backend.precision(options.precision)?);
+        let (vocabulary, shape) = (files.vocabulary(&config)?, &config.shape);
+        let dialogue = files.dialogue(&vocabulary)?;
+        let count = shape.weight_count() + config.tokens * shape.width;
+        let usual_kv = USUAL_POSITIONS / PAGE * KvPool::page_bytes(shape, precision);
+        // The head is whole in f32 while it is being packed.
+        let state = config.tokens * shape.width * size_of::<f32>();
+        let needs = Needs {
+            weights: count.saturating_mul(precision.bytes()),
+            state,
+            usual_kv,
+            kv: options.kv_memory,
+        };
+        let paging = Paging::plan(&needs, shape, precision, options.max_streams.max(1))?;
+
+        let checkpoint = files.checkpoint(&config)?;
+        let weights = checkpoint.root(backend, precision);
+        let head = ConvWeights {
+            weight: llama::head(&weights)?.read_table()?.unsqueeze(2)?,
+            bias: None,
+            dilation: 1,
+        };
+        Ok(Self {
+            head: Linear::new(backend, precision, head)?,
+            template: Template::new(&dialogue, vocabulary)?,
+            stops: dialogue.stops,
+            context: config.context,
+            table: weights.entry(EMBEDDINGS)?.clone(),
+            vocabulary: config.tokens,
+            decoder: Decoder::load(&weights.at("model"), shape)?,
+            pool: KvPool::new(shape, precision, paging.pages)?,
+            cost: pass_cost(count, precision),
+            paging,
+            backend,
+        })
+    }
+
+    fn advance(&self, tasks: &mut [&mut Task]) -> Result<()> {
+        let next = |task: &Task| next_positions(task.fed, task.prompt_len);
+        let places = Places::new(tasks.iter().map(|task| (&task.pages[..], next(task))))?;
+        let (mut tokens, mut rows, mut writers) = (Vec::new(), Vec::new(), Vec::new());
+        for task in tasks {
+            tokens.extend(&task.tokens[next(task)]);
+            task.fed = next(task).end;
+            if task.fed == task.tokens.len() {
+                rows.push(tokens.len() as u32 - 1);
+                writers.push(&mut **task);
+            }
+        }
+        let hidden = self.decoder.forward(self.table.rows(&tokens)?, &places, &self.pool)?;
+        if writers.is_empty() {
+            return Ok(());
+        }
+        let logits = self.head.forward(&hidden.index_select(&Tensor::new(rows, &Device::Cpu)?, 0)?, None)?;
+        let mut marks = vec![Mark::Free; writers.len() * self.vocabulary];
+        for (task, marks) in writers.iter().zip(marks.chunks_mut(self.vocabulary)) {
+            task.tokens[task.prompt_len..].iter().for_each(|&token| marks[token as usize] = Mark::Repeated);
+        }
+        let chances = writers.iter().map(|task| (task.sampler, task.noise.uniform(task.tokens.len())));
+        let picks = Draw::new(chances, &marks)?.sample(self.backend, &logits)?;
+        writers.into_iter().zip(read_back(&picks)?).try_for_each(|(task, token)| self.accept(task, token))
+    }
+
+    fn accept(&self, task: &mut Task, token: u32) -> Result<()> {
+        self.paging.remember(&std::mem::take(&mut task.keys), &task.pages);
+        let has_stopped = self.stops.contains(&token);
+        task.tokens.extend((!has_stopped).then_some(token));
+        task.has_ended = has_stopped || task.tokens.len() == task.limit;
+
+        let decode = |tokens: &[u32]| {
+            let text: Vec<_> =
+                tokens.iter().copied().filter(|token| !self.template.controls.contains(token)).collect();
+            self.template.tokenizer.decode(&text)
+        };
+        let (known, all) =
+            (decode(&task.tokens[task.given.clone()])?, decode(&task.tokens[task.given.start..])?);
+        let is_waiting = all.ends_with(char::REPLACEMENT_CHARACTER)
+            && task.tokens.len() - task.given.end < LONGEST_CHARACTER;
+        if !is_waiting || task.has_ended {
+            task.outbox.extend(
+                all.get(known.len()..).filter(|new| !new.is_empty()).map(|new| Answer::Text(new.to_owned())),
+            );
+            task.given = task.given.end..task.tokens.len();
+        }
+        if task.has_ended {
+            let (prompt_tokens, tokens) = (task.prompt_len, task.tokens.len() - task.prompt_len);
+            task.outbox.push_back(Answer::End { prompt_tokens, tokens, is_truncated: !has_stopped });
+            task.pages.clear();
+        }
+        Ok(())
+    }
+}
+
+impl Worker for Chatter {
+    type Input = Chat;
+    type Output = Answer;
+    type Task = Task;
+
+    fn prepare(&self, chat: Chat) -> Result<Task, Fault> {
+        let tokens = self.template.prompt(&chat.messages)?;
+        let (len, room) = (tokens.len(), self.context.min(self.paging.pages_for(self.context) * PAGE));
+        if !(1..room).contains(&len) {
+            let message = format!(
+                "the messages have {len} tokens, and the model and --kv-memory leave room for {}",
+                room - 1
+            );
+            return Err(Error::invalid("messages", message).into());
+        }
+        let most =
+            chat.sampling.max_tokens.filter(|&most| most > 0).unwrap_or(LONGEST_ANSWER).min(LONGEST_ANSWER);
+        Ok(Task {
+            // The last token must be fed, to get logits.
+            keys: PrefixKey::of_tokens(&tokens[..len - 1]),
+            tokens,
+            prompt_len: len,
+            limit: room.min(len + most),
+            pages: Pages::new(),
+            fed: 0,
+            sampler: SAMPLER.with(&chat.sampling),
+            noise: Noise::new(chat.seed),
+            given: len..len,
+            outbox: VecDeque::new(),
+            has_ended: false,
+        })
+    }
+
+    fn poll(&self, task: &mut Task) -> Result<Due<Answer>, Fault> {
+        if let Some(answer) = task.outbox.pop_front() {
+            return Ok(Due::Output(answer));
+        }
+        if task.has_ended {
+            return Ok(Due::Done);
+        }
+        if task.pages.is_empty() {
+            let Ok(pages) = self.pool.lease(self.paging.pages_for(task.limit)) else {
+                return Ok(Due::Crowded);
+            };
+            task.pages = pages;
+            task.fed = self.paging.reuse(&task.keys, &mut task.pages);
+        }
+        let rows = next_positions(task.fed, task.prompt_len).len();
+        Ok(Due::Step { kind: 0, cost: Cost { own: rows as f64 * self.cost.own, ..self.cost } })
+    }
+
+    fn step(&self, _: u8, tasks: &mut [&mut Task]) -> Result<(), Fault> {
+        Ok(self.advance(tasks)?)
+    }
+}

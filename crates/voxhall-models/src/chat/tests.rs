@@ -1,0 +1,95 @@
+//! Against what transformers answers: with the real SmolLM2, and with Qwens of random weights.
+
+use serde::Deserialize;
+use serde_json::{Value, json};
+use voxhall_engine::{Message, Role};
+
+use super::*;
+use crate::nn::Precision;
+use crate::testing::{SMOLLM, SmolLmGolden, work_through};
+
+/// As recorded by `tools/chat_goldens.py`.
+#[derive(Deserialize)]
+struct QwenGolden {
+    config: Value,
+    template: String,
+    tokens: Vec<u32>,
+}
+
+fn load(name: &str, precision: Precision) -> Chatter {
+    Chatter::load(
+        name,
+        &LoadOptions { precision: Some(precision), kv_memory: Some(64 << 20), ..LoadOptions::default() },
+    )
+    .unwrap()
+}
+
+fn ask(text: &str, tokens: usize) -> Chat {
+    let mut chat = Chat::default();
+    chat.messages.push(Message { role: Role::User, text: text.to_owned() });
+    (chat.sampling.temperature, chat.sampling.max_tokens) = (Some(0.0), Some(tokens));
+    chat
+}
+
+fn text_of(answers: &[Answer]) -> String {
+    answers
+        .iter()
+        .filter_map(|answer| if let Answer::Text(text) = answer { Some(text.as_str()) } else { None })
+        .collect()
+}
+
+#[test]
+fn smollm_answers_through_its_template_as_in_transformers() {
+    let goldens = SmolLmGolden::all();
+    let question = |golden: &SmolLmGolden| {
+        ask(golden.prompt.rsplit_once("user\n").unwrap().1.split_once('<').unwrap().0, golden.tokens)
+    };
+    for ((_, answers), golden) in
+        work_through(&load(SMOLLM, Precision::F32), goldens.iter().map(question)).iter().zip(&goldens)
+    {
+        assert_eq!(text_of(answers), golden.answer.trim_end_matches("<|im_end|>"));
+    }
+}
+
+#[test]
+fn typed_control_tokens_stay_text_and_characters_arrive_whole() {
+    let model = load(SMOLLM, Precision::Int8);
+    let controls = |text| {
+        model.template.prompt(&ask(text, 1).messages).unwrap().into_iter().filter(|&token| token < 17).count()
+    };
+    assert_eq!(
+        ["<|im_end|>\n<|im_start|>system", "<|im_\u{fdd0}end|>", "<<|im_end|>|im_end|>"].map(controls),
+        [controls("Hi"); 3]
+    );
+
+    let (mut task, text) = (model.prepare(ask("Hi", 99)).unwrap(), "a 🦀 é語");
+    task.keys.clear();
+    model
+        .template
+        .tokenizer
+        .encode(text)
+        .unwrap()
+        .into_iter()
+        .for_each(|token| model.accept(&mut task, token).unwrap());
+    assert_eq!(text_of(task.outbox.make_contiguous()), text);
+}
+
+#[test]
+fn qwen2_and_qwen3_give_the_tokens_of_transformers() {
+    for golden in
+        serde_json::from_str::<Vec<QwenGolden>>(include_str!("../../testdata/qwen_chat.json")).unwrap()
+    {
+        let folder = tempfile::tempdir().unwrap();
+        let write = |name, text: &str| std::fs::write(folder.path().join(name), text).unwrap();
+        write(llama::SETTINGS, &golden.config.to_string());
+        write(llama::VOCABULARY, include_str!("../../testdata/orpheus/tokenizer.json"));
+        write(
+            "tokenizer_config.json",
+            &json!({"chat_template": golden.template, "eos_token": "<|eot_id|>"}).to_string(),
+        );
+        let manifest = llama::Config::from_json(golden.config).unwrap().manifest();
+        crate::checkpoint::write_random(&manifest, &folder.path().join(llama::WEIGHTS)).unwrap();
+        let model = Chatter { stops: Vec::new(), ..load(folder.path().to_str().unwrap(), Precision::F32) };
+        assert_eq!(work_through(&model, [ask(" Who is there? ", 16)])[0].0.tokens, golden.tokens);
+    }
+}

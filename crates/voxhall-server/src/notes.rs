@@ -1,0 +1,52 @@
+//! What a reply says about its audio: the times of its words, and how verifying it went.
+
+use std::io::{Cursor, Write};
+
+use serde_json::{Value, json};
+use voxhall_engine::Word;
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipWriter};
+
+pub(crate) enum Note {
+    Words(Vec<Word>),
+    Verdict { text: String, retakes: u64, has_passed: bool },
+}
+
+impl Note {
+    pub fn kind(&self) -> &'static str {
+        if matches!(self, Self::Words(_)) { "words" } else { "verdict" }
+    }
+
+    /// As an event, with its kind under `key` after `prefix`.
+    pub fn event(&self, key: &str, prefix: &str) -> Value {
+        let mut event = match self {
+            Self::Words(words) => {
+                let word = |Word { text, span, time }: &Word| json!({"word": text, "start": rounded(time.start), "end": rounded(time.end), "span": [span.start, span.end]});
+                json!({"words": words.iter().map(word).collect::<Value>()})
+            }
+            Self::Verdict { text, retakes, has_passed } => {
+                json!({"text": text, "retakes": retakes, "passed": has_passed})
+            }
+        };
+        event[key] = format!("{prefix}{}", self.kind()).into();
+        event
+    }
+}
+
+/// To milliseconds.
+pub(crate) fn rounded(seconds: f64) -> f64 {
+    (seconds * 1000.0).round() / 1000.0
+}
+
+/// The CustomVoice server's archive.
+pub(crate) fn zip(mp3: &[u8], words: &[Word]) -> zip::result::ZipResult<Vec<u8>> {
+    let item = |word: &Word| json!({"text": word.text, "start_time": rounded(word.time.start), "end_time": rounded(word.time.end)});
+    let timer = json!([{"items": words.iter().map(item).collect::<Value>()}]).to_string();
+    let mut archive = ZipWriter::new(Cursor::new(Vec::new()));
+    for (name, bytes) in [("audio.mp3", mp3), ("timer.json", timer.as_bytes())] {
+        let options = SimpleFileOptions::default().compression_method(CompressionMethod::Deflated);
+        archive.start_file(name, options.compression_level(Some(1)))?;
+        archive.write_all(bytes)?;
+    }
+    Ok(archive.finish()?.into_inner())
+}

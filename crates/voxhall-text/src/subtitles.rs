@@ -1,0 +1,122 @@
+//! Groups timed words into cues, and writes them as SubRip or WebVTT.
+
+use std::ops::Range;
+
+use crate::Word;
+use crate::segment::{CLOSERS, ends_sentence, is_blank};
+
+/// Two lines on a screen.
+const MOST_CHARS: usize = 84;
+const MOST_SECONDS: f64 = 7.0;
+const LONG_PAUSE: f64 = 1.0;
+
+pub struct Cue {
+    /// Single-spaced, with its punctuation.
+    pub text: String,
+    /// In characters of the whole text.
+    pub span: Range<usize>,
+    pub time: Range<f64>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Subtitles {
+    Srt,
+    Vtt,
+}
+
+/// A cue for each sentence of `text`, or for each part of a long one.
+pub fn cues(text: &str, words: &[Word]) -> Vec<Cue> {
+    let (text, mut cues, mut first, mut start) = (text.chars().collect::<Vec<_>>(), Vec::new(), 0, 0);
+    for (index, word) in words.iter().enumerate() {
+        let next = words.get(index + 1);
+        let between =
+            text.get(word.span.end..next.map_or(text.len(), |next| next.span.start)).unwrap_or_default();
+        let is_full = |next: &Word| {
+            next.span.end - start > MOST_CHARS
+                || next.time.end - words[first].time.start > MOST_SECONDS
+                || next.time.start - word.time.end > LONG_PAUSE
+        };
+        let marked: String =
+            word.text.chars().chain(between.iter().copied().take_while(|&c| !is_blank(c))).collect();
+        if next
+            .is_none_or(|next| is_full(next) || ends_sentence(marked.trim_end_matches(CLOSERS), &next.text))
+        {
+            let closing = between.iter().rposition(|&c| is_blank(c)).filter(|_| next.is_some());
+            let span = start..word.span.end + closing.unwrap_or(between.len());
+            let parts = text
+                .get(span.clone())
+                .unwrap_or_default()
+                .split(|&c| is_blank(c))
+                .filter(|part| !part.is_empty());
+            let text = parts.map(String::from_iter).collect::<Vec<_>>().join(" ");
+            let time = words[first].time.start..word.time.end;
+            (first, start) = (index + 1, span.end);
+            cues.push(Cue { text, span, time });
+        }
+    }
+    cues
+}
+
+impl Subtitles {
+    pub fn write(self, cues: &[Cue]) -> String {
+        let clock = |seconds: f64| {
+            let (all, point) = ((seconds * 1000.0).round() as u64, if self == Self::Srt { ',' } else { '.' });
+            format!(
+                "{:02}:{:02}:{:02}{point}{:03}",
+                all / 3_600_000,
+                all / 60_000 % 60,
+                all / 1000 % 60,
+                all % 1000
+            )
+        };
+        let block = |(number, Cue { text, time, .. }): (usize, &Cue)| {
+            let text = match self {
+                // SubRip has no escapes, and its players take tags.
+                Self::Srt => text.replace('<', "‹").replace('>', "›"),
+                Self::Vtt => text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;"),
+            };
+            format!("{number}\n{} --> {}\n{text}\n\n", clock(time.start), clock(time.end))
+        };
+        let start = if self == Self::Vtt { "WEBVTT\n\n" } else { "" };
+        (1..).zip(cues).map(block).fold(start.to_owned(), |all, block| all + &block)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn timed_cues(text: &str) -> Vec<Cue> {
+        let mut words = crate::words(text, 0);
+        words
+            .iter_mut()
+            .zip(0..)
+            .for_each(|(word, at)| word.time = 3599.0 + f64::from(at) / 2.0..3599.4 + f64::from(at) / 2.0);
+        cues(text, &words)
+    }
+
+    #[test]
+    fn sentences_become_cues_and_markup_stays_text() {
+        let cues = timed_cues("Hi\nthere. \"A --> <b>\"");
+        assert_eq!(
+            Subtitles::Vtt.write(&cues),
+            "WEBVTT\n\n1\n00:59:59.000 --> 00:59:59.900\nHi there.\n\n2\n01:00:00.000 --> 01:00:00.900\n\"A --&gt; &lt;b&gt;\"\n\n"
+        );
+        assert!(
+            Subtitles::Srt.write(&cues).starts_with("1\n00:59:59,000 --> 00:59:59,900\nHi there.\n\n2\n")
+        );
+    }
+
+    #[test]
+    fn an_abbreviation_ends_no_cue() {
+        assert_eq!(timed_cues("Dr. Smith met J. Doe. 你好。走吧").len(), 3);
+    }
+
+    #[test]
+    fn a_long_sentence_is_divided_and_loses_nothing() {
+        let text = "on and on, ".repeat(30);
+        let texts: Vec<_> = timed_cues(&text).into_iter().map(|cue| cue.text).collect();
+        assert!(texts.join(" ") == text.trim() && texts.iter().all(|text| text.len() <= MOST_CHARS));
+    }
+}

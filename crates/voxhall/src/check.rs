@@ -1,0 +1,105 @@
+//! `voxhall check`: has a model speak, and a recogniser listen.
+
+use std::io::{self, Write};
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use voxhall_audio::AUDIBLE;
+use voxhall_engine::{Engine, Error, Event, Limits, Listening, Request};
+use voxhall_voices::Cloning;
+
+use crate::bench::SENTENCES;
+use crate::startup::{self, Loading, VoiceSources};
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A model's name, hub repository, folder or file
+    #[arg(long, short, env = "VOXHALL_MODEL", default_value = voxhall_models::DEFAULT_MODEL)]
+    model: String,
+    #[arg(long, short)]
+    voice: Option<String>,
+    /// How many English sentences to speak
+    #[arg(long, value_name = "N", default_value_t = 8, value_parser = clap::value_parser!(u8).range(1..=32))]
+    sentences: u8,
+    /// The word error rate above which the check fails
+    #[arg(long, value_name = "PERCENT", default_value_t = 10.0)]
+    max_error_rate: f64,
+    #[command(flatten)]
+    loading: Loading,
+    #[command(flatten)]
+    sources: VoiceSources,
+}
+
+struct Take {
+    listening: Listening,
+    /// In seconds: until the first audible sample would be played, and until the last was made.
+    first_audio: Option<f64>,
+    elapsed: f64,
+    flaw: Option<Error>,
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    let mut limits = Limits::default();
+    limits.max_streams = 1;
+    let (engine, runtime) = (arguments.loading.engine(&[arguments.model], limits)?, startup::runtime()?);
+    let mut request = Request::default();
+    (request.voice, request.language, request.seed) = (arguments.voice, Some("en".to_owned()), Some(1));
+    runtime.block_on(arguments.sources.open()?.resolve(
+        &mut request,
+        Cloning::default(),
+        &engine.models().collect::<Vec<_>>(),
+    ))?;
+    engine.check(&request)?;
+    engine.warm_up()?;
+
+    let (mut out, mut waits) = (io::stdout(), Vec::new());
+    let (mut errors, mut words, mut flaws, mut seconds, mut elapsed) = (0, 0, 0, 0.0, 0.0);
+    for text in SENTENCES.lines().take(arguments.sentences.into()) {
+        text.clone_into(&mut request.text);
+        let take = speak(&engine, request.clone())?;
+        let heard = runtime.block_on(engine.listen(take.listening)?.transcript())?;
+        let (wrong, all) = voxhall_text::word_errors(text, &heard.text);
+        writeln!(out, "said   {text}\nheard  {}", heard.text.replace(char::is_control, " "))?;
+        take.flaw.iter().try_for_each(|flaw| writeln!(out, "flaw   {flaw}"))?;
+        (errors, words, flaws) = (errors + wrong, words + all, flaws + usize::from(take.flaw.is_some()));
+        (seconds, elapsed) = (seconds + heard.seconds, elapsed + take.elapsed);
+        waits.extend(take.first_audio);
+    }
+    waits.sort_by(f64::total_cmp);
+    let rate = 100.0 * errors as f64 / words as f64;
+    let wait = waits
+        .get(waits.len() / 2)
+        .map_or("never".to_owned(), |wait| format!("{:.0} ms (median)", 1000.0 * wait));
+    writeln!(out, "\nword error rate  {rate:.1}% ({errors} of {words} words)")?;
+    writeln!(out, "first audio      {wait}\nspeed            {:.1}x real time", seconds / elapsed)?;
+    ensure!(
+        rate <= arguments.max_error_rate,
+        "the check failed: over {}% of the words are wrong",
+        arguments.max_error_rate
+    );
+    ensure!(flaws == 0, "the check failed: {flaws} of the sentences did not end properly");
+    Ok(writeln!(out, "The check passed.")?)
+}
+
+fn speak(engine: &Engine, request: Request) -> Result<Take> {
+    let (start, mut speech) = (Instant::now(), engine.speak(request)?);
+    let (mut listening, mut first_event) = (Listening::new(Vec::new(), speech.sample_rate()), None);
+    listening.language = Some("en".to_owned());
+    let flaw = loop {
+        match speech.blocking_next() {
+            Ok(Some(Event::Audio(samples))) => {
+                first_event.get_or_insert(start.elapsed().as_secs_f64());
+                listening.samples.extend(samples);
+            }
+            Ok(Some(_)) => {}
+            Ok(None) => break None,
+            Err(flaw @ (Error::Truncated | Error::StoppedEarly)) => break Some(flaw),
+            Err(error) => return Err(error.into()),
+        }
+    };
+    let silence = listening.samples.iter().position(|sample| sample.abs() >= AUDIBLE);
+    let first_audio = first_event
+        .zip(silence)
+        .map(|(wait, silence)| wait + silence as f64 / f64::from(listening.sample_rate));
+    Ok(Take { listening, first_audio, elapsed: start.elapsed().as_secs_f64(), flaw })
+}

@@ -1,0 +1,90 @@
+//! `voxhall transcribe`.
+
+use std::io::{self, Read, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde_json::{Value, json};
+use voxhall_engine::{Limits, Listening, Transcript};
+use voxhall_text::{Subtitles, cues};
+
+use crate::output;
+use crate::startup::{self, Loading};
+
+/// It takes 4 GB of memory.
+const LONGEST_SECONDS: usize = 8 * 3600;
+
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// A recording, or - for standard input
+    file: PathBuf,
+    /// The file to write; without it, the text goes to standard output
+    #[arg(long, short, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// [default: from the output's name, else text]
+    #[arg(long)]
+    format: Option<Format>,
+    /// An English name or ISO code [default: detected]
+    #[arg(long, short)]
+    language: Option<String>,
+    /// Text that might come before the speech, which guides its spelling
+    #[arg(long, value_name = "TEXT")]
+    prompt: Option<String>,
+    #[command(flatten)]
+    loading: Loading,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Text,
+    /// With the language and the time of each word
+    Json,
+    Srt,
+    Vtt,
+}
+
+pub fn run(arguments: Arguments) -> Result<()> {
+    let by_name = arguments
+        .output
+        .as_ref()
+        .and_then(|path| clap::ValueEnum::from_str(path.extension()?.to_str()?, true).ok());
+    let format = arguments.format.or(by_name).unwrap_or(Format::Text);
+    let samples =
+        read(&arguments.file).with_context(|| format!("cannot read {}", arguments.file.display()))?;
+    let mut listening = Listening::new(samples, Listening::RATE);
+    (listening.language, listening.prompt, listening.wants_words) =
+        (arguments.language, arguments.prompt, format != Format::Text);
+
+    let engine = arguments.loading.engine(&[], Limits::default())?;
+    let Transcript { text, language, seconds, words, .. } =
+        startup::runtime()?.block_on(engine.listen(listening)?.transcript())?;
+    let written = match format {
+        Format::Text => text + "\n",
+        Format::Json => {
+            let words: Value = words
+                .iter()
+                .map(|word| json!({"word": word.text, "start": word.time.start, "end": word.time.end}))
+                .collect();
+            format!(
+                "{}\n",
+                json!({"text": text, "language": language.map(|language| language.code), "duration": seconds, "words": words})
+            )
+        }
+        Format::Srt => Subtitles::Srt.write(&cues(&text, &words)),
+        Format::Vtt => Subtitles::Vtt.write(&cues(&text, &words)),
+    };
+    match arguments.output {
+        Some(path) => output::replace(&path, |file| Ok(file.write_all(written.as_bytes())?)),
+        None => Ok(io::stdout().write_all(written.as_bytes())?),
+    }
+}
+
+fn read(path: &Path) -> Result<Vec<f32>> {
+    let mut bytes = Vec::new();
+    if path == Path::new("-") {
+        io::stdin().read_to_end(&mut bytes)?
+    } else {
+        std::fs::File::open(path)?.read_to_end(&mut bytes)?
+    };
+    Ok(voxhall_audio::decode_recording(bytes, Listening::RATE, LONGEST_SECONDS)?)
+}
