@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::pipeline::{Order, SpeechJob};
 use crate::schedule::Job;
-use crate::{Error, Family, ModelInfo, PoolUse, Request, Source};
+use crate::{Codec, Error, Family, ModelInfo, PoolUse, Request, Source};
 
 /// Stock clients send these whatever the server offers, so they always mean the default voice.
 const OPENAI_VOICES: [&str; 13] = [
@@ -21,19 +21,30 @@ pub struct Model {
     /// For one stream, as the model estimates it.
     pub(crate) cost_per_second: f64,
     pub(crate) kv_use: Box<dyn Fn() -> PoolUse + Send + Sync>,
+    pub(crate) codec: Option<Codec>,
     make_job: Box<dyn Fn(Order) -> Box<dyn Job> + Send + Sync>,
 }
 
 impl Model {
     pub fn new(family: impl Family) -> Self {
-        let (info, family) = (family.info().clone(), Arc::new(family));
+        Self::shared(Arc::new(family))
+    }
+
+    /// For a family whose weights something else uses too, such as its codec's worker.
+    pub fn shared(family: Arc<impl Family>) -> Self {
         let pools = family.clone();
         Self {
-            info,
+            info: family.info().clone(),
+            codec: None,
             kv_use: Box::new(move || pools.kv_use()),
             cost_per_second: family.cost_per_second().alone(),
             make_job: Box::new(move |order| Box::new(SpeechJob::new(family.clone(), order))),
         }
+    }
+
+    /// Offers the codec that it speaks in. The family must then give [`Family::codes`].
+    pub fn with_codec(self, codec: Codec) -> Self {
+        Self { codec: Some(codec), ..self }
     }
 
     pub fn info(&self) -> &ModelInfo {
@@ -56,7 +67,7 @@ pub(crate) struct Choice {
 pub(crate) fn choose(models: &[&ModelInfo], request: &Request) -> Result<Choice, Error> {
     let language = given(&request.language).filter(|language| !language.eq_ignore_ascii_case("auto"));
     let mut candidates: Vec<_> = models.iter().copied().enumerate().collect();
-    if let Some(named) = given(&request.model).and_then(|name| find(models.iter().map(|m| &m.id), name)) {
+    if let Some(named) = find_model(models, request.model.as_deref()) {
         candidates = vec![candidates[named]];
     }
     if let Some(language) = language {
@@ -98,6 +109,10 @@ pub(crate) fn choose(models: &[&ModelInfo], request: &Request) -> Result<Choice,
     Ok(Choice { model, voice, unlisted_voice, language })
 }
 
+pub(crate) fn find_model(models: &[&ModelInfo], name: Option<&str>) -> Option<usize> {
+    find(models.iter().map(|model| &model.id), name?.trim())
+}
+
 /// Whether this is one of the names of OpenAI's voices.
 pub fn is_stock_voice(name: &str) -> bool {
     OPENAI_VOICES.iter().any(|alias| alias.eq_ignore_ascii_case(name))
@@ -127,6 +142,13 @@ fn keep_cloners<'a>(
                 format!("the speaker embedding has {} values, and {} takes {wanted}", values.len(), first.id);
             return Err(Error::invalid("speaker_embedding", message));
         }
+    }
+    let (seconds, first) = (source.seconds(), candidates[0].1);
+    candidates.retain(|(_, model)| seconds <= model.longest_reference);
+    if candidates.is_empty() {
+        let (id, most) = (&first.id, first.longest_reference);
+        let message = format!("the clips last {seconds:.1} s in all, and {id} takes up to {most} s");
+        return Err(Error::invalid("ref_audio", message));
     }
     Ok(candidates)
 }

@@ -1,8 +1,12 @@
 //! From a conversation to its next message.
 
-use crate::{Sampling, Service};
+use crate::{Codec, Codes, Sampling, Service, Worker};
 
-pub type ChatModel = Service<Chat, Answer>;
+#[derive(Clone)]
+pub struct ChatModel {
+    pub(crate) service: Service<Chat, Answer>,
+    pub(crate) codec: Option<Codec>,
+}
 
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -16,7 +20,14 @@ pub struct Chat {
 #[derive(Clone, Debug)]
 pub struct Message {
     pub role: Role,
-    pub text: String,
+    pub parts: Vec<Part>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Part {
+    Text(String),
+    /// Speech. It reaches only a model that has a codec, and has been checked against that.
+    Codes(Codes),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,8 +43,51 @@ pub enum Role {
 pub enum Answer {
     /// The next part of it.
     Text(String),
+    /// The next frames of its speech.
+    Codes(Codes),
     /// Always the last.
     End { prompt_tokens: usize, tokens: usize, is_truncated: bool },
+}
+
+impl ChatModel {
+    pub fn new(worker: impl Worker<Input = Chat, Output = Answer>) -> Self {
+        Self { service: Service::new(worker), codec: None }
+    }
+
+    /// For a model that hears and speaks in this codec's codes.
+    pub fn with_codec(self, codec: Codec) -> Self {
+        Self { codec: Some(codec), ..self }
+    }
+}
+
+impl Message {
+    pub fn new(role: Role, text: impl Into<String>) -> Self {
+        Self { role, parts: vec![Part::Text(text.into())] }
+    }
+
+    /// Its parts of text, end to end.
+    pub fn text(&self) -> String {
+        self.parts
+            .iter()
+            .filter_map(|part| if let Part::Text(text) = part { Some(&**text) } else { None })
+            .collect()
+    }
+
+    /// Its parts of speech.
+    pub fn codes(&self) -> impl Iterator<Item = &Codes> {
+        self.parts.iter().filter_map(|part| if let Part::Codes(codes) = part { Some(codes) } else { None })
+    }
+
+    /// Adds a part, or lengthens the last if that is of the same kind.
+    pub fn push(&mut self, part: Part) {
+        match (self.parts.last_mut(), part) {
+            (Some(Part::Text(text)), Part::Text(more)) => text.push_str(&more),
+            (Some(Part::Codes(codes)), Part::Codes(more)) if codes.books == more.books => {
+                codes.values.extend(more.values);
+            }
+            (_, part) => self.parts.push(part),
+        }
+    }
 }
 
 impl Role {

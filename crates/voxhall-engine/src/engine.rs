@@ -15,8 +15,8 @@ use crate::service::{Desk, Urgency};
 use crate::speech::Outlet;
 use crate::sync::{Bell, Watchdog, lock};
 use crate::{
-    Answer, Chat, ChatModel, Dictation, Error, Fault, Heard, Listening, Model, ModelInfo, Recogniser, Reply,
-    Request, Speech, Stats,
+    Answer, Chat, ChatModel, CodecHandle, Dictation, Error, Fault, Heard, Listening, Message, Model,
+    ModelInfo, Recogniser, Reply, Request, Speech, Stats,
 };
 
 /// Requests that may arrive during one turn, and spare room for the tasks of cancelled ones.
@@ -24,6 +24,14 @@ const HAND_OVER_CAPACITY: usize = 1024;
 /// Digits can be read in any language.
 const WARM_UP_TEXT: &str = "1 2 3 4 5, 6 7 8 9.";
 const WARM_UP_TOKENS: usize = 12;
+const NO_CODEC: Error =
+    Error::Unsupported("no loaded model has a codec; Fish Speech, Qwen3-TTS and Orpheus do");
+
+// The scheduler numbers the models that speak, then these, then the codecs of those that speak.
+const RECOGNISER: usize = 0;
+const CHAT_MODEL: usize = 1;
+const CHAT_CODEC: usize = 2;
+const SERVICES: usize = 3;
 
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
@@ -85,6 +93,9 @@ pub struct Engine {
     limits: Limits,
     recogniser: Option<Arc<Desk<Listening, Heard>>>,
     chat_model: Option<Desk<Chat, Answer>>,
+    chat_codec: Option<CodecHandle>,
+    /// One for each model.
+    codecs: Vec<Option<CodecHandle>>,
     inbox: Arc<SyncSender<Box<dyn Job>>>,
     text_thread: SyncSender<TextTask>,
     shared: Arc<Shared>,
@@ -109,8 +120,14 @@ impl Engine {
         let (inbox, jobs) = mpsc::sync_channel(HAND_OVER_CAPACITY);
         let (text_thread, tasks) = mpsc::sync_channel(HAND_OVER_CAPACITY + limits.max_streams.min(1 << 16));
 
-        // The recogniser and the chat model come after the models that speak.
-        let scheduler = Scheduler::new(limits, models.len() + 2);
+        let inbox = Arc::new(inbox);
+        let open_codec = |(model, index): (&Model, usize)| {
+            let (id, inbox) = (Some(model.info().id.clone()), Arc::downgrade(&inbox));
+            model.codec.clone().map(|codec| codec.open(id, index, inbox, shared.bell.clone())).transpose()
+        };
+        let codecs =
+            models.iter().zip(models.len() + SERVICES..).map(open_codec).collect::<Result<_, _>>()?;
+        let scheduler = Scheduler::new(limits, 2 * models.len() + SERVICES);
         // The engine thread is one of the pool that models compute on, so a step begins with no hand-over.
         let pool = rayon::ThreadPoolBuilder::new().thread_name(|index| format!("voxhall-model-{index}"));
         let pool = pool.panic_handler(drop).build().map_err(|_| Error::Unavailable)?;
@@ -124,7 +141,9 @@ impl Engine {
             limits,
             recogniser: None,
             chat_model: None,
-            inbox: Arc::new(inbox),
+            chat_codec: None,
+            codecs,
+            inbox,
             text_thread,
             shared,
             _farewell,
@@ -136,17 +155,41 @@ impl Engine {
         mut self,
         load: impl Fn() -> Result<Recogniser, Fault> + Send + 'static,
     ) -> Result<Self, Error> {
-        let desk =
-            Desk::open(load, self.models.len(), Arc::downgrade(&self.inbox), self.shared.bell.clone())?;
+        let desk = Desk::open(
+            load,
+            self.models.len() + RECOGNISER,
+            Arc::downgrade(&self.inbox),
+            self.shared.bell.clone(),
+        )?;
         self.recogniser = Some(Arc::new(desk));
         Ok(self)
     }
 
-    pub fn with_chat_model(mut self, model: ChatModel) -> Result<Self, Error> {
-        let (index, inbox) = (self.models.len() + 1, Arc::downgrade(&self.inbox));
+    pub fn with_chat_model(mut self, ChatModel { service, codec }: ChatModel) -> Result<Self, Error> {
+        let (first, inbox, bell) = (self.models.len(), Arc::downgrade(&self.inbox), &self.shared.bell);
+        self.chat_codec = codec
+            .map(|codec| codec.open(None, first + CHAT_CODEC, inbox.clone(), bell.clone()))
+            .transpose()?;
         self.chat_model =
-            Some(Desk::open(move || Ok(model.clone()), index, inbox, self.shared.bell.clone())?);
+            Some(Desk::open(move || Ok(service.clone()), first + CHAT_MODEL, inbox, bell.clone())?);
         Ok(self)
+    }
+
+    /// The chat model's own codec, or else that of the model with this id, or else the first that there is.
+    pub fn codec(&self, model: Option<&str>) -> Result<&CodecHandle, Error> {
+        self.ensure_running()?;
+        match (&self.chat_codec, catalog::find_model(&self.models().collect::<Vec<_>>(), model)) {
+            (Some(codec), _) => Ok(codec),
+            (None, Some(index)) => self.codec_of(index),
+            (None, None) => self.codecs.iter().flatten().next().ok_or(NO_CODEC),
+        }
+    }
+
+    fn codec_of(&self, model: usize) -> Result<&CodecHandle, Error> {
+        let other = self.codecs.iter().flatten().find_map(CodecHandle::model).ok_or(NO_CODEC)?;
+        self.codecs[model].as_ref().ok_or_else(|| {
+            Error::invalid("model", format!("{} has no codec; {other} has", self.models[model].info().id))
+        })
     }
 
     /// Transcribes a recording, in the time that listeners leave.
@@ -157,17 +200,26 @@ impl Engine {
     }
 
     pub fn chat(&self, chat: Chat) -> Result<Reply<Answer>, Error> {
-        let model = self
-            .chat_model
-            .as_ref()
-            .ok_or(Error::Unsupported("no chat model is loaded; see --chat-model"))?;
-        chat.sampling.check()?;
-        check_text_length(
-            chat.messages.iter().map(|message| message.text.chars().count()).sum(),
-            self.limits.max_text_length,
-        )?;
+        self.check_chat(&chat)?;
+        for codes in chat.messages.iter().flat_map(Message::codes) {
+            let codec =
+                self.chat_codec.as_ref().ok_or(Error::Unsupported("no loaded model takes vq parts"))?;
+            codec.info().check("messages", codes)?;
+        }
         self.ensure_running()?;
-        model.submit(chat, Urgency::Background)
+        self.chat_model()?.submit(chat, Urgency::Background)
+    }
+
+    /// Finds any mistake in a chat's settings and text, without answering it.
+    pub fn check_chat(&self, chat: &Chat) -> Result<(), Error> {
+        self.chat_model()?;
+        chat.sampling.check()?;
+        let length = chat.messages.iter().map(|message| message.text().chars().count()).sum();
+        check_text_length(length, self.limits.max_text_length)
+    }
+
+    fn chat_model(&self) -> Result<&Desk<Chat, Answer>, Error> {
+        self.chat_model.as_ref().ok_or(Error::Unsupported("no chat model is loaded; see --chat-model"))
     }
 
     fn ensure_running(&self) -> Result<(), Error> {
@@ -260,7 +312,11 @@ impl Engine {
             return Err(Error::Unsupported("no loaded model can speak"));
         }
         request.check(self.limits.max_text_length)?;
-        catalog::choose(&self.models().collect::<Vec<_>>(), request)
+        let choice = catalog::choose(&self.models().collect::<Vec<_>>(), request)?;
+        if request.as_codes {
+            self.codec_of(choice.model)?;
+        }
+        Ok(choice)
     }
 
     pub fn models(&self) -> impl Iterator<Item = &ModelInfo> {
@@ -306,6 +362,7 @@ impl Engine {
             is_dictated: dictated.is_some(),
             timestamps: request.timestamps,
             reviewer,
+            code_frame: model.codec.as_ref().filter(|_| request.as_codes).map(|codec| codec.info.frame),
             text: dictated.unwrap_or_else(|| Arc::new(Mutex::new(Segmenter::new(request.text)))),
             options,
             stretch: speech.stretch.into(),

@@ -20,7 +20,9 @@ pub enum Error {
     Truncated,
     #[error("the model stopped before it could have said the whole text")]
     StoppedEarly,
-    #[error("no loaded model can clone a voice; Qwen3-TTS Base can, and so can pretrained Orpheus")]
+    #[error(
+        "no loaded model can clone a voice; Qwen3-TTS Base can, and so can Fish Speech and pretrained Orpheus"
+    )]
     CannotClone,
     /// What no loaded model can do.
     #[error("{0}")]

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Fault, Options, PoolUse};
+use crate::{Codes, Fault, Options, PoolUse};
 
 /// A loaded speech model. Tokens, logits and tensors stay behind this trait.
 ///
@@ -66,6 +66,12 @@ pub trait Family: Send + Sync + 'static {
 
     /// Decodes the next audio of every stream. Each count is a whole number of frames that are ready.
     fn render(&self, streams: &mut [(&mut Self::Stream, usize)]) -> Result<Vec<Vec<f32>>, Fault>;
+
+    /// For a model [with a codec](crate::Model::with_codec): the stream's whole frames from the frame `first`
+    /// on, of which there may be none yet. A stream that is read this way is closed without being rendered.
+    fn codes(&self, _stream: &Self::Stream, _first: usize) -> Option<Codes> {
+        None
+    }
 }
 
 #[derive(Clone, Debug)]
@@ -95,6 +101,12 @@ pub struct ModelInfo {
     pub times_words: bool,
     /// Whether it can clone a voice from clips.
     pub clones: bool,
+    /// The most seconds of them, for all of a voice's clips together. No voice has more than
+    /// [`Reference::LONGEST_SECONDS`](crate::Reference::LONGEST_SECONDS).
+    pub longest_reference: f64,
+    /// Whether it can say several sentences at once, and so heeds
+    /// [`Request::chunk_length`](crate::Request::chunk_length).
+    pub takes_chunks: bool,
     /// The length of the speaker embeddings that it takes, if any.
     pub embedding_width: Option<usize>,
 }
@@ -118,6 +130,8 @@ impl ModelInfo {
             changes_speed: true,
             times_words: false,
             clones: false,
+            longest_reference: 60.0,
+            takes_chunks: false,
             embedding_width: None,
         }
     }

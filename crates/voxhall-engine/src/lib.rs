@@ -1,10 +1,11 @@
 //! Runs speech models for many callers at once, serving each before their player runs dry.
 //!
 //! A model implements [`Family`]. [`Engine::start`] takes the loaded models, and [`Engine::speak`] turns
-//! a [`Request`] into a stream of [`Event`]s. Transcription and chat are [`Worker`]s on the same device.
+//! a [`Request`] into a stream of [`Event`]s. Transcription, chat and codecs are [`Worker`]s on the same device.
 
 mod catalog;
 mod chat;
+mod codec;
 mod dictation;
 mod engine;
 mod error;
@@ -22,7 +23,8 @@ mod stats;
 mod sync;
 
 pub use catalog::{Model, is_stock_voice};
-pub use chat::{Answer, Chat, ChatModel, Message, Role};
+pub use chat::{Answer, Chat, ChatModel, Message, Part, Role};
+pub use codec::{Codec, CodecHandle, CodecInfo, Coded, Codes, Coding};
 pub use dictation::Dictation;
 pub use engine::{Engine, Limits};
 pub use error::{Error, Fault};

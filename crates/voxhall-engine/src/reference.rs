@@ -1,6 +1,5 @@
 //! A voice to clone.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
@@ -12,7 +11,7 @@ use crate::request::check_length;
 /// Far beyond what a speaker encoder gives, and far below where sums overflow.
 const MAX_EMBEDDING_VALUE: f32 = 1e6;
 /// For all of a voice's clips together.
-const SECONDS: RangeInclusive<f64> = 0.5..=60.0;
+const SHORTEST_SECONDS: f64 = 0.5;
 /// How much of a clip may be silence that its transcript says nothing of.
 const SILENCE_SECONDS: f64 = 10.0;
 
@@ -47,7 +46,7 @@ impl Clip {
         Self { samples, sample_rate, transcript }
     }
 
-    fn seconds(&self) -> f64 {
+    pub fn seconds(&self) -> f64 {
         self.samples.len() as f64 / f64::from(self.sample_rate)
     }
 
@@ -68,7 +67,19 @@ impl Clip {
     }
 }
 
+impl Source {
+    pub(crate) fn seconds(&self) -> f64 {
+        match self {
+            Self::Clips(clips) => clips.iter().map(Clip::seconds).sum(),
+            Self::Embedding(_) => 0.0,
+        }
+    }
+}
+
 impl Reference {
+    /// For all of a voice's clips together. Each model has [its own limit](crate::ModelInfo::longest_reference).
+    pub const LONGEST_SECONDS: f64 = 600.0;
+
     pub fn new(source: Source) -> Self {
         let mut hash = Sha256::new();
         let mut add = |tag: u32, bytes: &[u8]| {
@@ -93,9 +104,8 @@ impl Reference {
     pub fn check(&self) -> Result<(), Error> {
         match self.source() {
             Source::Clips(clips) => {
-                let seconds: f64 = clips.iter().map(Clip::seconds).sum();
-                if !SECONDS.contains(&seconds) {
-                    let (least, most) = SECONDS.into_inner();
+                let (seconds, least, most) = (self.source.seconds(), SHORTEST_SECONDS, Self::LONGEST_SECONDS);
+                if !(least..=most).contains(&seconds) {
                     let message = format!(
                         "the clips last {seconds:.1} s in all; they must last from {least} to {most} s"
                     );

@@ -31,6 +31,10 @@ pub struct Request {
     /// Has a recogniser check each segment before it is sent, and asks for
     /// [`Event::Verdict`](crate::Event::Verdict).
     pub verify: bool,
+    /// Asks for [`Event::Codes`](crate::Event::Codes) in place of audio, from a model that has a codec.
+    pub as_codes: bool,
+    /// For a model that [takes chunks](ModelInfo::takes_chunks): the most bytes in a segment, from 100 to 1000.
+    pub chunk_length: Option<usize>,
 }
 
 /// Settings that reach the model as the caller gave them. `None` leaves the model's own default.
@@ -88,6 +92,9 @@ impl Request {
         check_length("instructions", self.instructions.as_deref())?;
         self.reference.iter().try_for_each(Reference::check)?;
         check_range("speed", self.speed, 0.25..=4.0)?;
+        if self.as_codes && (self.timestamps || self.verify || self.speed.is_some()) {
+            return Err(Error::invalid("as_codes", "speed, timestamps and verify need audio, not codes"));
+        }
         self.sampling.check()
     }
 
@@ -117,6 +124,7 @@ impl Request {
             ("repetition_penalty", self.sampling.repetition_penalty.is_some() && !model.samples_tokens),
             ("max_new_tokens", self.sampling.max_tokens.is_some() && !model.samples_tokens),
             ("non_streaming_mode", self.text_first.is_some() && !model.samples_tokens),
+            ("chunk_length", self.chunk_length.is_some() && !model.takes_chunks),
         ];
         fields.into_iter().filter_map(|(name, is_ignored)| is_ignored.then_some(name)).collect()
     }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::mpsc;
 
 use crate::sync::{Bell, lock};
-use crate::{Error, ModelInfo, Stats, Word};
+use crate::{Codes, Error, ModelInfo, Stats, Word};
 
 /// Events that may wait for a slow reader before the engine stops working for it.
 const BUFFERED_EVENTS: usize = 4;
@@ -16,6 +16,8 @@ const BUFFERED_EVENTS: usize = 4;
 pub enum Event {
     /// Mono samples at [`Speech::sample_rate`].
     Audio(Vec<f32>),
+    /// The next frames, for a request that asked for them in place of audio.
+    Codes(Codes),
     /// Only for dictated text: the sentence that the next audio speaks.
     Sentence(String),
     /// A segment's words, at about its first audio. Their times are those of the audio as it is played, from

@@ -3,6 +3,7 @@
 mod autoregressive;
 mod chat;
 mod checkpoint;
+mod coder;
 mod files;
 mod hub;
 mod llama;
@@ -44,6 +45,8 @@ pub struct LoadOptions {
     pub precision: Option<Precision>,
     /// For a family whose codec is published apart: its repository, folder or file. `None` is the official one.
     pub codec: Option<String>,
+    /// A `tokenizer.json`, for a GGUF file that holds no vocabulary.
+    pub tokenizer: Option<PathBuf>,
     /// How many streams to keep state for.
     pub max_streams: usize,
     /// The size of the KV pool in bytes, or `None` for one that suits the machine.
@@ -60,6 +63,7 @@ impl Default for LoadOptions {
             backend: Backend::fastest(),
             precision: None,
             codec: None,
+            tokenizer: None,
             max_streams: Limits::default().max_streams,
             kv_memory: None,
             random_weights: false,

@@ -1,5 +1,6 @@
 //! Adapts a speech request to the scheduler: text in, one segment after another, audio out.
 
+mod codes;
 mod playback;
 mod review;
 mod script;
@@ -38,6 +39,8 @@ pub(crate) struct Order {
     pub options: Options,
     pub timestamps: bool,
     pub reviewer: Option<Reviewer>,
+    /// The samples in a frame of codes, if those are wanted in place of audio.
+    pub code_frame: Option<usize>,
     /// The part of the speed that the model leaves to the reader.
     pub stretch: f64,
     pub priority_steps: Option<usize>,
@@ -57,6 +60,7 @@ pub(crate) struct SpeechJob<F: Family> {
     is_dictated: bool,
     timestamps: bool,
     reviewer: Option<Reviewer>,
+    code_frame: Option<usize>,
     /// Events other than audio, which wait for room.
     notes: VecDeque<Event>,
     stretch: f64,
@@ -107,6 +111,7 @@ impl<F: Family> SpeechJob<F> {
             is_dictated: order.is_dictated,
             timestamps: order.timestamps,
             reviewer: order.reviewer,
+            code_frame: order.code_frame,
             notes: VecDeque::new(),
             stretch: order.stretch,
             priority_steps: order.priority_steps,
@@ -134,6 +139,8 @@ impl<F: Family> SpeechJob<F> {
     /// Says what the take needs next. `None` means that something has changed, and it must be asked again.
     fn carry_on(&mut self, take: Take<F>, conditions: &Conditions) -> Result<Option<Poll>, Error> {
         let mut progress = self.family.progress(&take.stream);
+        let codes = self.unsent_codes(&take)?;
+        progress.ready = codes.as_ref().map_or(progress.ready, |(_, samples)| *samples);
         let length = self.playback.seconds(take.rendered + progress.ready) * self.stretch;
         let is_mute = progress.ready == 0 && !take.is_audible && self.family.info().may_stop_early;
         let stopped_early = progress.end == Some(End::Stop) && (length < take.passage.shortest || is_mute);
@@ -154,6 +161,10 @@ impl<F: Family> SpeechJob<F> {
             // Nobody is waiting for the start of a whole file or of a review, so a take is judged before it is rendered.
             if (self.playback.is_whole() || take.review.is_some()) && progress.end.is_none() {
                 progress.ready = 0;
+            }
+            if let Some((codes, samples)) = codes.filter(|_| progress.ready > 0) {
+                self.send_codes(take, codes, samples, conditions.now);
+                return Ok(None);
             }
             let tickets = self.tickets(&take.stream, progress, conditions);
             self.take = Some(take);
@@ -346,7 +357,7 @@ impl<F: Family> Job for SpeechJob<F> {
                 }
                 self.take = Some(self.open(next)?);
             } else if self.script.is_finished() {
-                if self.playback.has_sounded() || !self.is_truncated {
+                if self.code_frame.is_none() && (self.playback.has_sounded() || !self.is_truncated) {
                     self.playback.finish(conditions.now);
                 }
                 return if self.is_truncated { Err(Error::Truncated) } else { Ok(Poll::Done) };

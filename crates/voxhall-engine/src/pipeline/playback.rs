@@ -149,18 +149,25 @@ impl Playback {
 
     fn send(&mut self, now: Time) {
         if !self.unsent.is_empty() {
-            let starts_at = match self.delivery {
-                // A listener who ran dry resumes from now, and is owed nothing for the gap.
-                Delivery::Live => self.runs_dry_at.map_or(now, |dry| dry.max(now)),
-                Delivery::Whole => self.runs_dry_at.unwrap_or(self.arrival),
-            };
-            self.runs_dry_at = Some(starts_at + self.seconds(self.unsent.len()));
-            (self.is_paused, self.sent) = (false, self.sent + self.unsent.len());
-            let mut stats = self.outlet.stats();
-            stats.audio_seconds += self.seconds(self.unsent.len());
-            stats.audio_chunks += 1;
-            self.outlet.send(Event::Audio(std::mem::take(&mut self.unsent)));
+            let audio = std::mem::take(&mut self.unsent);
+            let samples = audio.len();
+            self.deliver(Event::Audio(audio), samples, now);
         }
+    }
+
+    /// Sends an event that plays for this many samples.
+    pub fn deliver(&mut self, event: Event, samples: usize, now: Time) {
+        let starts_at = match self.delivery {
+            // A listener who ran dry resumes from now, and is owed nothing for the gap.
+            Delivery::Live => self.runs_dry_at.map_or(now, |dry| dry.max(now)),
+            Delivery::Whole => self.runs_dry_at.unwrap_or(self.arrival),
+        };
+        self.runs_dry_at = Some(starts_at + self.seconds(samples));
+        (self.is_paused, self.sent) = (false, self.sent + samples);
+        let mut stats = self.outlet.stats();
+        stats.audio_seconds += self.seconds(samples);
+        stats.audio_chunks += 1;
+        self.outlet.send(event);
     }
 
     /// When a sample of the current segment is played, given how many of them have been pushed. It is known

@@ -141,6 +141,7 @@ impl World {
             let (outlet, speech) = Outlet::open(model.info(), Arc::default(), Arc::default());
             caller.speech = Some(speech);
             let order = Order {
+                code_frame: None,
                 model: caller.model,
                 text: Arc::new(voxhall_text::Segmenter::new(&caller.request.text).into()),
                 is_dictated: false,

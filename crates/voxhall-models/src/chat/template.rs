@@ -41,7 +41,7 @@ impl Template {
     }
 
     pub fn prompt(&self, messages: &[Message]) -> Result<Vec<u32>, Fault> {
-        let message = |message: &Message| context! { role => message.role.name(), content => self.guard(&message.text) };
+        let message = |message: &Message| context! { role => message.role.name(), content => self.guard(&message.text()) };
         let messages: Value = messages.iter().map(message).collect();
         let settings = context! { messages, add_generation_prompt => true, enable_thinking => false };
         let text = self.environment.get_template(NAME)?.render(settings).map_err(|error| {

@@ -26,7 +26,7 @@ fn load(name: &str, precision: Precision) -> Chatter {
 
 fn ask(text: &str, tokens: usize) -> Chat {
     let mut chat = Chat::default();
-    chat.messages.push(Message { role: Role::User, text: text.to_owned() });
+    chat.messages.push(Message::new(Role::User, text));
     (chat.sampling.temperature, chat.sampling.max_tokens) = (Some(0.0), Some(tokens));
     chat
 }

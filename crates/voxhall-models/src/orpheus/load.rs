@@ -11,6 +11,7 @@ use super::step::Talker;
 use super::{Orpheus, files};
 use crate::autoregressive::{Paging, pass_cost};
 use crate::checkpoint::{self, Checkpoint};
+use crate::coder::OnDemand;
 use crate::files::Files;
 use crate::llama::{self, Config, LlamaFiles, Vocabulary};
 use crate::memory::Needs;
@@ -68,7 +69,7 @@ impl Orpheus {
         };
         let paging = Paging::plan(&needs, shape, precision, streams)?;
 
-        let codec = match codec_path {
+        let codec_checkpoint = match codec_path {
             Some(path) => snac::open(&codec_config, &path)?,
             None => Checkpoint::random(&codec_config.manifest()),
         };
@@ -76,7 +77,7 @@ impl Orpheus {
             Some(files) => files.checkpoint(&config)?,
             None => Checkpoint::random(&config.manifest()),
         };
-        let codec_weights = codec.root(backend, Precision::F32);
+        let codec_weights = codec_checkpoint.root(backend, Precision::F32);
         let codec = snac::Decoder::load(&codec_weights, &codec_config)?;
         let encoder = info.clones.then(|| snac::Encoder::load(&codec_weights, &codec_config)).transpose()?;
         let [for_sample, for_weights] =
@@ -95,6 +96,9 @@ impl Orpheus {
             sample_cost: Cost { shared: for_weights.shared, own: for_sample.own },
             framing,
             info,
+            encoder: OnDemand::new(move || {
+                snac::Encoder::load(&codec_checkpoint.root(backend, Precision::F32), &codec_config)
+            }),
         })
     }
 }

@@ -1,6 +1,7 @@
 //! Orpheus: a Llama that speaks in SNAC's codes, seven tokens to a frame.
 
 mod cloning;
+mod coder;
 mod files;
 mod load;
 mod prompt;
@@ -11,10 +12,11 @@ mod tests;
 use std::sync::Arc;
 
 use anyhow::Result;
-use voxhall_engine::{Cost, End, Family, Fault, Model, ModelInfo, Options, PoolUse, Progress, Step};
+use voxhall_engine::{Codes, Cost, End, Family, Fault, ModelInfo, Options, PoolUse, Progress, Step};
 use voxhall_text::SpeakingTime;
 
 use crate::autoregressive::{Budget, Paging, next_positions};
+use crate::coder::OnDemand;
 use crate::nn::decoder::{Pages, PrefixKey};
 use crate::nn::{Backend, Mark, Sampler};
 use crate::noise::Noise;
@@ -27,7 +29,7 @@ use step::Talker;
 pub(crate) const LOADER: crate::Loader = crate::Loader {
     recognises: |name| files::locate(name).is_some(),
     fetch: files::fetch,
-    load: |name, options| Ok(Model::new(Orpheus::load(name, options)?)),
+    load: |name, options| Ok(crate::coder::model(Orpheus::load(name, options)?)),
     embed: None,
 };
 
@@ -47,6 +49,8 @@ struct Orpheus {
     talker: Talker,
     paging: Paging,
     codec: snac::Decoder,
+    /// For callers who want a clip's codes.
+    encoder: OnDemand<snac::Encoder>,
     cloner: Option<Cloner>,
     frames_per_second: f64,
     fixed_frames: Option<usize>,
@@ -214,5 +218,10 @@ impl Family for Orpheus {
             Ok((&mut stream.codec, *samples))
         });
         Ok(self.codec.decode(&mut orders.collect::<Result<Vec<_>>>()?)?)
+    }
+
+    fn codes(&self, stream: &Stream, first: usize) -> Option<Codes> {
+        let frames = &stream.codes.as_chunks::<FRAME_CODES>().0[first..];
+        Some(Codes { books: FRAME_CODES, values: frames.concat() })
     }
 }

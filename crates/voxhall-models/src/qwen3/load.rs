@@ -19,6 +19,7 @@ use super::{Qwen3, manifest};
 use crate::LoadOptions;
 use crate::autoregressive::Paging;
 use crate::checkpoint::{self, Checkpoint, Manifest};
+use crate::coder::OnDemand;
 use crate::files::Files;
 use crate::memory::Needs;
 use crate::nn::{Backend, Precision};
@@ -98,6 +99,9 @@ impl Qwen3 {
             samplers: config.sampling.samplers(),
             fixed_frames: options.frames,
             framing: Framing::new(tokenizer, config.model)?,
+            encoder: OnDemand::new(move || {
+                Encoder::load(&checkpoints[1].root(backend, precision).at("encoder"), &config.codec.encoder)
+            }),
         })
     }
 }

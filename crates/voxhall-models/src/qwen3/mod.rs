@@ -3,6 +3,7 @@
 mod batch;
 mod cloning;
 mod codec;
+mod coder;
 mod config;
 mod cost;
 mod encoder;
@@ -20,11 +21,12 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use voxhall_engine::{
-    Cost, End, Family, Fault, Model, ModelInfo, Options, PoolUse, Progress, Sampling, Step,
+    Codes, Cost, End, Family, Fault, ModelInfo, Options, PoolUse, Progress, Sampling, Step,
 };
 use voxhall_text::SpeakingTime;
 
 use crate::autoregressive::{Budget, Paging};
+use crate::coder::OnDemand;
 use crate::nn::{Backend, Mark, Sampler};
 use crate::noise::Noise;
 use cloning::{Cloner, Example};
@@ -39,7 +41,7 @@ use talker::Talker;
 pub(crate) const LOADER: crate::Loader = crate::Loader {
     recognises: |name| files::locate(name).is_some(),
     fetch: |name, _| files::fetch(&locate(name)?),
-    load: |name, options| Ok(Model::new(Qwen3::load(&locate(name)?, options)?)),
+    load: |name, options| Ok(crate::coder::model(Qwen3::load(&locate(name)?, options)?)),
     embed: Some(|name, backend, clips| load::embed(&locate(name)?, backend, clips)),
 };
 
@@ -58,6 +60,8 @@ struct Qwen3 {
     framing: Framing,
     talker: Talker,
     codec: Codec,
+    /// For callers who want a clip's codes.
+    encoder: OnDemand<encoder::Encoder>,
     /// Only Base has one.
     cloner: Option<Cloner>,
     paging: Paging,
@@ -212,5 +216,9 @@ impl Family for Qwen3 {
             (&mut stream.codec, &stream.codes[first * BOOKS..stream.rendered * BOOKS])
         });
         Ok(self.codec.decode(&mut orders.collect::<Vec<_>>())?)
+    }
+
+    fn codes(&self, stream: &Stream, first: usize) -> Option<Codes> {
+        Some(Codes { books: BOOKS, values: stream.codes[first * BOOKS..].to_vec() })
     }
 }

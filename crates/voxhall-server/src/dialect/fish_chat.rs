@@ -151,7 +151,7 @@ fn conversation(fields: Conversation) -> Result<Chat, ApiError> {
         });
         let role =
             role.ok_or_else(|| ApiError::violation("messages", "a role must be system, user or assistant"))?;
-        Ok(Message { role, text: text.collect::<Result<_, _>>()? })
+        Ok(Message::new(role, text.collect::<Result<String, _>>()?))
     };
     let (mut chat, real) =
         (Chat::default(), |value: Option<Real>, usual| Some(value.map_or(usual, |Real(x)| x)));
