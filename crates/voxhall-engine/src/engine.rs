@@ -289,7 +289,7 @@ impl Engine {
     /// Like [`speak`](Self::speak), for a text of which only the start is known.
     pub fn dictate(&self, mut request: Request) -> Result<(Speech, Dictation), Error> {
         let (choice, length) = (self.choose(&request)?, request.text.chars().count());
-        let text = Arc::new(Mutex::new(Segmenter::open(std::mem::take(&mut request.text))));
+        let text = Arc::new(Mutex::new(request.segmenter(self.models[choice.model].info(), true)));
         let speech = self.submit(request, &choice, Some(text.clone()))?;
         Ok((
             speech,
@@ -313,6 +313,7 @@ impl Engine {
         }
         request.check(self.limits.max_text_length)?;
         let choice = catalog::choose(&self.models().collect::<Vec<_>>(), request)?;
+        request.check_for(self.models[choice.model].info())?;
         if request.as_codes {
             self.codec_of(choice.model)?;
         }
@@ -343,7 +344,7 @@ impl Engine {
 
     fn submit(
         &self,
-        request: Request,
+        mut request: Request,
         choice: &Choice,
         dictated: Option<Arc<Mutex<Segmenter>>>,
     ) -> Result<Speech, Error> {
@@ -363,7 +364,7 @@ impl Engine {
             timestamps: request.timestamps,
             reviewer,
             code_frame: model.codec.as_ref().filter(|_| request.as_codes).map(|codec| codec.info.frame),
-            text: dictated.unwrap_or_else(|| Arc::new(Mutex::new(Segmenter::new(request.text)))),
+            text: dictated.unwrap_or_else(|| Arc::new(Mutex::new(request.segmenter(model.info(), false)))),
             options,
             stretch: speech.stretch.into(),
             priority_steps: self.limits.priority_steps,

@@ -2,10 +2,14 @@
 
 use std::ops::RangeInclusive;
 
+use voxhall_text::Segmenter;
+
 use crate::{Error, ModelInfo, Reference};
 
 /// OpenAI's limit on instructions, which suits a transcript too.
 const MAX_PROMPT_CHARS: usize = 4096;
+/// The widest range that any version of Fish Speech takes.
+const CHUNK_LENGTHS: RangeInclusive<f32> = 100.0..=1000.0;
 
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -98,6 +102,24 @@ impl Request {
         self.sampling.check()
     }
 
+    pub(crate) fn check_for(&self, model: &ModelInfo) -> Result<(), Error> {
+        check_range("chunk_length", self.chunk_for(model).map(|bytes| bytes as f32), CHUNK_LENGTHS)
+    }
+
+    fn chunk_for(&self, model: &ModelInfo) -> Option<usize> {
+        self.chunk_length.filter(|_| model.takes_chunks)
+    }
+
+    /// Takes the text. `is_open` says that more may follow.
+    pub(crate) fn segmenter(&mut self, model: &ModelInfo, is_open: bool) -> Segmenter {
+        let text = std::mem::take(&mut self.text);
+        let segmenter = if is_open { Segmenter::open(text) } else { Segmenter::new(text) };
+        match self.chunk_for(model) {
+            Some(bytes) => segmenter.in_chunks(bytes, self.delivery == Delivery::Live),
+            None => segmenter,
+        }
+    }
+
     /// For driving a [`Family`](crate::Family) without an engine.
     pub fn options(&self, voice: usize, language: Option<usize>) -> Options {
         Options {
@@ -166,4 +188,24 @@ pub(crate) fn check_text_length(length: usize, limit: usize) -> Result<(), Error
         ));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn chunk_length_is_checked_and_heeded_only_for_a_model_that_takes_chunks() {
+        let outcome = |takes_chunks, bytes, delivery| {
+            let (mut model, mut request) = (ModelInfo::new("model", 1, 1), Request::new("One. Two. Six."));
+            (model.takes_chunks, request.chunk_length, request.delivery) =
+                (takes_chunks, Some(bytes), delivery);
+            request.check_for(&model).ok()?;
+            Some((request.segmenter(&model, false).count(), request.ignored_by(&model)))
+        };
+        assert_eq!(outcome(true, 100, Delivery::Whole), Some((1, vec![])));
+        assert_eq!(outcome(true, 1000, Delivery::Live), Some((2, vec![])));
+        assert_eq!([99, 1001].map(|bytes| outcome(true, bytes, Delivery::Whole)), [None, None]);
+        assert_eq!(outcome(false, 99, Delivery::Whole), Some((3, vec!["chunk_length"])));
+    }
 }

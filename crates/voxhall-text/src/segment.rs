@@ -9,6 +9,11 @@ const MIN_CLAUSE_CHARS: usize = 40;
 /// A text's opening clause is spoken by itself only if its sentence goes on for this long.
 const MIN_REST_CHARS: usize = 16;
 
+/// The most bytes in a `[tag]` that is kept whole. It is less than any chunk.
+const MAX_TAG_BYTES: usize = 80;
+/// Starts a mark such as `<|speaker:1|>`, which belongs with the words after it.
+const TURN_MARK: &str = "<|";
+
 const SENTENCE_MARKS: &[char] = &['.', '?', '!', '।', '॥', '؟', '۔', '։', '።'];
 const CLAUSE_MARKS: &[char] = &[',', ';', ':', '—', '–', '…', '،', '؛'];
 /// Marks of scripts that put no space after them.
@@ -62,6 +67,9 @@ pub struct Segmenter {
     /// Set while the text so far is to be taken as ending a sentence.
     is_settled: bool,
     is_first: bool,
+    /// The most bytes in a segment, in place of [`MAX_CHARS`].
+    chunk: Option<usize>,
+    joins_sentences: bool,
 }
 
 /// Where a text's first segment ends, in bytes.
@@ -74,7 +82,22 @@ struct Cut {
 
 impl Segmenter {
     pub fn new(text: impl Into<String>) -> Self {
-        Self { text: text.into(), position: 0, offset: 0, is_open: false, is_settled: false, is_first: true }
+        Self {
+            text: text.into(),
+            position: 0,
+            offset: 0,
+            is_open: false,
+            is_settled: false,
+            is_first: true,
+            chunk: None,
+            joins_sentences: false,
+        }
+    }
+
+    /// No segment has more than `bytes`, which must be at least 100. Unless the text is open, the whole sentences
+    /// of a paragraph are joined up to that. With `starts_short`, the first segment is as it would have been.
+    pub fn in_chunks(self, bytes: usize, starts_short: bool) -> Self {
+        Self { chunk: Some(bytes), joins_sentences: !self.is_open, is_first: starts_short, ..self }
     }
 
     pub fn open(text: impl Into<String>) -> Self {
@@ -94,7 +117,9 @@ impl Segmenter {
         // With nothing after it, a full stop may be that of `$3.50` or `e.g.`.
         let follows_word = |stem: &str| stem.chars().rev().take(2).filter(|c| c.is_alphabetic()).count() == 2;
         let may_go_on = self.text.strip_suffix('.').is_some_and(|stem| !follows_word(stem));
-        self.is_settled = !may_go_on && ends_sentence(mark, "");
+        let is_in_tag =
+            words.rsplit_once('[').is_some_and(|(_, tag)| tag.len() < MAX_TAG_BYTES && !tag.contains(']'));
+        self.is_settled = !may_go_on && !is_in_tag && ends_sentence(mark, "");
     }
 
     pub fn close(&mut self) {
@@ -104,12 +129,30 @@ impl Segmenter {
     /// Whether `next` would give a segment now.
     pub fn is_ready(&self) -> bool {
         let rest = self.rest();
-        let is_decided = || !rest[first_cut(rest, self.is_first).decided_at..].chars().all(is_blank);
+        let is_decided =
+            || !rest[first_cut(rest, self.is_first, self.chunk).decided_at..].chars().all(is_blank);
         !rest.is_empty() && (!self.is_open || self.is_settled || is_decided())
     }
 
     pub fn is_finished(&self) -> bool {
         !self.is_open && self.rest().is_empty()
+    }
+
+    /// The first cut, moved on past each whole sentence that may join the segment.
+    fn cut(&self, text: &str) -> Cut {
+        let mut cut = first_cut(text, self.is_first, self.chunk);
+        let room =
+            self.chunk.filter(|_| self.joins_sentences && !self.is_first && cut.ends_sentence).unwrap_or(0);
+        while cut.len < room.min(text.len()) && !starts_with_empty_line(&text[cut.len..]) {
+            let next = text[cut.len..].trim_start_matches(is_blank);
+            let Cut { len, ends_sentence, .. } = first_cut(next, false, self.chunk);
+            let end = text.len() - next.len() + len;
+            if !ends_sentence || end > room || next.starts_with(TURN_MARK) {
+                break;
+            }
+            cut.len = end;
+        }
+        cut
     }
 
     fn rest(&self) -> &str {
@@ -122,7 +165,7 @@ impl Iterator for Segmenter {
 
     fn next(&mut self) -> Option<Segment> {
         let rest = self.is_ready().then(|| self.rest())?;
-        let Cut { len, ends_sentence, .. } = first_cut(rest, self.is_first);
+        let Cut { len, ends_sentence, .. } = self.cut(rest);
         let (piece, after) = rest.split_at(len);
         let next = after.trim_start_matches(is_blank);
         let boundary = match after {
@@ -150,20 +193,36 @@ fn starts_with_empty_line(text: &str) -> bool {
     blanks.filter(|&c| c == '\n').nth(1).is_some()
 }
 
-fn first_cut(text: &str, is_first: bool) -> Cut {
-    let (mut last_clause, mut last_word, mut limit) = (None, None, MAX_CHARS);
+fn first_cut(text: &str, is_first: bool, chunk: Option<usize>) -> Cut {
+    let (mut last_clause, mut last_word, mut limit) = (None, None, chunk.map_or(MAX_CHARS, |_| usize::MAX));
+    // The latest `[tag]`, and how far ahead anything has been looked for.
+    let (mut tag, mut horizon) = (0..0, 0);
     for (count, (at, c)) in text.char_indices().enumerate() {
-        if count == limit {
+        if count == limit || !is_blank(c) && chunk.is_some_and(|bytes| at + c.len_utf8() > bytes) {
+            let anywhere = if tag.contains(&at) { tag.start } else { at };
             return Cut {
-                len: last_clause.or(last_word).unwrap_or(at),
+                len: last_clause.or(last_word).unwrap_or(anywhere),
                 ends_sentence: false,
-                decided_at: at,
+                decided_at: horizon.max(at),
             };
         }
         let (before, after) = text.split_at(at);
+        if tag.contains(&at) {
+            continue;
+        }
+        if c == '[' {
+            let mut ahead = after.char_indices().skip(1);
+            let stop = ahead.find(|&(len, c)| len >= MAX_TAG_BYTES || matches!(c, '[' | ']' | '\n'));
+            horizon = horizon.max(stop.map_or(text.len(), |(len, _)| at + len));
+            if let Some((len, ']')) = stop {
+                tag = at..at + len + 1;
+            }
+        }
         let mark = before.trim_end_matches(CLOSERS);
         let is_break = if is_blank(c) {
             !before.ends_with(is_blank)
+        } else if after.starts_with(TURN_MARK) {
+            at > 0 && !before.ends_with(is_blank)
         } else {
             let follows_wide_mark = mark.ends_with(WIDE_SENTENCE_MARKS) || mark.ends_with(WIDE_CLAUSE_MARKS);
             follows_wide_mark && !CLOSERS.contains(&c) && !WIDE_SENTENCE_MARKS.contains(&c)
@@ -172,9 +231,13 @@ fn first_cut(text: &str, is_first: bool) -> Cut {
             continue;
         }
         // A tag such as `<laugh>` belongs with the words before it.
-        let is_tagged = after.trim_start_matches(is_blank).starts_with('<');
+        let next = after.trim_start_matches(is_blank);
+        let is_tagged = next.starts_with('<') && !next.starts_with(TURN_MARK);
+        if next.starts_with('<') {
+            horizon = horizon.max(text.len() - next.len() + 1);
+        }
         if ends_sentence(mark, after) && !is_tagged || starts_with_empty_line(after) {
-            return Cut { len: at, ends_sentence: true, decided_at: at };
+            return Cut { len: at, ends_sentence: true, decided_at: horizon.max(at) };
         }
         if count >= MIN_CLAUSE_CHARS && (mark.ends_with(CLAUSE_MARKS) || mark.ends_with(WIDE_CLAUSE_MARKS)) {
             last_clause = Some(at);
@@ -249,9 +312,9 @@ mod tests {
 
     #[test]
     fn text_in_any_pieces_gives_the_segments_of_the_whole() {
-        let pieces = ["a", "Word", " ", "\n", ".", "?", ",", "。", "”", "é", "Dr", "3"];
+        let pieces = ["a", "Word", " ", "\n", ".", "?", ",", "。", "”", "é", "Dr", "3", "[", "<", "|", "]"];
         let mut rng = fastrand::Rng::with_seed(8);
-        for _ in 0..200 {
+        for _ in 0..400 {
             let variety = rng.usize(1..=pieces.len());
             let parts: Vec<_> = (0..rng.usize(0..400)).map(|_| pieces[rng.usize(..variety)]).collect();
             let (mut segmenter, mut found) = (Segmenter::open(""), Vec::new());
@@ -264,6 +327,39 @@ mod tests {
             assert!(segmenter.is_finished());
             assert_eq!(found, Segmenter::new(parts.concat()).collect::<Vec<_>>());
         }
+    }
+
+    #[test]
+    fn a_speaker_starts_a_segment_and_a_tag_is_never_cut() {
+        assert_eq!(
+            texts("Hi. <|speaker:1|>Yes?<|speaker:0|>No."),
+            ["Hi.", "<|speaker:1|>Yes?", "<|speaker:0|>No."]
+        );
+        assert_eq!(
+            texts("[Sighs. Then, loudly] Go. [Open. End"),
+            ["[Sighs. Then, loudly] Go.", "[Open.", "End"]
+        );
+        for start in ["word ".repeat(58), "语".repeat(290)] {
+            assert_eq!(texts(&format!("{start}[in a low voice] on")), [start.trim(), "[in a low voice] on"]);
+        }
+        let mut open = Segmenter::open("[Sighs. Then stops.");
+        open.settle();
+        assert!(!open.is_ready());
+    }
+
+    #[test]
+    fn whole_sentences_are_joined_up_to_a_chunk() {
+        let lengths = |segmenter: Segmenter| segmenter.map(|segment| segment.text.len()).collect::<Vec<_>>();
+        let text = "Four and twenty blackbirds sang. ".repeat(7);
+        assert_eq!(lengths(Segmenter::new(&text).in_chunks(100, false)), [98, 98, 32]);
+        assert_eq!(lengths(Segmenter::new(&text).in_chunks(100, true)), [32, 98, 98]);
+        let mut dictated = Segmenter::open(&text).in_chunks(100, false);
+        dictated.close();
+        assert_eq!(lengths(dictated), [32; 7]);
+        let chunks = |text: &str, bytes| lengths(Segmenter::new(text).in_chunks(bytes, false));
+        assert_eq!(chunks("One. Two.\n\nSix. <|speaker:1|>Ten. Go.", 100), [9, 4, 21]);
+        assert_eq!(chunks(&"语".repeat(70), 100), [99, 99, 12]);
+        assert_eq!(chunks(&"word ".repeat(100), 1000), [499]);
     }
 
     #[test]
@@ -280,7 +376,8 @@ mod tests {
 
     #[test]
     fn no_text_is_lost_and_no_segment_is_overlong() {
-        let pieces = ["a", "Word", " ", "\n", ".", "?", ",", "。", "”", "é", "😀", "\0", "Dr", "3"];
+        let pieces =
+            ["a", "Word", " ", "\n", ".", "?", ",", "。", "”", "é", "😀", "\0", "Dr", "3", "[", "]", "<|"];
         let visible = |text: &str| text.replace(is_blank, "");
         let mut rng = fastrand::Rng::with_seed(7);
         for _ in 0..300 {
@@ -289,6 +386,10 @@ mod tests {
             let segments = texts(&text);
             assert_eq!(visible(&segments.concat()), visible(&text));
             assert!(segments.iter().all(|segment| (1..=MAX_CHARS).contains(&segment.chars().count())));
+            let chunks: Vec<_> =
+                Segmenter::new(&text).in_chunks(100, rng.bool()).map(|chunk| chunk.text).collect();
+            assert_eq!(visible(&chunks.concat()), visible(&text));
+            assert!(chunks.iter().all(|chunk| (1..=100).contains(&chunk.len())));
         }
     }
 }
