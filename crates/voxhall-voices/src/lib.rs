@@ -1,10 +1,12 @@
-//! The voices that users add: stored clips, speaker profiles, and presets of a model's own speakers.
+//! The voices that users add: stored clips, Fish Speech's references, speaker profiles, and presets of a model's own speakers.
 //!
 //! [`Voices`] puts them behind one set of names, and turns a name into what the engine needs.
 
+mod decoded;
 mod material;
 mod presets;
 mod profile;
+mod references;
 mod registry;
 mod store;
 #[cfg(test)]

@@ -5,7 +5,7 @@ use voxhall_engine::{Clip, Reference, Source};
 
 use crate::{Result, VoiceError, blocking};
 
-const MAX_RECORDINGS: usize = 8;
+pub(crate) const MAX_RECORDINGS: usize = 32;
 const MAX_EMBEDDING: usize = 1 << 14;
 
 #[derive(Clone)]
@@ -25,6 +25,13 @@ impl Material {
     /// Decodes and checks it, on a thread that may block.
     pub async fn into_reference(self) -> Result<Reference> {
         blocking(move || self.decode()).await
+    }
+
+    pub(crate) fn without_transcripts_if(mut self, are_ignored: bool) -> Self {
+        if let (Self::Recordings(recordings), true) = (&mut self, are_ignored) {
+            recordings.iter_mut().for_each(|recording| recording.transcript = None);
+        }
+        self
     }
 
     fn decode(self) -> Result<Reference> {
@@ -49,10 +56,10 @@ impl Material {
                 };
                 Source::Clips((1..).zip(recordings).map(decode).collect::<Result<_>>()?)
             }
-            Self::Recordings(_) => {
+            Self::Recordings(recordings) => {
                 return Err(VoiceError::invalid(
                     "ref_audio",
-                    format!("a voice takes from 1 to {MAX_RECORDINGS} clips"),
+                    format!("a voice takes from 1 to {MAX_RECORDINGS} clips, not {}", recordings.len()),
                 ));
             }
         };

@@ -1,32 +1,25 @@
 //! One set of names for every kind of voice.
 
-use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use indexmap::{IndexMap, IndexSet};
-use lru::LruCache;
-use parking_lot::Mutex;
 use voxhall_engine::{Error, ModelInfo, Reference, Request, is_stock_voice};
 
+use crate::decoded::{Decoded, Key};
 use crate::presets::Preset;
-use crate::store::sha256;
+use crate::references::{Folder, FolderVoice};
 use crate::{Description, Material, Profile, Result, Store, StoredVoice, blocking};
 
-/// Voices kept decoded. A clip takes under 6 MB.
-const DECODED_VOICES: NonZeroUsize = NonZeroUsize::new(32).unwrap();
-
-/// The hash and transcript of each clip.
-type Key = Vec<(String, Option<String>)>;
-
-/// The store is read at each use, so a voice that another process adds or replaces takes effect at once.
+/// The store and the references folder are read at each use, so a voice that another process adds or replaces
+/// takes effect at once.
+#[derive(Default)]
 pub struct Voices {
     presets: IndexMap<String, Preset>,
     profiles: IndexMap<String, Profile>,
     store: Option<Store>,
-    decoded: Mutex<LruCache<Key, Reference>>,
-    /// Clips are decoded one at a time, which leaves threads for the streams that are playing.
-    decoding: tokio::sync::Mutex<()>,
+    references: Option<Folder>,
+    decoded: Decoded,
     cloned_count: AtomicUsize,
 }
 
@@ -51,20 +44,6 @@ pub struct Cloning {
     pub ignores_transcripts: bool,
 }
 
-impl Default for Voices {
-    fn default() -> Self {
-        let (presets, profiles, store, decoding, cloned_count) = Default::default();
-        Self {
-            presets,
-            profiles,
-            store,
-            decoding,
-            cloned_count,
-            decoded: Mutex::new(LruCache::new(DECODED_VOICES)),
-        }
-    }
-}
-
 impl Voices {
     pub fn with_store(self, store: Store) -> Self {
         Self { store: Some(store), ..self }
@@ -76,6 +55,27 @@ impl Voices {
 
     pub fn with_profiles(self, folder: &Path) -> Result<Self> {
         Ok(Self { profiles: Profile::read_folder(folder)?, ..self })
+    }
+
+    /// A folder of Fish Speech's, with a folder in it for each voice. It is never written to.
+    pub fn with_references(self, folder: &Path) -> Result<Self> {
+        Ok(Self { references: Some(Folder::open(folder)?), ..self })
+    }
+
+    /// The voices in the references folder.
+    pub async fn reference_names(&self) -> Result<Vec<String>> {
+        let Some(folder) = self.references.clone() else { return Ok(Vec::new()) };
+        blocking(move || Ok(folder.names())).await
+    }
+
+    /// Whether the references folder has a voice of this name, in any case.
+    pub async fn has_reference(&self, name: &str) -> Result<bool> {
+        Ok(self.reference(name).await?.is_some())
+    }
+
+    async fn reference(&self, name: &str) -> Result<Option<FolderVoice>> {
+        let (Some(folder), name) = (self.references.clone(), name.to_owned()) else { return Ok(None) };
+        blocking(move || Ok(folder.find(&name))).await
     }
 
     pub fn store(&self) -> Option<&Store> {
@@ -96,7 +96,7 @@ impl Voices {
             .any(|known| known.to_lowercase() == name)
     }
 
-    /// Presets, the models' own voices, profiles, then stored voices.
+    /// Presets, the models' own voices, profiles, stored voices, then the references folder's.
     pub async fn catalogue(&self, models: &[&ModelInfo]) -> Result<Vec<Listing>> {
         let (own, cloned) = (self.own_names(models), self.cloned(models).await?);
         self.cloned_count.store(cloned.len(), Ordering::Relaxed);
@@ -134,7 +134,7 @@ impl Voices {
         self.presets.keys().chain(models.iter().flat_map(|model| &model.voices)).cloned().collect()
     }
 
-    /// The profiles and stored voices that these models can speak in.
+    /// The profiles, stored voices and references that these models can speak in.
     pub async fn cloned_names(&self, models: &[&ModelInfo]) -> Result<Vec<String>> {
         let cloned = self.cloned(models).await?;
         self.cloned_count.store(cloned.len(), Ordering::Relaxed);
@@ -163,6 +163,11 @@ impl Voices {
                 listing(voice.name, voice.embedding.map(|values| values.len()), voice.metadata)
             }));
         }
+        if models.iter().any(|model| model.clones) {
+            let mut names = self.reference_names().await?;
+            names.retain(|name| voices.iter().all(|voice| voice.name != *name));
+            voices.extend(names.into_iter().filter_map(|name| listing(name, None, Description::new())));
+        }
         Ok(voices)
     }
 
@@ -178,7 +183,7 @@ impl Voices {
             request.voice.as_deref().map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned);
         request.reference = match (inline, given) {
             (Some(_), _) if !models.iter().any(|model| model.clones) => return Err(Error::CannotClone.into()),
-            (Some(material), _) => Some(self.decode(material, ignores_transcripts).await?),
+            (Some(material), _) => Some(self.decoded.of_material(material, ignores_transcripts).await?),
             (None, given) => {
                 let mut found = match &given {
                     Some(name) => self.find(name, request, models, ignores_transcripts).await?,
@@ -250,6 +255,14 @@ impl Voices {
             }
             _ => None,
         };
+        if !self.profiles.contains_key(name) && stored.as_ref().is_none_or(|(_, voice)| voice.name != *name) {
+            let is_last_resort = !is_own && stored.is_none() && in_any_case(&self.profiles, name).is_none();
+            if let Some(voice) =
+                self.reference(name).await?.filter(|voice| voice.name == *name || is_last_resort)
+            {
+                return Ok(Some(Some(self.decoded.of_files(voice, ignores_transcripts).await?)));
+            }
+        }
         let profile = self
             .profiles
             .get(name)
@@ -272,37 +285,17 @@ impl Voices {
         ignores_transcripts: bool,
     ) -> Result<Reference> {
         let transcript = |text: &Option<String>| text.clone().filter(|_| !ignores_transcripts);
-        let key: Key =
+        let key =
             voice.clips.iter().map(|clip| (clip.sha256.clone(), transcript(&clip.transcript))).collect();
-        if let Some(reference) = self.decoded.lock().get(&key) {
-            return Ok(reference.clone());
+        if let Some(reference) = self.decoded.get(&Key::Clips(key)) {
+            return Ok(reference);
         }
         let material = match store.material(&voice).await {
             Ok(material) => material,
             // The voice may have been replaced since its description was read.
             Err(error) => store.material(&store.get(&voice.name).await?.ok_or(error)?).await?,
         };
-        self.decode(material, ignores_transcripts).await
-    }
-
-    async fn decode(&self, material: Material, ignores_transcripts: bool) -> Result<Reference> {
-        let Material::Recordings(mut recordings) = material else { return material.into_reference().await };
-        recordings
-            .iter_mut()
-            .for_each(|recording| drop(recording.transcript.take_if(|_| ignores_transcripts)));
-        let _turn = self.decoding.lock().await;
-        let hash = move || {
-            let key =
-                recordings.iter().map(|recording| (sha256(&recording.bytes), recording.transcript.clone()));
-            Ok((key.collect::<Key>(), recordings))
-        };
-        let (key, recordings) = blocking(hash).await?;
-        if let Some(reference) = self.decoded.lock().get(&key) {
-            return Ok(reference.clone());
-        }
-        let reference = Material::Recordings(recordings).into_reference().await?;
-        self.decoded.lock().put(key, reference.clone());
-        Ok(reference)
+        self.decoded.of_material(material, ignores_transcripts).await
     }
 }
 
