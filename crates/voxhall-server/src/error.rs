@@ -11,7 +11,7 @@ use voxhall_engine::Error;
 use voxhall_voices::VoiceError;
 
 /// The engine checks these against a range, which the replaced servers did in their schemas.
-const RANGED_FIELDS: [&str; 4] = ["speed", "temperature", "top_p", "repetition_penalty"];
+const RANGED_FIELDS: [&str; 5] = ["speed", "temperature", "top_p", "repetition_penalty", "chunk_length"];
 
 #[derive(Clone, Debug)]
 pub(crate) struct ApiError {

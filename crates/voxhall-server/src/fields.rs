@@ -84,9 +84,10 @@ pub(crate) struct Speech {
     /// `CustomVoice`, `VoiceDesign` or `Base`: the kind of model to use.
     task_type: Option<String>,
 
+    /// For Fish Speech: the most bytes of text that are spoken at once, from 100 to 1000.
+    chunk_length: Option<Whole>,
+
     /// Accepted, and named in `X-Voxhall-Ignored`.
-    #[schema(value_type = Option<i64>)]
-    chunk_length: Option<IgnoredAny>,
     #[schema(value_type = Option<i64>)]
     min_chunk_length: Option<IgnoredAny>,
     #[schema(value_type = Option<bool>)]
@@ -161,13 +162,9 @@ impl Speech {
         for (field, name) in
             [("model", &request.model), ("voice", &request.voice), ("language", &request.language)]
         {
-            if name.as_ref().is_some_and(|name| name.len() > MAX_NAME_BYTES) {
-                return Err(ApiError::violation(
-                    field,
-                    format!("{field} is longer than {MAX_NAME_BYTES} bytes"),
-                ));
-            }
+            check_name(field, name)?;
         }
+        request.chunk_length = count("chunk_length", self.chunk_length)?;
         request.speed = real(self.speed.or(prosody.speed));
         request.text_first = self.non_streaming_mode.map(|Flag(flag)| flag);
         (request.sampling.temperature, request.sampling.top_p) = (real(self.temperature), real(self.top_p));
@@ -188,7 +185,6 @@ impl Speech {
             None => delivery,
         };
         let unused = [
-            ("chunk_length", self.chunk_length),
             ("min_chunk_length", self.min_chunk_length),
             ("condition_on_previous_chunks", self.condition_on_previous_chunks),
             ("early_stop_threshold", self.early_stop_threshold),
@@ -264,6 +260,13 @@ impl Speech {
         };
         Ok(cloning)
     }
+}
+
+pub(crate) fn check_name(field: &str, name: &Option<String>) -> Result<(), ApiError> {
+    if name.as_ref().is_some_and(|name| name.len() > MAX_NAME_BYTES) {
+        return Err(ApiError::violation(field, format!("{field} is longer than {MAX_NAME_BYTES} bytes")));
+    }
+    Ok(())
 }
 
 pub(crate) fn count(name: &str, value: Option<Whole>) -> Result<Option<usize>, ApiError> {

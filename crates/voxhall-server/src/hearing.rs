@@ -42,7 +42,7 @@ impl Server {
         Audio(file): Audio,
         mut settings: Listening,
     ) -> Result<Hearing, ApiError> {
-        let turn = self.wait_for(&self.hearing_budget.decoders, 1).await?;
+        let turn = self.decoding_turn().await?;
         let decode =
             move || (decode_recording(file.unwrap_or_default(), Listening::RATE, LONGEST_SECONDS), turn);
         let (samples, _turn) = blocking(decode).await?;
@@ -59,7 +59,16 @@ impl Server {
         Ok(Hearing { reply: self.engine()?.listen(listening)?, lease })
     }
 
-    async fn wait_for(&self, budget: &Arc<Semaphore>, count: u32) -> Result<OwnedSemaphorePermit, ApiError> {
+    /// The right to decode a recording.
+    pub(crate) async fn decoding_turn(&self) -> Result<OwnedSemaphorePermit, ApiError> {
+        self.wait_for(&self.hearing_budget.decoders, 1).await
+    }
+
+    pub(crate) async fn wait_for(
+        &self,
+        budget: &Arc<Semaphore>,
+        count: u32,
+    ) -> Result<OwnedSemaphorePermit, ApiError> {
         let waited =
             tokio::time::timeout(self.engine()?.limits().max_wait, budget.clone().acquire_many_owned(count));
         Ok(waited.await.ok().and_then(Result::ok).ok_or(Error::Busy)?)

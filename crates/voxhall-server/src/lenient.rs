@@ -25,6 +25,9 @@ pub(crate) struct Whole(pub i128);
 #[derive(Clone, Copy, ToSchema)]
 pub(crate) struct Flag(pub bool);
 
+/// An entry of a codebook.
+pub(crate) struct Code(pub u32);
+
 /// An audio file: bytes, or base64 that may be in a `data:` URL.
 #[derive(ToSchema)]
 #[schema(value_type = String)]
@@ -120,6 +123,11 @@ lenient!(Whole, "a whole number", |value| match value {
     Scalar::Whole(number) => Some(number),
     Scalar::Real(number) if number.fract() == 0.0 => Some(number as i128),
     Scalar::Text(text) => text.trim().parse().ok(),
+    _ => None,
+});
+
+lenient!(Code, "a code: a whole number that is not negative, and within its book", |value| match value {
+    Scalar::Whole(number) => number.try_into().ok(),
     _ => None,
 });
 

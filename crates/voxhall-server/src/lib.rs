@@ -1,7 +1,9 @@
 //! Voxhall's network APIs. Each dialect is one module that translates to and from one order and one error.
 
 mod body;
+mod coding;
 mod connection;
+mod conversation;
 mod dialect;
 mod docs;
 mod error;
@@ -43,6 +45,8 @@ pub struct Server {
     options: Arc<Options>,
     spool_budget: spool::Budget,
     hearing_budget: hearing::Budget,
+    coding_budget: coding::Budget,
+    transcripts: Arc<conversation::Transcripts>,
     /// In seconds since 1970.
     started: u64,
 }
@@ -63,6 +67,8 @@ impl Server {
             options: options.into(),
             spool_budget: spool::Budget::default(),
             hearing_budget: hearing::Budget::default(),
+            coding_budget: coding::Budget::default(),
+            transcripts: Arc::default(),
             started,
         }
     }

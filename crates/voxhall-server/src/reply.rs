@@ -7,7 +7,7 @@ use axum::body::{Body, Bytes};
 use axum::extract::FromRequestParts;
 use axum::http::request::Parts;
 use axum::http::response::Builder;
-use axum::http::{Version, header};
+use axum::http::{HeaderName, HeaderValue, Version, header};
 use axum::response::Response;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
@@ -126,11 +126,8 @@ Ok(Piece::Note(note)) => vec![line(note.event("type", "speech.audio."))],
             .header("x-sample-rate", encoding.sample_rate)
             .header("x-audio-channels", 1)
             .header("x-voxhall-seed", speech.seed());
-        if !ignored.is_empty() {
-            head = head.header("x-voxhall-ignored", ignored.join(", "));
-        }
-        if let Some(name) = fallback {
-            head = head.header("x-voxhall-fallback-voice", name.escape_default().to_string());
+        for (name, value) in remarks(&ignored, fallback)? {
+            head = head.header(name, value);
         }
         let mut pieces = pieces::encode(self.server.clone(), speech, encoding, Filing::One);
         let first = pieces.try_next().await?;
@@ -211,6 +208,19 @@ Ok(Piece::Note(note)) => vec![line(note.event("type", "speech.audio."))],
         let head = head.header(header::CACHE_CONTROL, "no-cache").header("x-accel-buffering", "no");
         head.body(Body::from_stream(chunks)).map_err(ApiError::internal)
     }
+}
+
+/// The headers that say where a reply departs from its request.
+pub(crate) fn remarks(
+    ignored: &[&str],
+    fallback: Option<String>,
+) -> Result<Vec<(HeaderName, HeaderValue)>, ApiError> {
+    let ignored = (!ignored.is_empty()).then(|| ("x-voxhall-ignored", ignored.join(", ")));
+    let fallback = fallback.map(|name| ("x-voxhall-fallback-voice", name.escape_default().to_string()));
+    let header = |(name, value): (_, String)| {
+        Ok((HeaderName::from_static(name), value.try_into().map_err(ApiError::internal)?))
+    };
+    ignored.into_iter().chain(fallback).map(header).collect()
 }
 
 pub(crate) fn event_line(event: &Value) -> Bytes {

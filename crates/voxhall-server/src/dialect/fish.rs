@@ -4,45 +4,30 @@ use axum::extract::Request;
 use axum::http::{HeaderValue, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
-use axum::routing::post;
-use serde::de::IgnoredAny;
+use serde::Serialize;
 use utoipa_axum::routes;
-use voxhall_audio::Format;
+use voxhall_audio::{Format, SAMPLE_RATES};
 use voxhall_engine::Delivery;
 
-use super::{fish_asr, fish_chat};
+use super::{fish_asr, fish_chat, fish_codec};
 use crate::body::{Parsed, Syntax};
 use crate::error::{ApiError, reshape};
 use crate::fields::Speech;
+use crate::lenient::Whole;
 use crate::order::Plan;
 use crate::reply::Caller;
 use crate::{Compat, Routes, Server};
 
-pub(super) const RATE: u32 = 44_100;
-/// Routes for what no model here can do, and what that is.
-const UNSUPPORTED: [(&str, &str); 2] = [
-    ("/v1/vqgan/encode", "no loaded model offers its codec"),
-    ("/v1/vqgan/decode", "no loaded model offers its codec"),
-];
+const RATE: u32 = 44_100;
 
 pub(super) fn routes() -> Routes {
-    let refuse = |routes: Routes, (path, message): (&str, &'static str)| {
-        // The body is read, since a client that is still sending would miss the answer.
-        routes.route(
-            path,
-            post(async move |_: Result<Parsed<IgnoredAny>, ApiError>| ApiError::unsupported(message)),
-        )
-    };
-    UNSUPPORTED
-        .into_iter()
-        .fold(fish_asr::routes().merge(fish_chat::routes()).routes(routes!(tts)), refuse)
-        .layer(middleware::from_fn(as_fish))
+    let routes = fish_asr::routes().merge(fish_chat::routes()).merge(fish_codec::routes());
+    routes.routes(routes!(tts)).layer(middleware::from_fn(as_fish))
 }
 
 pub(crate) fn is_fish_route(path: &str) -> bool {
-    ["/v1/tts", "/v1/asr", "/v1/chat", "/v1/health", "/v1/references/"]
+    ["/v1/tts", "/v1/asr", "/v1/chat", "/v1/health", "/v1/references/", "/v1/vqgan/"]
         .into_iter()
-        .chain(UNSUPPORTED.map(|(path, _)| path))
         .any(|start| path.starts_with(start))
 }
 
@@ -57,9 +42,17 @@ async fn as_fish(request: Request, next: Next) -> Response {
     reshape(response, ApiError::into_fish_response)
 }
 
-pub(super) fn packed(body: &serde_json::Value) -> Response {
-    let bytes = rmp_serde::to_vec_named(body).expect("JSON is plain data");
+pub(super) fn packed(body: &impl Serialize) -> Response {
+    let bytes = rmp_serde::to_vec_named(body).expect("an answer is plain data");
     ([(header::CONTENT_TYPE, "application/msgpack")], bytes).into_response()
+}
+
+/// The rate of bare samples.
+pub(super) fn rate(given: Option<Whole>) -> Result<u32, ApiError> {
+    let unknown =
+        || ApiError::violation("sample_rate", format!("sample_rate must be one of {SAMPLE_RATES:?}"));
+    let rate = given.map_or(Some(RATE), |Whole(rate)| rate.try_into().ok());
+    rate.filter(|rate| SAMPLE_RATES.contains(rate)).ok_or_else(unknown)
 }
 
 pub(super) async fn plan(server: &Server, text: String, fields: Speech) -> Result<Plan, ApiError> {

@@ -9,7 +9,6 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
-use voxhall_audio::SAMPLE_RATES;
 use voxhall_engine::{Listening, Transcript};
 
 use super::fish;
@@ -51,10 +50,7 @@ async fn asr(
     settings.language = fields.language;
     match (fields.audios, fields.audio) {
         (Some(clips), _) => {
-            let rate = fields.sample_rate.map_or(Some(fish::RATE), |Whole(rate)| rate.try_into().ok());
-            let unknown =
-                || ApiError::violation("sample_rate", format!("sample_rate must be one of {SAMPLE_RATES:?}"));
-            settings.sample_rate = rate.filter(|rate| SAMPLE_RATES.contains(rate)).ok_or_else(unknown)?;
+            settings.sample_rate = fish::rate(fields.sample_rate)?;
             settings.wants_words = true;
             let transcribe = async |clip| {
                 Ok::<_, ApiError>(summary(

@@ -1,30 +1,32 @@
-//! Fish Speech's chat route, for text.
+//! Fish Speech's chat route.
 
 use std::time::{Instant, SystemTime};
 
 use axum::Json;
 use axum::body::Bytes;
 use axum::response::{IntoResponse, Response};
-use futures_util::stream::{self, StreamExt, TryStreamExt};
+use futures_util::stream::{self, BoxStream, StreamExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
-use voxhall_engine::{Answer, Chat, Error, Message, Reply, Role};
+use voxhall_engine::{Answer, Chat, CodecHandle, Delivery, Error, Message, Part, Role};
 
 use super::fish;
 use crate::Routes;
 use crate::body::{Syntax, Unparsed};
+use crate::coding::Rows;
+use crate::conversation::{Answers, Conversation};
 use crate::error::ApiError;
-use crate::fields::count;
-use crate::lenient::{Flag, Real, Whole};
-use crate::reply::{Caller, event_line};
+use crate::fields::{check_name, count};
+use crate::lenient::{Flag, Real, VoiceName, Whole};
+use crate::reply::{Caller, event_line, remarks};
 
 const USUAL_MOST_SAMPLES: usize = 8;
 const MOST_MESSAGES: usize = 4096;
 
 #[derive(Deserialize, ToSchema)]
-struct Conversation {
+struct ChatRequest {
     messages: Vec<Turn>,
     max_new_tokens: Option<Whole>,
     temperature: Option<Real>,
@@ -34,6 +36,13 @@ struct Conversation {
     seed: Option<Whole>,
     num_samples: Option<Whole>,
     streaming: Option<Flag>,
+    /// `false` asks for text alone.
+    speak: Option<Flag>,
+    /// For a chat model with no codec of its own: the loaded model whose codec is used, and who speaks.
+    model: Option<String>,
+    voice: Option<VoiceName>,
+    /// Every sample runs to its end, so a value between 0 and 1 is named in `X-Voxhall-Ignored`.
+    early_stop_threshold: Option<Real>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -41,15 +50,20 @@ struct Conversation {
 struct Turn {
     /// `system`, `user` or `assistant`.
     role: String,
-    parts: Vec<Part>,
+    parts: Vec<TurnPart>,
 }
 
 #[derive(Deserialize, ToSchema)]
-#[serde(expecting = "an object with a type and text")]
-struct Part {
+#[serde(expecting = "an object with a type, and text or codes")]
+struct TurnPart {
+    /// `text` or `vq`.
     r#type: Option<String>,
     text: Option<String>,
+    codes: Option<Rows>,
 }
+
+/// The answers of all samples as they come, each with its sample's number.
+type Mixed = BoxStream<'static, (usize, Result<Answer, ApiError>)>;
 
 /// For all samples so far.
 struct Tally {
@@ -65,77 +79,102 @@ pub(super) fn routes() -> Routes {
 }
 
 /// Answer a conversation
-#[utoipa::path(post, path = "/v1/chat", tag = "Fish Speech", request_body = Conversation, responses((status = OK)))]
+#[utoipa::path(post, path = "/v1/chat", tag = "Fish Speech", request_body = ChatRequest, responses((status = OK)))]
 async fn chat(caller: Caller, body: Unparsed) -> Result<Response, ApiError> {
-    let (fields, is_json, mut tally) =
-        (body.parse::<Conversation>().await?, body.syntax == Syntax::Json, Tally::new());
-    let (most, is_streamed) = (
-        caller.server.options.max_samples.unwrap_or(USUAL_MOST_SAMPLES),
-        matches!(fields.streaming, Some(Flag(true))),
-    );
+    let (mut fields, is_json, tally) =
+        (body.parse::<ChatRequest>().await?, body.syntax == Syntax::Json, Tally::new());
+    let server = caller.server.clone();
+    let most = server.options.max_samples.unwrap_or(USUAL_MOST_SAMPLES);
     let samples = fields
         .num_samples
         .map_or(Some(1), |Whole(count)| count.try_into().ok())
         .filter(|count| (1..=most).contains(count));
     let samples = samples
         .ok_or_else(|| ApiError::invalid("num_samples", format!("num_samples must be from 1 to {most}")))?;
-    let first = conversation(fields)?;
-    let start = |sample: usize| {
-        let mut chat = first.clone();
-        chat.seed = first.seed.wrapping_add(sample as u64);
-        let next = async |mut reply: Reply<Answer>| {
-            Ok::<_, Error>(reply.next().await?.map(|answer| (answer, reply)))
-        };
-        Ok(stream::try_unfold(caller.server.engine()?.chat(chat)?, next)
-            .map(move |answer| (sample, answer))
-            .boxed())
+    let codec = match server.engine()?.codec(fields.model.as_deref()) {
+        Err(Error::Unsupported(_)) => None,
+        codec => Some(codec?),
     };
-    let mut answers = stream::select_all((0..samples).map(start).collect::<Result<Vec<_>, ApiError>>()?);
+    let voice = fields.voice.take().map(|VoiceName(name)| name).filter(|name| !name.is_empty());
+    check_name("voice", &voice)?;
+    let is_streamed = matches!(fields.streaming, Some(Flag(true)));
+    let stops_early = fields.early_stop_threshold.is_some_and(|Real(share)| 0.0 < share && share < 1.0);
+    let conversation = Conversation {
+        codec,
+        samples,
+        voice,
+        wants_speech: !matches!(fields.speak, Some(Flag(false))),
+        delivery: if is_streamed { Delivery::Live } else { Delivery::Whole },
+        chat: read_chat(fields, codec)?,
+    };
+    let Answers { streams, mut ignored, fallback } = server.converse(conversation).await?;
+    ignored.extend(stops_early.then_some("early_stop_threshold"));
+    let numbered =
+        |(sample, answers): (usize, BoxStream<'static, _>)| answers.map(move |answer| (sample, answer));
+    let answers = stream::select_all(streams.into_iter().enumerate().map(numbered)).boxed();
+    let mut response = match is_streamed {
+        true => streamed(caller, answers, samples, tally, is_json).await?,
+        false => whole(answers, samples, tally, is_json).await?,
+    };
+    response.headers_mut().extend(remarks(&ignored, fallback)?);
+    Ok(response)
+}
 
-    if !is_streamed {
-        let mut texts = vec![String::new(); samples];
-        while let Some((sample, answer)) = answers.next().await {
-            texts[sample].extend(tally.add(answer?));
+async fn whole(
+    mut answers: Mixed,
+    samples: usize,
+    mut tally: Tally,
+    is_json: bool,
+) -> Result<Response, ApiError> {
+    let mut messages = vec![Message { role: Role::Assistant, parts: Vec::new() }; samples];
+    while let Some((sample, answer)) = answers.next().await {
+        if let Some(part) = tally.add(answer?) {
+            messages[sample].push(part);
         }
-        let messages: Value = texts
-            .iter()
-            .map(|text| json!({"role": "assistant", "parts": [{"type": "text", "text": text}]}))
-            .collect();
-        let body = json!({"messages": messages, "finish_reason": "stop", "stats": tally.stats()});
-        return Ok(if is_json { Json(body).into_response() } else { fish::packed(&body) });
     }
+    let message = |Message { mut parts, .. }| {
+        // Clients read the first part without looking.
+        if parts.is_empty() {
+            parts.push(Part::Text(String::new()));
+        }
+        json!({"role": "assistant", "parts": parts.iter().map(write_part).collect::<Value>()})
+    };
+    let messages: Value = messages.into_iter().map(message).collect();
+    let body = json!({"messages": messages, "finish_reason": "stop", "stats": tally.stats()});
+    Ok(if is_json { Json(body).into_response() } else { fish::packed(&body) })
+}
+
+async fn streamed(
+    caller: Caller,
+    mut answers: Mixed,
+    samples: usize,
+    mut tally: Tally,
+    is_json: bool,
+) -> Result<Response, ApiError> {
     // A refusal comes before anything else, and gets its own status.
     let first =
         answers.next().await.map(|(sample, answer)| answer.map(|answer| (sample, Ok(answer)))).transpose()?;
+    let delta =
+        |sample, delta| json!({"sample_id": sample, "delta": delta, "finish_reason": null, "stats": null});
+    let end = |sample, reason, stats| json!({"sample_id": sample, "delta": null, "finish_reason": reason, "stats": stats});
+    let roles = (0..samples).map(move |sample| delta(sample, json!({"role": "assistant", "part": null})));
     let events = stream::iter(first).chain(answers).map(move |(sample, answer)| {
-        let mut event = json!({"sample_id": sample, "delta": null, "finish_reason": null, "stats": null});
-        match answer.map(|answer| tally.add(answer)).map_err(ApiError::from) {
-            Ok(Some(text)) => event["delta"] = json!({"role": null, "part": {"type": "text", "text": text}}),
-            Ok(None) => (event["finish_reason"], event["stats"]) = ("stop".into(), tally.stats()),
-            Err(error) => {
-                (event["finish_reason"], event["stats"]) =
-                    ("error".into(), json!({"error": error.to_string()}))
-            }
+        match answer.map(|answer| tally.add(answer)) {
+            Ok(Some(part)) => delta(sample, json!({"role": null, "part": write_part(&part)})),
+            Ok(None) => end(sample, "stop", tally.stats()),
+            Err(error) => end(sample, "error", json!({"error": error.to_string()})),
         }
-        Ok(event)
     });
-    let role = |sample| {
-        Ok(
-            json!({"sample_id": sample, "delta": {"role": "assistant", "part": null}, "finish_reason": null, "stats": null}),
-        )
-    };
-    caller.stream_events(stream::iter((0..samples).map(role)).chain(events).and_then(
-        move |event| async move {
-            if is_json {
-                return Ok(event_line(&event));
-            }
-            let bytes = rmp_serde::to_vec_named(&event).map_err(ApiError::internal)?;
-            Ok(Bytes::from([&(bytes.len() as u32).to_le_bytes()[..], &bytes].concat()))
-        },
-    ))
+    caller.stream_events(stream::iter(roles).chain(events).map(move |event| {
+        if is_json {
+            return Ok(event_line(&event));
+        }
+        let bytes = rmp_serde::to_vec_named(&event).map_err(ApiError::internal)?;
+        Ok(Bytes::from([&(bytes.len() as u32).to_le_bytes()[..], &bytes].concat()))
+    }))
 }
 
-fn conversation(fields: Conversation) -> Result<Chat, ApiError> {
+fn read_chat(fields: ChatRequest, codec: Option<&CodecHandle>) -> Result<Chat, ApiError> {
     if !(1..=MOST_MESSAGES).contains(&fields.messages.len()) {
         return Err(ApiError::violation(
             "messages",
@@ -144,14 +183,13 @@ fn conversation(fields: Conversation) -> Result<Chat, ApiError> {
     }
     let message = |Turn { role, parts }| {
         let role = [Role::System, Role::User, Role::Assistant].into_iter().find(|known| known.name() == role);
-        let text = parts.into_iter().map(|part| match (part.r#type.as_deref(), part.text) {
-            (None | Some("text"), Some(text)) => Ok(text),
-            (Some("vq"), _) => Err(ApiError::unsupported("no loaded model takes vq parts")),
-            _ => Err(ApiError::violation("messages", "a part must have the type text, and a text")),
-        });
         let role =
             role.ok_or_else(|| ApiError::violation("messages", "a role must be system, user or assistant"))?;
-        Ok(Message::new(role, text.collect::<Result<String, _>>()?))
+        let mut message = Message { role, parts: Vec::new() };
+        for part in parts {
+            message.push(read_part(part, codec)?);
+        }
+        Ok(message)
     };
     let (mut chat, real) =
         (Chat::default(), |value: Option<Real>, usual| Some(value.map_or(usual, |Real(x)| x)));
@@ -165,17 +203,38 @@ fn conversation(fields: Conversation) -> Result<Chat, ApiError> {
     Ok(chat)
 }
 
+fn read_part(part: TurnPart, codec: Option<&CodecHandle>) -> Result<Part, ApiError> {
+    match (part.r#type.as_deref(), part.text, part.codes) {
+        (None | Some("text"), Some(text), _) => Ok(Part::Text(text)),
+        (None | Some("vq"), _, Some(rows)) => {
+            let codec = codec.ok_or_else(|| ApiError::unsupported("no loaded model takes vq parts"))?;
+            Ok(Part::Codes(rows.into_codes("messages", codec)?))
+        }
+        _ => {
+            Err(ApiError::violation("messages", "a part must have the type text and a text, or vq and codes"))
+        }
+    }
+}
+
+fn write_part(part: &Part) -> Value {
+    match part {
+        Part::Text(text) => json!({"type": "text", "text": text}),
+        Part::Codes(codes) => json!({"type": "vq", "codes": codes.rows()}),
+    }
+}
+
 impl Tally {
     fn new() -> Self {
         let start = (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64(), Instant::now());
         Self { start, first_token_ms: None, prompt_tokens: 0, tokens: 0, is_truncated: false }
     }
 
-    /// Returns the text, unless this is a sample's end.
-    fn add(&mut self, answer: Answer) -> Option<String> {
+    /// Returns the part, unless this is a sample's end.
+    fn add(&mut self, answer: Answer) -> Option<Part> {
         self.first_token_ms = self.first_token_ms.or(Some(self.elapsed_ms()));
         match answer {
-            Answer::Text(text) => return Some(text),
+            Answer::Text(text) => return Some(Part::Text(text)),
+            Answer::Codes(codes) => return Some(Part::Codes(codes)),
             Answer::End { prompt_tokens, tokens, is_truncated } => {
                 (self.prompt_tokens, self.tokens) = (prompt_tokens, self.tokens + tokens);
                 self.is_truncated |= is_truncated;

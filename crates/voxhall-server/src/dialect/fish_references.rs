@@ -91,11 +91,15 @@ async fn add(
     ))
 }
 
-/// The stored voices
+/// The stored voices, and those of the references folder
 #[utoipa::path(get, path = "/v1/references/list", tag = "Fish Speech", responses((status = OK)))]
 async fn list(State(server): State<Server>) -> Answer {
-    let mut ids: Vec<_> = store(&server)?.list().await?.into_iter().map(|voice| voice.name).collect();
+    let mut ids = server.voices.reference_names().await?;
+    if let Some(store) = server.voices.store() {
+        ids.extend(store.list().await?.into_iter().map(|voice| voice.name));
+    }
     ids.sort();
+    ids.dedup();
     Ok(Extension(json!({"message": format!("there are {} references", ids.len()), "reference_ids": ids})))
 }
 
@@ -109,7 +113,9 @@ async fn delete(
     Parsed(ReferenceId { reference_id }): Parsed<ReferenceId>,
 ) -> Answer {
     check_id(&reference_id)?;
-    uploads::remove(&server, &reference_id).await?.then_some(()).ok_or_else(missing)?;
+    if !uploads::remove(&server, &reference_id).await? {
+        return Err(not_stored(&server, &reference_id).await);
+    }
     Ok(Extension(json!({"message": "the reference has been deleted", "reference_id": reference_id})))
 }
 
@@ -121,8 +127,8 @@ async fn update(State(server): State<Server>, Parsed(renaming): Parsed<Renaming>
     if old == new {
         return Err(ApiError::invalid("new_reference_id", "the two ids are the same"));
     }
-    let (voice, is_same_voice) =
-        (store.get(&old).await?.ok_or_else(missing)?, old.eq_ignore_ascii_case(&new));
+    let Some(voice) = store.get(&old).await? else { return Err(not_stored(&server, &old).await) };
+    let is_same_voice = old.eq_ignore_ascii_case(&new);
     if !is_same_voice {
         check_free(&server, &new).await?;
     }
@@ -149,12 +155,18 @@ fn check_id(id: &str) -> Result<(), ApiError> {
 
 async fn check_free(server: &Server, id: &str) -> Result<(), ApiError> {
     check_id(id)?;
-    store(server)?
-        .get(id)
-        .await?
-        .map_or(Ok(()), |_| Err(ApiError::new(StatusCode::CONFLICT, "that id is taken")))
+    if store(server)?.get(id).await?.is_some() || server.voices.has_reference(id).await? {
+        return Err(ApiError::new(StatusCode::CONFLICT, "that id is taken"));
+    }
+    Ok(())
 }
 
-fn missing() -> ApiError {
-    ApiError::new(StatusCode::NOT_FOUND, "there is no reference with that id")
+async fn not_stored(server: &Server, id: &str) -> ApiError {
+    match server.voices.has_reference(id).await {
+        Ok(true) => {
+            ApiError::new(StatusCode::FORBIDDEN, "that id is in the references folder, which is read-only")
+        }
+        Ok(false) => ApiError::new(StatusCode::NOT_FOUND, "there is no reference with that id"),
+        Err(error) => error.into(),
+    }
 }

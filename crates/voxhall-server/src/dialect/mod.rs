@@ -3,6 +3,7 @@
 mod fish;
 mod fish_asr;
 mod fish_chat;
+mod fish_codec;
 mod fish_live;
 mod fish_references;
 mod listings;

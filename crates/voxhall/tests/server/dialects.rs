@@ -172,8 +172,8 @@ fn fish_clients_get_44_khz_from_message_pack_or_json_and_its_errors() {
         ("/v1/tts", json!({"reference_id": "../x"}), 404, "there is no voice"),
         ("/v1/asr", json!({}), 422, "audio or audios is required"),
         ("/v1/chat", json!({"messages": [{"role": "user", "parts": []}]}), 501, "no chat model is loaded"),
-        ("/v1/vqgan/encode", json!({}), 501, "no loaded model offers"),
-        ("/v1/vqgan/decode", json!({}), 501, "no loaded model offers"),
+        ("/v1/vqgan/encode", json!({}), 501, "no loaded model has a codec"),
+        ("/v1/vqgan/decode", json!({}), 501, "no loaded model has a codec"),
     ] {
         let reply = api.post(path, &hello(fields));
         let body = reply.json();
