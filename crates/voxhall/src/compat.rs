@@ -3,7 +3,7 @@
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use voxhall_server::Compat;
@@ -12,7 +12,7 @@ use crate::settings::Settings;
 
 const ORPHEUS_CONFIG: &str = "config/model_config.yaml";
 const FOR_EVER: u32 = u32::MAX;
-const UNUSED_VARIABLES: [&str; 3] = ["S2_BINARY", "FISH_CPP_TOKENIZER", "FISH_CPP_DEVICE"];
+const UNUSED_VARIABLES: [&str; 2] = ["S2_BINARY", "FISH_CPP_DEVICE"];
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
 #[serde(rename_all = "kebab-case")]
@@ -26,28 +26,37 @@ pub enum Dialect {
     FishCpp,
 }
 
+#[derive(clap::ValueEnum, Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Mode {
+    #[default]
+    Tts,
+    Agent,
+}
+
 #[derive(clap::Args, Debug, Default)]
 #[command(next_help_heading = "Settings of the replaced servers")]
 pub struct Foreign {
     /// Sets --host and --port
     #[arg(long, value_name = "HOST:PORT")]
     listen: Option<String>,
-    /// Sets --model
+    /// Sets --model, or with --mode agent --chat-model
     #[arg(long, value_name = "FOLDER")]
     llama_checkpoint_path: Option<String>,
+    /// Sets --codec
+    #[arg(long, value_name = "FILE")]
+    decoder_checkpoint_path: Option<String>,
     /// Sets --max-frames
     #[arg(long, value_name = "N")]
     max_seq_len: Option<NonZeroUsize>,
     /// Only the CPU is supported; under --compat, any other is a warning
     #[arg(long, env = "VOXHALL_DEVICE")]
     device: Option<String>,
-    #[arg(long, hide = true)]
-    mode: Option<String>,
+    /// agent loads fish-agent as the chat model, and no other model unless --model names it
+    #[arg(long, value_enum, default_value_t)]
+    pub mode: Mode,
 
     #[arg(long, hide = true)]
     workers: Option<String>,
-    #[arg(long, hide = true)]
-    decoder_checkpoint_path: Option<String>,
     #[arg(long, hide = true)]
     decoder_config_name: Option<String>,
     #[arg(long, hide = true)]
@@ -71,7 +80,11 @@ struct OrpheusServer {
 impl Foreign {
     pub fn settings(&self) -> Result<Settings> {
         let mut settings = Settings { max_frames: self.max_seq_len, ..Settings::default() };
-        settings.model.extend(self.llama_checkpoint_path.clone());
+        match self.mode {
+            Mode::Tts => settings.model.extend(self.llama_checkpoint_path.clone()),
+            Mode::Agent => settings.chat_model.clone_from(&self.llama_checkpoint_path),
+        }
+        settings.loading.codec.clone_from(&self.decoder_checkpoint_path);
         settings.loading.asr_model =
             self.load_asr_model.then(|| voxhall_models::DEFAULT_RECOGNISER.to_owned());
         if let Some(listen) = &self.listen {
@@ -84,9 +97,6 @@ impl Foreign {
 
     /// Refuses what would change the answers if it were ignored, and warns of the rest.
     pub fn report_unused(&self, dialect: Dialect) -> Result<()> {
-        if self.mode.as_ref().is_some_and(|mode| mode != "tts") {
-            bail!("only --mode tts is supported");
-        }
         if let Some(device) =
             self.device.as_ref().filter(|device| !["auto", "cpu"].contains(&device.as_str()))
         {
@@ -98,7 +108,6 @@ impl Foreign {
         }
         let flags = [
             ("--workers", self.workers.is_some()),
-            ("--decoder-checkpoint-path", self.decoder_checkpoint_path.is_some()),
             ("--decoder-config-name", self.decoder_config_name.is_some()),
             ("--reload", self.reload),
             ("--compile", self.compile),
@@ -122,13 +131,18 @@ fn number<T: std::str::FromStr>(name: &str) -> Result<Option<T>> {
         .transpose()
 }
 
+/// One of fish-cpp's files.
+fn in_weights_folder(file: &str) -> String {
+    let folder = variable("WEIGHTS_DIR").unwrap_or_else(|| "/weights".to_owned());
+    Path::new(&folder).join(file).display().to_string()
+}
+
+fn present(path: &str) -> Option<String> {
+    Path::new(path).exists().then(|| path.to_owned())
+}
+
 pub fn from_variables() -> Result<Settings> {
-    let gguf = variable("FISH_CPP_MODEL").map(|file| {
-        Path::new(&variable("WEIGHTS_DIR").unwrap_or_else(|| "/weights".to_owned()))
-            .join(file)
-            .display()
-            .to_string()
-    });
+    let gguf = variable("FISH_CPP_MODEL").map(|file| in_weights_folder(&file));
     let mut settings = Settings {
         model: variable("TTS_MODEL_PATH").or(gguf).into_iter().collect(),
         host: variable("TTS_HOST"),
@@ -137,6 +151,7 @@ pub fn from_variables() -> Result<Settings> {
         max_streams: number("TTS_MAX_CONCURRENT_REQUESTS")?,
         ..Settings::default()
     };
+    settings.loading.tokenizer = variable("FISH_CPP_TOKENIZER").map(|file| in_weights_folder(&file).into());
     settings.sources.profiles_dir = variable("TTS_PROFILES_DIR").map(PathBuf::from);
     Ok(settings)
 }
@@ -166,10 +181,19 @@ pub fn from_file(mut keys: Map<String, Value>) -> Result<Settings> {
     }))
 }
 
+impl Mode {
+    pub fn defaults(self, dialect: Dialect) -> Settings {
+        if self == Self::Tts {
+            return dialect.defaults();
+        }
+        let agent = present("checkpoints/fish-agent-v0.1-3b").unwrap_or_else(|| "fish-agent".to_owned());
+        Settings { model: Vec::new(), chat_model: Some(agent), ..dialect.defaults() }
+    }
+}
+
 impl Dialect {
     /// That server's own defaults. Its model and voices are used if they are where it would look for them.
     pub fn defaults(self) -> Settings {
-        let present = |path: &str| Path::new(path).exists().then(|| path.to_owned());
         let (host, port, max_wait) = match self {
             Self::Openai => return Settings::default(),
             Self::Orpheus => ("0.0.0.0", 8000, None),
@@ -191,7 +215,19 @@ impl Dialect {
                 settings.model.extend(present("/models/Qwen3-TTS-CustomVoice"));
                 settings.sources.voices = present("/config/customvoice_voices.json").map(PathBuf::from);
             }
-            _ => {}
+            Self::Fish => {
+                settings
+                    .model
+                    .extend(present("checkpoints/s2-pro").or_else(|| present("checkpoints/fish-speech-1.5")));
+            }
+            Self::FishCpp => {
+                settings.model.extend(present(&in_weights_folder("s2-pro-q6_k.gguf")));
+                settings.loading.tokenizer = present(&in_weights_folder("tokenizer.json")).map(PathBuf::from);
+            }
+            Self::Openai => {}
+        }
+        if matches!(self, Self::Fish | Self::FishCpp) {
+            settings.sources.references_dir = present("references").map(PathBuf::from);
         }
         settings
     }

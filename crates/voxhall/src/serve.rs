@@ -48,7 +48,7 @@ async fn serve(settings: Settings) -> Result<()> {
 
     let loading = tokio::task::spawn_blocking(move || {
         let limits = settings.limits();
-        let mut engine = settings.loading.engine(&settings.models(), limits)?;
+        let mut engine = settings.loading.engine(&settings.model, limits)?;
         if let Some(name) = &settings.chat_model {
             engine = engine.with_chat_model(voxhall_models::load_chat_model(
                 name,

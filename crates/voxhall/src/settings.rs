@@ -10,7 +10,7 @@ use serde::{Deserialize, Deserializer};
 use voxhall_engine::Limits;
 use voxhall_server::Options;
 
-use crate::compat::{self, Dialect, Foreign};
+use crate::compat::{self, Dialect, Foreign, Mode};
 use crate::startup::{Loading, VoiceSources};
 
 #[derive(clap::Args, Debug, Default, Deserialize)]
@@ -20,7 +20,7 @@ pub struct Settings {
     #[arg(long, short, env = "VOXHALL_MODEL", value_delimiter = ',')]
     #[serde(deserialize_with = "one_or_many")]
     pub model: Vec<String>,
-    /// A Llama or Qwen that answers /v1/chat: a hub repository, folder or GGUF file
+    /// A Llama, a Qwen or fish-agent, which answers /v1/chat: a hub repository, folder or GGUF file
     #[arg(long, env = "VOXHALL_CHAT_MODEL", value_name = "MODEL")]
     pub chat_model: Option<String>,
     /// The most answers that one chat may ask for [default: 8]
@@ -101,7 +101,11 @@ impl Settings {
         };
         let dialect = self.compat.or(file.compat).unwrap_or_default();
         self.foreign.report_unused(dialect)?;
-        let settings = given.or(self).or(compat::from_variables()?).or(file).or(dialect.defaults());
+        let mode = self.foreign.mode;
+        let mut settings = given.or(self).or(compat::from_variables()?).or(file).or(mode.defaults(dialect));
+        if settings.model.is_empty() && mode == Mode::Tts {
+            settings.model.push(voxhall_models::DEFAULT_MODEL.to_owned());
+        }
         ensure!(settings.api_key.iter().all(|key| !key.trim().is_empty()), "an API key is empty");
         Ok(settings)
     }
@@ -128,6 +132,7 @@ impl Settings {
             loading: Loading {
                 asr_model: self.loading.asr_model.or(other.loading.asr_model),
                 codec: self.loading.codec.or(other.loading.codec),
+                tokenizer: self.loading.tokenizer.or(other.loading.tokenizer),
                 precision: self.loading.precision.or(other.loading.precision),
                 kv_memory: self.loading.kv_memory.or(other.loading.kv_memory),
             },
@@ -135,17 +140,10 @@ impl Settings {
                 data_dir: self.sources.data_dir.or(other.sources.data_dir),
                 voices: self.sources.voices.or(other.sources.voices),
                 profiles_dir: self.sources.profiles_dir.or(other.sources.profiles_dir),
+                references_dir: self.sources.references_dir.or(other.sources.references_dir),
             },
             config: None,
             foreign: Foreign::default(),
-        }
-    }
-
-    pub fn models(&self) -> Vec<String> {
-        if self.model.is_empty() {
-            vec![voxhall_models::DEFAULT_MODEL.to_owned()]
-        } else {
-            self.model.clone()
         }
     }
 

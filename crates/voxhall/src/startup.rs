@@ -16,9 +16,12 @@ pub struct Loading {
     /// The Whisper model that listens, loaded at start; or none [default: whisper-base, loaded on first use]
     #[arg(long, env = "VOXHALL_ASR_MODEL", value_name = "MODEL")]
     pub asr_model: Option<String>,
-    /// Orpheus's codec: a hub repository, folder or file [default: hubertsiuzdak/snac_24khz]
+    /// The codec of Orpheus or Fish Speech: a hub repository, folder or file [default: the official one]
     #[arg(long, env = "VOXHALL_CODEC")]
     pub codec: Option<String>,
+    /// A tokenizer.json, for a GGUF file that holds no vocabulary
+    #[arg(long, env = "VOXHALL_TOKENIZER", value_name = "FILE")]
+    pub tokenizer: Option<PathBuf>,
     /// The type of a language model's weights [default: auto, which is int8]
     #[arg(long, env = "VOXHALL_PRECISION")]
     pub precision: Option<Precision>,
@@ -48,6 +51,9 @@ pub struct VoiceSources {
     /// A folder of .safetensors speaker profiles
     #[arg(long, env = "VOXHALL_PROFILES_DIR", value_name = "FOLDER")]
     pub profiles_dir: Option<PathBuf>,
+    /// Fish Speech's references folder, which is only read
+    #[arg(long, env = "VOXHALL_REFERENCES_DIR", value_name = "FOLDER")]
+    pub references_dir: Option<PathBuf>,
 }
 
 impl Loading {
@@ -77,6 +83,7 @@ impl Loading {
         let mut options = LoadOptions::default();
         (options.backend, options.max_streams) = (backend()?, limits.max_streams);
         options.codec.clone_from(&self.codec);
+        options.tokenizer.clone_from(&self.tokenizer);
         options.kv_memory =
             self.kv_memory.map(|mebibytes| (mebibytes.get() as usize).saturating_mul(1 << 20));
         options.precision = match self.precision {
@@ -101,6 +108,9 @@ impl VoiceSources {
         }
         if let Some(folder) = &self.profiles_dir {
             voices = voices.with_profiles(folder)?;
+        }
+        if let Some(folder) = &self.references_dir {
+            voices = voices.with_references(folder)?;
         }
         Ok(voices)
     }

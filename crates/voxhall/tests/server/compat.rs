@@ -115,7 +115,8 @@ fn the_other_servers_flags_and_variables_are_understood() {
         (&[], ("TTS_PROFILES_DIR", "gone"), "gone: "),
         (&[], ("TTS_PORT", "high"), "TTS_PORT"),
         (&["--device", "cuda"], ("UNUSED", ""), "CPU only"),
-        (&["--mode", "agent"], ("UNUSED", ""), "--mode tts"),
+        (&["--mode", "agent"], ("HF_HUB_OFFLINE", "1"), "cannot load fish-agent"),
+        (&["--references-dir", "gone"], ("UNUSED", ""), "gone: "),
     ] {
         let output = voxhall(&["serve", "--port", "0"]).args(flags).envs([variable]).output().unwrap();
         assert!(
