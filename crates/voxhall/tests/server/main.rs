@@ -5,6 +5,7 @@
 mod api;
 mod audio;
 mod chat;
+mod codec;
 mod commands;
 mod compat;
 mod dialects;
@@ -15,6 +16,7 @@ mod orpheus;
 mod qwen3;
 mod serving;
 mod sockets;
+mod spoken_chat;
 mod support;
 mod text;
 mod voices;

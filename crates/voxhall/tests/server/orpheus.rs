@@ -1,7 +1,6 @@
 //! Orpheus behind the real server, on a small checkpoint of random weights.
 
 use std::io::Read;
-use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
@@ -9,14 +8,10 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::compat::as_if;
-use crate::support::{Process, long_word, path, with};
+use crate::support::{Process, long_word, path, small_orpheus, with};
 
 fn serve(flags: &[&str]) -> (Process, TempDir) {
-    let (folder, testdata) = (
-        tempfile::tempdir().unwrap(),
-        Path::new(env!("CARGO_MANIFEST_DIR")).join("../voxhall-models/testdata/orpheus"),
-    );
-    voxhall_models::write_small_orpheus(&testdata, folder.path()).unwrap();
+    let folder = small_orpheus();
     let codec = format!("{}/snac", path(&folder));
     (as_if("orpheus", &[&["--model", path(&folder), "--codec", &codec], flags].concat()), folder)
 }

@@ -34,6 +34,14 @@ pub fn small_qwen3(variant: &str) -> TempDir {
     folder
 }
 
+/// The small Orpheus checkpoint, with random weights. Its codec is in `snac`.
+pub fn small_orpheus() -> TempDir {
+    let testdata = concat!(env!("CARGO_MANIFEST_DIR"), "/../voxhall-models/testdata/orpheus");
+    let folder = tempfile::tempdir().unwrap();
+    voxhall_models::write_small_orpheus(Path::new(testdata), folder.path()).unwrap();
+    folder
+}
+
 pub fn path(folder: &TempDir) -> &str {
     folder.path().to_str().unwrap()
 }

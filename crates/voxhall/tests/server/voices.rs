@@ -192,3 +192,48 @@ fn every_dialect_stores_and_clones_the_same_voices() {
         }
     }
 }
+
+#[test]
+fn fish_speechs_references_folder_is_read_as_it_is_and_never_left() {
+    let (model, home) = (small_qwen3("base"), tempfile::tempdir().unwrap());
+    let add = |folder: &str, name: &str, pitch| {
+        let folder = home.path().join(folder);
+        fs::create_dir_all(&folder).unwrap();
+        fs::write(folder.join(name).with_extension("lab"), "Hello there.\n").unwrap();
+        json!({"audio": base64::prelude::BASE64_STANDARD.encode(clip(&folder, name, pitch)), "text": "Hello there."})
+    };
+    let clips = [add("references/pat", "a.wav", 0.1), add("references/pat/more", "b.WAV", 0.2)];
+    clip(&home.path().join("references/pat"), "unlabelled.wav", 0.3);
+    add("outside", "a.wav", 0.4);
+    fs::create_dir(home.path().join("references/empty")).unwrap();
+    #[cfg(unix)]
+    std::os::unix::fs::symlink("../outside", home.path().join("references/link")).unwrap();
+    let mut command = voxhall(&["serve", "--compat", "fish", "--port", "0", "--data-dir", "data"]);
+    command.args(["--model", path(&model), "--kv-memory", "32", "--asr-model", "none"]).current_dir(&home);
+    let server = Process::listening(&mut command).once_ready();
+    let api = &server.api;
+    let list = || api.get("/v1/references/list?format=json").json()["reference_ids"].take();
+    let say = |fields| api.speak(&with(long_word(1), fields));
+
+    let pat = say(json!({"reference_id": "PAT"})).audio();
+    assert!(list() == json!(["pat"]) && pat == say(json!({"references": clips})).audio());
+    for id in ["../outside", &format!("{}/outside", path(&home)), "link", "empty", ".", "pat/more"] {
+        assert_eq!(say(json!({"reference_id": id})).status, 400, "{id}");
+    }
+    add("references/pat", "c.wav", 0.5);
+    (0..31).for_each(|number| drop(add("references/long", &format!("{number}.wav"), 0.1)));
+    assert!(list() == json!(["long", "pat"]) && names(&server) == ["long", "pat"]);
+    assert!(say(json!({"reference_id": "pat"})).audio() != pat);
+    let refusal = || say(json!({"reference_id": "long"})).json()["message"].to_string();
+    assert!(refusal().contains("62.0 s in all") && refusal().contains("takes up to 60 s"), "{}", refusal());
+    (31..33).for_each(|number| drop(add("references/long", &format!("{number}.wav"), 0.1)));
+    assert!(refusal().contains("33 clips, and the limit is 32"), "{}", refusal());
+
+    let body =
+        json!({"id": "pat", "reference_id": "pat", "old_reference_id": "pat", "new_reference_id": "sam"});
+    let change = |(method, route)| {
+        let body = with(body.clone(), clips[0].clone()).to_string();
+        api.send_typed(method, &format!("/v1/references/{route}"), "application/json", body.as_bytes()).status
+    };
+    assert_eq!([("POST", "add"), ("DELETE", "delete"), ("POST", "update")].map(change), [409, 403, 403]);
+}
