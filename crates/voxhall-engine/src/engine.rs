@@ -175,12 +175,12 @@ impl Engine {
         Ok(self)
     }
 
-    /// The chat model's own codec, or else that of the model with this id, or else the first that there is.
+    /// The codec of the model with this id, or else the chat model's own, or else the first that there is.
     pub fn codec(&self, model: Option<&str>) -> Result<&CodecHandle, Error> {
         self.ensure_running()?;
         match (&self.chat_codec, catalog::find_model(&self.models().collect::<Vec<_>>(), model)) {
-            (Some(codec), _) => Ok(codec),
-            (None, Some(index)) => self.codec_of(index),
+            (_, Some(index)) => self.codec_of(index),
+            (Some(codec), None) => Ok(codec),
             (None, None) => self.codecs.iter().flatten().next().ok_or(NO_CODEC),
         }
     }

@@ -18,10 +18,13 @@ const PREFILL_SLICE: usize = 48;
 const PREFIX_SHARE: usize = 8;
 /// More than any one segment can use, which keeps a small model from taking a large pool.
 const MOST_PAGES_PER_STREAM: usize = 1024;
+const LONGEST_ANSWER: usize = 4096;
 
 // Nominal rates, which the engine scales to the hardware.
 const BYTES_PER_SECOND: f64 = 35e9;
 const FLOAT_MULTIPLY_ADDS_PER_SECOND: f64 = 170e9;
+/// Counted as written, though Winograd's method does fewer.
+const CODEC_MULTIPLY_ADDS_PER_SECOND: f64 = 280e9;
 const INTEGER_MULTIPLY_ADDS_PER_SECOND: f64 = 650e9;
 
 /// The most frames in a segment, and what reaching that many means.
@@ -82,6 +85,19 @@ impl Paging {
         positions.div_ceil(PAGE).min(self.most_pages)
     }
 
+    /// The most positions in a chat with so long a prompt, given the model's context and the caller's limit.
+    pub fn chat_limit(&self, context: usize, prompt: usize, asked: Option<usize>) -> Result<usize, Error> {
+        let room = context.min(self.pages_for(context) * PAGE);
+        if !(1..room).contains(&prompt) {
+            let most = room - 1;
+            let message = format!(
+                "the messages have {prompt} tokens, and the model and --kv-memory leave room for {most}"
+            );
+            return Err(Error::invalid("messages", message));
+        }
+        Ok(room.min(prompt + asked.filter(|&most| most > 0).unwrap_or(LONGEST_ANSWER).min(LONGEST_ANSWER)))
+    }
+
     /// Swaps in the pages that are known for the first keys, and returns how many positions they hold.
     pub fn reuse(&self, keys: &[PrefixKey], pages: &mut Pages) -> usize {
         let known = self.prefixes.lock().find(keys);
@@ -107,4 +123,10 @@ pub(crate) fn pass_cost(weights: usize, precision: Precision) -> Cost {
         _ => FLOAT_MULTIPLY_ADDS_PER_SECOND,
     };
     Cost { shared: (weights * precision.bytes()) as f64 / BYTES_PER_SECOND, own: weights as f64 / rate }
+}
+
+/// `own` is for the multiply-adds.
+pub(crate) fn codec_cost(weights: usize, multiply_adds: usize, precision: Precision) -> Cost {
+    let shared = pass_cost(weights, precision.max(Precision::Bf16)).shared;
+    Cost { shared, own: multiply_adds as f64 / CODEC_MULTIPLY_ADDS_PER_SECOND }
 }

@@ -62,11 +62,7 @@ impl Files {
     }
 
     pub fn json<T: DeserializeOwned>(&self, file: &str) -> Result<T> {
-        let path = self.get(file)?;
-        let parse = || {
-            anyhow::Ok(serde_json::from_str(std::fs::read_to_string(&path)?.trim_start_matches('\u{feff}'))?)
-        };
-        parse().with_context(|| format!("cannot read {}", path.display()))
+        read_json(&self.get(file)?)
     }
 
     /// A file of weights, or else the files that its index lists.
@@ -95,4 +91,10 @@ impl Files {
             .map(shard)
             .collect()
     }
+}
+
+pub(crate) fn read_json<T: DeserializeOwned>(path: &Path) -> Result<T> {
+    let parse =
+        || anyhow::Ok(serde_json::from_str(std::fs::read_to_string(path)?.trim_start_matches('\u{feff}'))?);
+    parse().with_context(|| format!("cannot read {}", path.display()))
 }

@@ -5,7 +5,9 @@ mod chat;
 mod checkpoint;
 mod coder;
 mod files;
+mod fish;
 mod hub;
+mod lessons;
 mod llama;
 mod memory;
 mod nn;
@@ -28,7 +30,7 @@ use voxhall_engine::{ChatModel, Clip, Limits, Model, Recogniser};
 pub use nn::{Backend, Precision};
 #[doc(hidden)]
 pub use {
-    orpheus::write_small_checkpoint as write_small_orpheus,
+    fish::write_small_checkpoint as write_small_fish, orpheus::write_small_checkpoint as write_small_orpheus,
     qwen3::write_small_checkpoint as write_small_qwen3,
 };
 
@@ -82,7 +84,7 @@ struct Loader {
     embed: Option<Embed>,
 }
 
-const LOADERS: &[Loader] = &[qwen3::LOADER, orpheus::LOADER, piper::LOADER];
+const LOADERS: &[Loader] = &[fish::LOADER, qwen3::LOADER, orpheus::LOADER, piper::LOADER];
 
 /// Makes sure that a model's files are on this machine, and returns where. `name` is a short name, a
 /// repository of the hub, a folder or a file.
@@ -103,9 +105,13 @@ pub fn load_recogniser(name: &str, options: &LoadOptions) -> Result<Recogniser> 
     whisper::Whisper::load(name, options).map(Recogniser::new).with_context(|| format!("cannot load {name}"))
 }
 
-/// Loads a Llama or a Qwen: a repository, a folder or a GGUF file.
+/// Loads a Llama, a Qwen or fish-agent: a repository, a folder or a GGUF file.
 pub fn load_chat_model(name: &str, options: &LoadOptions) -> Result<ChatModel> {
-    chat::Chatter::load(name, options).map(ChatModel::new).with_context(|| format!("cannot load {name}"))
+    let model = match (fish::LOADER.recognises)(name) {
+        true => fish::load_agent(name, options),
+        false => chat::Chatter::load(name, options).map(ChatModel::new),
+    };
+    model.with_context(|| format!("cannot load {name}"))
 }
 
 /// The vector by which a model knows the speaker in some clips. Only its speaker encoder is loaded.
@@ -118,7 +124,7 @@ fn loader(name: &str) -> Result<&'static Loader> {
     LOADERS.iter().find(|loader| (loader.recognises)(name)).with_context(|| {
         format!(
             "{name:?} is not a model; give a Piper voice such as {DEFAULT_MODEL}, a checkpoint such as \
-             qwen3-tts or orpheus, or a model's folder or file"
+             qwen3-tts, orpheus or fish-speech, or a model's folder or file"
         )
     })
 }

@@ -72,15 +72,15 @@ pub fn tensor_rows(manifest: &Manifest) -> BTreeSet<String> {
 }
 
 /// The same as in `tools/noise.py`: a gliding tone in bursts, over noise.
-pub fn clip(len: usize, transcript: Option<&str>) -> Reference {
+pub fn glide(len: usize) -> Vec<f32> {
     let sample = |index: usize| {
         let at = index as f64;
         let tone = 0.5 * (at * 0.05 + 300.0 * (at * 0.0002).sin()).sin() * (at * 0.0007).sin();
         (tone + f64::from(0.1 * (Noise::new(1).uniform(index) - 0.5))) as f32
     };
-    Reference::new(Source::Clips(vec![Clip::new(
-        (0..len).map(sample).collect(),
-        24_000,
-        transcript.map(Into::into),
-    )]))
+    (0..len).map(sample).collect()
+}
+
+pub fn clip(len: usize, transcript: Option<&str>) -> Reference {
+    Reference::new(Source::Clips(vec![Clip::new(glide(len), 24_000, transcript.map(Into::into))]))
 }

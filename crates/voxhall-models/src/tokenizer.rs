@@ -1,8 +1,9 @@
 //! Byte-pair encoding. It knows no control tokens, so whatever a caller types stays text.
 
-use anyhow::{Error, Result, bail};
+use anyhow::{Context, Error, Result, bail};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use tokenizers::SplitDelimiterBehavior::Isolated;
-use tokenizers::models::bpe::BPE;
+use tokenizers::models::bpe::{BPE, Vocab};
 use tokenizers::normalizers::NFC;
 use tokenizers::pre_tokenizers::byte_level::ByteLevel;
 use tokenizers::pre_tokenizers::sequence::Sequence;
@@ -10,6 +11,8 @@ use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
 
 /// About what a real vocabulary gives for English.
 const BYTES_PER_TOKEN: usize = 4;
+/// The bytes of a character come in at most this many tokens.
+const LONGEST_CHARACTER: usize = 4;
 
 pub(crate) enum Tokenizer {
     Learnt(Box<tokenizers::Tokenizer>),
@@ -22,16 +25,28 @@ pub(crate) enum Tokenizer {
 pub(crate) enum Words {
     Qwen2,
     Llama3,
+    Fish,
+}
+
+/// Gives out the text of tokens as they come, in whole characters.
+#[derive(Default)]
+pub(crate) struct Speller {
+    /// The last that were given out, which are the context for the next, and then those that wait.
+    tokens: Vec<u32>,
+    given: usize,
 }
 
 impl Tokenizer {
     pub fn new(merges: BPE, words: Words) -> Result<Self> {
-        let (digits, normaliser) = match words {
-            Words::Qwen2 => ("", Some(NFC)),
-            Words::Llama3 => ("{1,3}", None),
+        let (marks, digits, last_space) = match words {
+            Words::Qwen2 => ("", "", r"\s+(?!\S)"),
+            Words::Llama3 => ("", "{1,3}", r"\s+(?!\S)"),
+            // The stray backslash is the makers', and the model was trained with it.
+            Words::Fish => (r"\p{P}|", "", r"\s+(\?!\S)"),
         };
+        let normaliser = matches!(words, Words::Qwen2).then_some(NFC);
         let pattern = format!(
-            r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|\p{{N}}{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+            r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|{marks}[^\r\n\p{{L}}\p{{N}}]?\p{{L}}+|\p{{N}}{digits}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|\s*[\r\n]+|{last_space}|\s+"
         );
         let split = Split::new(SplitPattern::Regex(pattern), Isolated, false).map_err(Error::from_boxed)?;
         let mut tokenizer = tokenizers::Tokenizer::new(merges);
@@ -42,6 +57,43 @@ impl Tokenizer {
         ])));
         tokenizer.with_decoder(Some(ByteLevel::default()));
         Ok(Self::Learnt(Box::new(tokenizer)))
+    }
+
+    /// From tiktoken's file, which has a token in base64 and its rank on each line. Also gives their number.
+    pub fn from_ranks(file: &str, words: Words) -> Result<(Self, u32)> {
+        // Byte-level vocabularies write the bytes that do not print as letters from 256 on.
+        let mut spare = '\u{100}'..;
+        let letter = |byte| {
+            if matches!(byte, b'!'..=b'~' | 0xa1..=0xac | 0xae..) { Some(byte.into()) } else { spare.next() }
+        };
+        let letters: Vec<char> = (0..=u8::MAX).filter_map(letter).collect();
+        let entry = |(index, line): (usize, &str)| {
+            let parse = |(token, rank): (&str, &str)| {
+                Some((BASE64_STANDARD.decode(token).ok()?, rank.trim().parse().ok()?))
+            };
+            let (bytes, rank) = line
+                .split_once(' ')
+                .and_then(parse)
+                .with_context(|| format!("line {} is damaged", index + 1))?;
+            Ok((bytes.into_iter().map(|byte| letters[usize::from(byte)]).collect(), rank))
+        };
+        let lines = file
+            .trim_start_matches('\u{feff}')
+            .lines()
+            .enumerate()
+            .filter(|(_, line)| !line.trim().is_empty());
+        let ranks: Vocab = lines.map(entry).collect::<Result<_>>()?;
+        // Two neighbours merge if together they are a token, the one of lowest rank first.
+        let halves = ranks
+            .iter()
+            .flat_map(|(token, rank)| token.char_indices().map(move |(at, _)| (rank, token.split_at(at))));
+        let mut merges: Vec<_> =
+            halves.filter(|(_, (a, b))| ranks.contains_key(*a) && ranks.contains_key(*b)).collect();
+        merges.sort_unstable();
+        let merges = merges.into_iter().map(|(_, (a, b))| (a.to_owned(), b.to_owned())).collect();
+        let count = u32::try_from(ranks.len())?;
+        let merges = BPE::builder().vocab_and_merges(ranks, merges).ignore_merges(true).build();
+        Ok((Self::new(merges.map_err(Error::from_boxed)?, words)?, count))
     }
 
     /// Whether a model with this many embeddings has one for every token.
@@ -81,5 +133,29 @@ impl Tokenizer {
             }
             Self::ByLength => text.bytes().step_by(BYTES_PER_TOKEN).map(u32::from).collect(),
         })
+    }
+}
+
+impl Speller {
+    /// Adds any token, and returns any new text. With `is_last`, half a character is not kept waiting.
+    pub fn push(
+        &mut self,
+        tokenizer: &Tokenizer,
+        token: Option<u32>,
+        is_last: bool,
+    ) -> Result<Option<String>> {
+        self.tokens.extend(token);
+        let (known, all) = (tokenizer.decode(&self.tokens[..self.given])?, tokenizer.decode(&self.tokens)?);
+        let waiting = self.tokens.len() - self.given;
+        if waiting == 0
+            || !is_last && all.ends_with(char::REPLACEMENT_CHARACTER) && waiting < LONGEST_CHARACTER
+        {
+            return Ok(None);
+        }
+        // What comes after a broken character must not be read as the rest of it.
+        let kept = if all.ends_with(char::REPLACEMENT_CHARACTER) { 0 } else { waiting };
+        self.tokens.drain(..self.tokens.len() - kept);
+        self.given = kept;
+        Ok(all.get(known.len()..).filter(|new| !new.is_empty()).map(str::to_owned))
     }
 }

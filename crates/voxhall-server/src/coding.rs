@@ -26,13 +26,16 @@ const CLIPS_AT_ONCE: usize = 8;
 #[schema(value_type = Vec<Vec<u32>>)]
 pub(crate) struct Rows(#[serde(deserialize_with = "short_list")] Option<Vec<Vec<Code>>>);
 
-/// In seconds.
 #[derive(Clone)]
-pub(crate) struct Budget(Arc<Semaphore>);
+pub(crate) struct Budget {
+    /// One request's files are read at a time, and are then held until there are seconds for them.
+    readers: Arc<Semaphore>,
+    seconds: Arc<Semaphore>,
+}
 
 impl Default for Budget {
     fn default() -> Self {
-        Self(Semaphore::new(BUDGET_SECONDS).into())
+        Self { readers: Semaphore::new(1).into(), seconds: Semaphore::new(BUDGET_SECONDS).into() }
     }
 }
 
@@ -53,7 +56,7 @@ impl Server {
         codec: &CodecHandle,
         files: Vec<Audio>,
     ) -> Result<Vec<Codes>, ApiError> {
-        let (rate, turn) = (codec.info().sample_rate, self.decoding_turn().await?);
+        let (rate, turn) = (codec.info().sample_rate, self.wait_for(&self.coding_budget.readers, 1).await?);
         let (clips, turn) = blocking(move || (read_clips(files, rate), turn)).await?;
         let (clips, seconds) = clips?;
         let _lease = self.lease_seconds(seconds).await?;
@@ -81,7 +84,7 @@ impl Server {
     }
 
     async fn lease_seconds(&self, seconds: f64) -> Result<OwnedSemaphorePermit, ApiError> {
-        self.wait_for(&self.coding_budget.0, seconds.ceil() as u32).await
+        self.wait_for(&self.coding_budget.seconds, seconds.ceil() as u32).await
     }
 }
 

@@ -42,7 +42,7 @@ impl Server {
         Audio(file): Audio,
         mut settings: Listening,
     ) -> Result<Hearing, ApiError> {
-        let turn = self.decoding_turn().await?;
+        let turn = self.wait_for(&self.hearing_budget.decoders, 1).await?;
         let decode =
             move || (decode_recording(file.unwrap_or_default(), Listening::RATE, LONGEST_SECONDS), turn);
         let (samples, _turn) = blocking(decode).await?;
@@ -57,11 +57,6 @@ impl Server {
         let seconds = listening.samples.len().div_ceil(Listening::RATE as usize);
         let lease = self.wait_for(&self.hearing_budget.seconds, seconds as u32).await?;
         Ok(Hearing { reply: self.engine()?.listen(listening)?, lease })
-    }
-
-    /// The right to decode a recording.
-    pub(crate) async fn decoding_turn(&self) -> Result<OwnedSemaphorePermit, ApiError> {
-        self.wait_for(&self.hearing_budget.decoders, 1).await
     }
 
     pub(crate) async fn wait_for(

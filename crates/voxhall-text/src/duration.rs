@@ -18,8 +18,13 @@ pub struct SpeakingTime {
 impl SpeakingTime {
     pub fn of(text: &str) -> Self {
         let is_word = |word: &&str| word.chars().any(|c| c.is_alphanumeric() && !is_syllable(c));
-        let words = text.split_whitespace().filter(is_word).count();
-        let syllables = text.chars().filter(|&c| is_syllable(c)).count();
+        // A tag such as `[in a low voice]` may take no time at all.
+        let said: Vec<_> = text
+            .split(['[', '<'])
+            .map(|part| part.split_once([']', '>']).map_or(part, |(_, rest)| rest))
+            .collect();
+        let words = said.iter().flat_map(|part| part.split_whitespace()).filter(is_word).count();
+        let syllables = said.iter().flat_map(|part| part.chars()).filter(|&c| is_syllable(c)).count();
         let fastest = words as f64 * FASTEST_WORD + syllables as f64 * FASTEST_SYLLABLE;
         Self {
             shortest: (fastest - FASTEST_WORD).max(0.0),
@@ -66,6 +71,11 @@ mod tests {
             assert!((usual / 30.0..usual / 2.5).contains(&shortest), "{text}: {shortest}");
             assert!((2.0 * usual..5.0 * usual).contains(&longest), "{text}: {longest}");
         }
+    }
+
+    #[test]
+    fn tags_need_no_time() {
+        assert_eq!(SpeakingTime::of("<|speaker:1|> [in a very low and tired voice] No.").shortest, 0.0);
     }
 
     #[test]

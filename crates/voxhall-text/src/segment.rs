@@ -227,7 +227,8 @@ fn first_cut(text: &str, is_first: bool, chunk: Option<usize>) -> Cut {
             let follows_wide_mark = mark.ends_with(WIDE_SENTENCE_MARKS) || mark.ends_with(WIDE_CLAUSE_MARKS);
             follows_wide_mark && !CLOSERS.contains(&c) && !WIDE_SENTENCE_MARKS.contains(&c)
         };
-        if !is_break {
+        // A speaker's mark belongs with the words after it.
+        if !is_break || before.ends_with("|>") && !after.starts_with(TURN_MARK) {
             continue;
         }
         // A tag such as `<laugh>` belongs with the words before it.
@@ -274,6 +275,7 @@ mod tests {
             texts("Dr. Vale paid $3.50, e.g. in coins. \"Why?\" J. Doe asked!"),
             ["Dr. Vale paid $3.50, e.g. in coins.", "\"Why?\"", "J. Doe asked!"]
         );
+        assert_eq!(texts("<|speaker:1|>\n\nHello."), ["<|speaker:1|> Hello."]);
         assert_eq!(texts("Funny! <laugh>"), ["Funny! <laugh>"]);
         assert_eq!(texts("雨停了。「走吧！」好吗？"), ["雨停了。", "「走吧！」", "好吗？"]);
     }

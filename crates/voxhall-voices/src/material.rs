@@ -54,7 +54,13 @@ impl Material {
                         .decode()
                         .map_err(|error| VoiceError::invalid("ref_audio", format!("{error}{place}")))
                 };
-                Source::Clips((1..).zip(recordings).map(decode).collect::<Result<_>>()?)
+                // Once they are too long together, the rest are not worth their memory.
+                let so_far = |seconds: &mut f64, clip: Result<Clip>| {
+                    let was_within = *seconds <= Reference::LONGEST_SECONDS;
+                    *seconds += clip.as_ref().map_or(0.0, Clip::seconds);
+                    was_within.then_some(clip)
+                };
+                Source::Clips((1..).zip(recordings).map(decode).scan(0.0, so_far).collect::<Result<_>>()?)
             }
             Self::Recordings(recordings) => {
                 return Err(VoiceError::invalid(

@@ -5,7 +5,7 @@ use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
 use voxhall_engine::{Delivery, Engine, Request};
@@ -54,6 +54,13 @@ async fn serve(settings: Settings) -> Result<()> {
                 name,
                 &settings.loading.options(&limits)?,
             )?)?;
+            // The agent's codec and that of Fish Speech 1.5 have the same tensors, so loading cannot tell.
+            let has_codec = engine.codec(None).is_ok_and(|codec| codec.model().is_none());
+            let is_shared = has_codec && settings.loading.codec.is_some() && !settings.model.is_empty();
+            ensure!(
+                !is_shared,
+                "--codec cannot serve both {name} and a --model; put each codec in its model's folder"
+            );
         }
         let cloned = tokio::runtime::Handle::current().block_on(learn_voices(&engine, &voices))?;
         let banner = banner(address, &engine, &engine.warm_up()?, cloned)?;

@@ -32,7 +32,7 @@ enum Command {
     /// Store a voice, replacing any of the same name
     Add {
         name: String,
-        /// Clips of 1 to 30 seconds, or one .safetensors speaker profile
+        /// Clips of 1 to 120 seconds, or one .safetensors speaker profile
         #[arg(required = true)]
         files: Vec<PathBuf>,
         /// What is said, once for each clip [default: a .txt or .lab file beside the clip]
@@ -128,7 +128,7 @@ fn read_material(files: &[PathBuf], transcripts: Vec<String>) -> Result<(Materia
         let len = read.with_context(|| format!("cannot read {}", path.display()))?;
         ensure!(
             len as u64 <= MAX_CLIP_BYTES,
-            "{} is too large; a clip must last from 1 to 30 s",
+            "{} is too large; a clip must last from 1 to 120 s",
             path.display()
         );
         Ok(Recording {

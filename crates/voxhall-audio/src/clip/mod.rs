@@ -14,7 +14,7 @@ use crate::resample::Resampler;
 use crate::{AudioError, resample};
 
 const SHORTEST_SECONDS: usize = 1;
-const LONGEST_SECONDS: usize = 30;
+const LONGEST_SECONDS: usize = 120;
 const RATES: std::ops::RangeInclusive<u32> = 4000..=192_000;
 /// No model hears more than this.
 const HIGHEST_KEPT_RATE: u32 = 48_000;

@@ -9,7 +9,7 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use candle_core::{Device, Tensor};
-use voxhall_engine::{Answer, Chat, Cost, Due, Error, Fault, Worker};
+use voxhall_engine::{Answer, Chat, Cost, Due, Fault, Worker};
 
 use crate::LoadOptions;
 use crate::autoregressive::{Paging, next_positions, pass_cost};
@@ -20,14 +20,12 @@ use crate::memory::Needs;
 use crate::nn::decoder::{Decoder, KvPool, PAGE, Pages, Places, PrefixKey};
 use crate::nn::{Backend, ConvWeights, Draw, Linear, Mark, Sampler, read_back};
 use crate::noise::Noise;
+use crate::tokenizer::Speller;
 use template::Template;
 
 const SAMPLER: Sampler = Sampler { temperature: 0.7, top_k: 0, top_p: 1.0, repetition_penalty: 1.0 };
 /// The default pool has room for this many positions.
 const USUAL_POSITIONS: usize = 12_288;
-const LONGEST_ANSWER: usize = 4096;
-/// The bytes of a character come in at most this many tokens.
-const LONGEST_CHARACTER: usize = 4;
 
 pub(crate) struct Chatter {
     backend: Backend,
@@ -56,8 +54,7 @@ pub(crate) struct Task {
     fed: usize,
     sampler: Sampler,
     noise: Noise,
-    /// The last tokens whose text has been given out, which are the context for the next.
-    given: std::ops::Range<usize>,
+    speller: Speller,
     outbox: VecDeque<Answer>,
     has_ended: bool,
 }
@@ -90,11 +87,7 @@ impl Chatter {
 
         let checkpoint = files.checkpoint(&config)?;
         let weights = checkpoint.root(backend, precision);
-        let head = ConvWeights {
-            weight: llama::head(&weights)?.read_table()?.unsqueeze(2)?,
-            bias: None,
-            dilation: 1,
-        };
+        let head = ConvWeights::of_matrix(&llama::head(&weights)?.read_table()?)?;
         Ok(Self {
             head: Linear::new(backend, precision, head)?,
             template: Template::new(&dialogue, vocabulary)?,
@@ -142,21 +135,9 @@ impl Chatter {
         task.tokens.extend((!has_stopped).then_some(token));
         task.has_ended = has_stopped || task.tokens.len() == task.limit;
 
-        let decode = |tokens: &[u32]| {
-            let text: Vec<_> =
-                tokens.iter().copied().filter(|token| !self.template.controls.contains(token)).collect();
-            self.template.tokenizer.decode(&text)
-        };
-        let (known, all) =
-            (decode(&task.tokens[task.given.clone()])?, decode(&task.tokens[task.given.start..])?);
-        let is_waiting = all.ends_with(char::REPLACEMENT_CHARACTER)
-            && task.tokens.len() - task.given.end < LONGEST_CHARACTER;
-        if !is_waiting || task.has_ended {
-            task.outbox.extend(
-                all.get(known.len()..).filter(|new| !new.is_empty()).map(|new| Answer::Text(new.to_owned())),
-            );
-            task.given = task.given.end..task.tokens.len();
-        }
+        let text = Some(token).filter(|token| !has_stopped && !self.template.controls.contains(token));
+        task.outbox
+            .extend(task.speller.push(&self.template.tokenizer, text, task.has_ended)?.map(Answer::Text));
         if task.has_ended {
             let (prompt_tokens, tokens) = (task.prompt_len, task.tokens.len() - task.prompt_len);
             task.outbox.push_back(Answer::End { prompt_tokens, tokens, is_truncated: !has_stopped });
@@ -173,27 +154,19 @@ impl Worker for Chatter {
 
     fn prepare(&self, chat: Chat) -> Result<Task, Fault> {
         let tokens = self.template.prompt(&chat.messages)?;
-        let (len, room) = (tokens.len(), self.context.min(self.paging.pages_for(self.context) * PAGE));
-        if !(1..room).contains(&len) {
-            let message = format!(
-                "the messages have {len} tokens, and the model and --kv-memory leave room for {}",
-                room - 1
-            );
-            return Err(Error::invalid("messages", message).into());
-        }
-        let most =
-            chat.sampling.max_tokens.filter(|&most| most > 0).unwrap_or(LONGEST_ANSWER).min(LONGEST_ANSWER);
+        let len = tokens.len();
+        let limit = self.paging.chat_limit(self.context, len, chat.sampling.max_tokens)?;
         Ok(Task {
             // The last token must be fed, to get logits.
             keys: PrefixKey::of_tokens(&tokens[..len - 1]),
             tokens,
             prompt_len: len,
-            limit: room.min(len + most),
+            limit,
             pages: Pages::new(),
             fed: 0,
             sampler: SAMPLER.with(&chat.sampling),
             noise: Noise::new(chat.seed),
-            given: len..len,
+            speller: Speller::default(),
             outbox: VecDeque::new(),
             has_ended: false,
         })

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow, ensure};
 use candle_core::quantized::gguf_file::{Content, Value};
 
 use super::stored::WeightsFile;
-use super::{Checkpoint, Entry, Manifest};
+use super::{Entry, Listing};
 
 pub(crate) struct Gguf {
     file: Arc<WeightsFile>,
@@ -57,13 +57,9 @@ impl Gguf {
     }
 
     /// `rename` gives each tensor's name in the manifest, or `None` to leave it out.
-    pub fn checkpoint(
-        &self,
-        manifest: &Manifest,
-        rename: impl Fn(&str) -> Option<String>,
-    ) -> Result<Checkpoint> {
+    pub fn list(&self, rename: impl Fn(&str) -> Option<String>) -> Result<Listing> {
         let entry = |name: &String| rename(name).zip(self.entry(name)).map(|(new, entry)| Ok((new, entry?)));
         let entries = self.content.tensor_infos.keys().filter_map(entry).collect::<Result<_>>()?;
-        Checkpoint::of(entries, self.file.path.display(), manifest)
+        Ok(Listing::new(entries, self.file.path.display().to_string()))
     }
 }

@@ -44,6 +44,21 @@ impl Manifest {
         self.add(format_args!("{layer}.{DIRECTION}"), shape);
     }
 
+    /// The same, with a bias for so many outputs.
+    pub fn normed_biased(&mut self, layer: impl Display, shape: &[usize; 3], outputs: usize) {
+        self.normed(&layer, shape);
+        self.add(format_args!("{layer}.bias"), &[outputs]);
+    }
+
+    /// For a file whose weight norms have been multiplied out.
+    pub fn with_norms_folded(self) -> Self {
+        let kept = self.shapes.into_iter().filter(|(name, _)| !name.ends_with(MAGNITUDE));
+        Self {
+            shapes: kept.map(|(name, shape)| (name.replace(DIRECTION, "weight"), shape)).collect(),
+            ..self
+        }
+    }
+
     pub fn shape(&self, name: &str) -> Option<&[usize]> {
         self.shapes.get(name).map(Vec::as_slice)
     }

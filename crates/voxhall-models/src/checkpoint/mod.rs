@@ -1,6 +1,7 @@
 //! Weights by name, read a tensor at a time, so that loading never holds a second copy of a model.
 
 mod gguf;
+mod listing;
 mod manifest;
 mod pickle;
 mod random;
@@ -15,16 +16,19 @@ use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use candle_core::quantized::GgmlDType;
 use candle_core::{DType, Device, Tensor};
 
 use crate::files::Files;
 use crate::nn::{Backend, ConvWeights, Precision};
 pub(crate) use gguf::Gguf;
+pub(crate) use listing::Listing;
 pub(crate) use manifest::Manifest;
 use manifest::{DIRECTION, MAGNITUDE};
-pub(crate) use random::write as write_random;
+pub(crate) use random::{
+    write as write_random, write_pickle as write_random_pickle, write_renamed as write_random_renamed,
+};
 use stored::{Stored, WeightsFile};
 
 /// No trained matrix has this many zeros in a row.
@@ -53,34 +57,7 @@ impl Checkpoint {
 
     /// The same, for safetensors or PyTorch files.
     pub fn from_files(paths: &[PathBuf], manifest: &Manifest) -> Result<Self> {
-        let mut entries = Vec::new();
-        for path in paths {
-            let list = || match WeightsFile::open(path)? {
-                file if file.start.starts_with(pickle::MAGIC) => pickle::entries(&file),
-                file => safetensors::entries(&file),
-            };
-            entries.extend(list().with_context(|| path.display().to_string())?);
-        }
-        // PyTorch has two spellings of a weight norm.
-        let named =
-            |entry: Entry| (entry.name.replace("weight_g", MAGNITUDE).replace("weight_v", DIRECTION), entry);
-        let places: Vec<_> = paths.iter().map(|path| path.display().to_string()).collect();
-        Self::of(entries.into_iter().map(named).collect(), places.join(", "), manifest)
-    }
-
-    fn of(mut entries: Vec<(String, Entry)>, place: impl Display, manifest: &Manifest) -> Result<Self> {
-        entries.retain(|(name, _)| manifest.unused.is_none_or(|prefix| !name.starts_with(prefix)));
-        for (name, entry) in &entries {
-            let Some(wanted) = manifest.shape(name) else {
-                bail!("{entry} is not part of this model; does its config.json belong with it?")
-            };
-            ensure!(entry.shape == wanted, "{entry} has the shape {:?}, not {wanted:?}", entry.shape);
-        }
-        let tensors = HashMap::from_iter(entries);
-        if let Some((name, _)) = manifest.required().find(|(name, _)| !tensors.contains_key(*name)) {
-            bail!("{place}: the tensor {name} is missing");
-        }
-        Ok(Self { tensors })
+        Listing::of_files(paths, |name| Some(name.to_owned()))?.check(manifest)
     }
 
     /// Weights that are a function of each tensor's name, for tests and benchmarks.
@@ -117,36 +94,47 @@ impl Entry {
 
     /// Reads some rows as `f32`, for a table that is too large to be worth keeping in memory.
     pub fn rows(&self, indices: &[u32]) -> Result<Tensor> {
-        let values = indices.iter().map(|&index| self.row(index)).collect::<Result<Vec<_>>>()?.concat();
-        Ok(Tensor::from_vec(
-            values,
-            (indices.len(), self.shape[1..].iter().product::<usize>()),
-            &Device::Cpu,
-        )?)
+        self.sparse_rows(indices.iter().copied().map(Some))
     }
 
     /// The same, for rows that cannot rightly be all zeros.
     pub fn trained_rows(&self, indices: &[u32]) -> Result<Tensor> {
-        for &index in indices.iter().step_by(indices.len().div_ceil(SPOT_CHECKS).max(1)) {
-            self.ensure_filled(!is_blank(&self.row(index)?))?;
-        }
+        self.ensure_trained(indices)?;
         self.rows(indices)
     }
 
+    /// The same, with zeros for each `None`.
+    pub fn sparse_rows(&self, indices: impl ExactSizeIterator<Item = Option<u32>>) -> Result<Tensor> {
+        let (len, width) = (indices.len(), self.width());
+        let mut values = vec![0.0; len * width];
+        for (row, index) in
+            values.chunks_mut(width).zip(indices).filter_map(|(row, index)| Some((row, index?)))
+        {
+            row.copy_from_slice(&self.row(index)?);
+        }
+        Ok(Tensor::from_vec(values, (len, width), &Device::Cpu)?)
+    }
+
+    fn width(&self) -> usize {
+        self.shape[1..].iter().product()
+    }
+
     pub fn row(&self, index: u32) -> Result<Vec<f32>> {
-        let (index, width) = (index as usize, self.shape[1..].iter().product::<usize>());
+        let (index, width) = (index as usize, self.width());
         ensure!(index < self.shape[0], "{self} has no row {index}");
         self.values(index * width..(index + 1) * width)
     }
 
     /// For a table that is read by the row: looks at rows all through it for signs of damage.
     pub fn spot_check(&self) -> Result<()> {
-        let (len, width) = (self.shape[0], self.shape[1..].iter().product::<usize>());
-        let rows = (0..len)
-            .step_by(len.div_ceil(SPOT_CHECKS))
-            .map(|row| self.values(row * width..(row + 1) * width));
         // The last rows may be unused.
-        self.ensure_filled(rows.collect::<Result<Vec<_>>>()?.iter().rev().skip(1).all(|row| !is_blank(row)))
+        let len = self.shape[0] - self.shape[0].div_ceil(SPOT_CHECKS);
+        self.ensure_trained(&(0..len as u32).collect::<Vec<_>>())
+    }
+
+    fn ensure_trained(&self, rows: &[u32]) -> Result<()> {
+        let mut samples = rows.iter().step_by(rows.len().div_ceil(SPOT_CHECKS).max(1));
+        samples.try_for_each(|&row| self.ensure_filled(!is_blank(&self.row(row)?)))
     }
 
     /// Some downloaders make a file at its full size, and then fill it in.
@@ -205,6 +193,11 @@ pub(crate) struct Weights<'a> {
 impl Weights<'_> {
     pub fn at(&self, part: impl Display) -> Self {
         Self { prefix: format!("{}{part}.", self.prefix), ..*self }
+    }
+
+    /// The tensors whose names go on with just this.
+    pub fn starting(&self, start: &str) -> Self {
+        Self { prefix: format!("{}{start}", self.prefix), ..*self }
     }
 
     /// The same weights, for layers that must keep at least this precision.

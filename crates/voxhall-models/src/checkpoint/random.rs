@@ -1,6 +1,8 @@
 //! Random weights as a function of a tensor's name and an index. `tools/random_weights.py` is its twin.
 
 use std::borrow::Cow;
+use std::fs::File;
+use std::io::Write;
 use std::ops::Range;
 use std::path::Path;
 
@@ -10,6 +12,8 @@ use half::bf16;
 use half::vec::HalfFloatVecExt;
 use rayon::prelude::*;
 use safetensors::{Dtype, View};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, ZipWriter};
 
 use super::{Checkpoint, Entry, MAGNITUDE, Manifest};
 use crate::noise::Noise;
@@ -45,9 +49,49 @@ pub(super) fn values(name: &str, shape: &[usize], dtype: DType, range: Range<usi
 
 /// Writes a safetensors file of random weights.
 pub(crate) fn write(manifest: &Manifest, path: &Path) -> Result<()> {
-    let tensors = Checkpoint::random(manifest).tensors.into_iter().map(|(name, entry)| (name, Random(entry)));
-    safetensors::serialize_to_file(tensors, None, path)
-        .with_context(|| format!("cannot write {}", path.display()))
+    write_renamed(manifest, path, |name| Some(name.to_owned()))
+}
+
+/// The same values under other names, or `None` to leave one out.
+pub(crate) fn write_renamed(
+    manifest: &Manifest,
+    path: &Path,
+    rename: impl Fn(&str) -> Option<String>,
+) -> Result<()> {
+    let tensors = Checkpoint::random(manifest).tensors.into_iter();
+    safetensors::serialize_to_file(
+        tensors.filter_map(|(name, entry)| Some((rename(&name)?, Random(entry)))),
+        None,
+        path,
+    )
+    .with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// The same values in a PyTorch file.
+pub(crate) fn write_pickle(manifest: &Manifest, path: &Path) -> Result<()> {
+    let text = |text: &str| [b"X", &(text.len() as u32).to_le_bytes()[..], text.as_bytes()].concat();
+    let number = |number: usize| [b"J", &(number as u32).to_le_bytes()[..]].concat();
+    let tuple = |items: Vec<Vec<u8>>| [b"(", &items.concat()[..], b"t"].concat();
+    let kind = if manifest.dtype == DType::BF16 { "BFloat16" } else { "Float" };
+    let (mut archive, mut pickle) = (ZipWriter::new(File::create(path)?), b"\x80\x02}(".to_vec());
+    let stored = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
+    for (name, entry) in Checkpoint::random(manifest).tensors {
+        let size = |axis: usize| number(entry.shape[axis..].iter().product());
+        let class = format!("ctorch\n{kind}Storage\n").into_bytes();
+        let arguments = tuple(vec![
+            tuple(vec![text("storage"), class, text(&name), text("cpu"), size(0)]),
+            [b"Q", &number(0)[..]].concat(),
+            tuple(entry.shape.iter().copied().map(number).collect()),
+            tuple((1..=entry.shape.len()).map(size).collect()),
+            b"\x89}".to_vec(),
+        ]);
+        pickle.extend([&text(&name)[..], b"ctorch._utils\n_rebuild_tensor_v2\n", &arguments, b"R"].concat());
+        archive.start_file(format!("weights/data/{name}"), stored)?;
+        archive.write_all(&Random(entry).data())?;
+    }
+    archive.start_file("weights/data.pkl", stored)?;
+    archive.write_all(&[&pickle[..], b"u."].concat())?;
+    Ok(archive.finish().map(drop)?)
 }
 
 struct Random(Entry);

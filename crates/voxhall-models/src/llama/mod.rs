@@ -116,7 +116,7 @@ impl LlamaFiles {
     pub fn checkpoint(&self, config: &Config) -> Result<Checkpoint> {
         match self {
             Self::Transformers(files) => Checkpoint::open(files, WEIGHTS, &config.manifest()),
-            Self::Gguf(file) => file.checkpoint(&config.manifest(), gguf::rename),
+            Self::Gguf(file) => file.list(gguf::rename)?.check(&config.manifest()),
         }
     }
 
@@ -169,7 +169,7 @@ impl Config {
 
     pub fn manifest(&self) -> Manifest {
         let mut manifest = Manifest::new(DType::F32);
-        self.shape.list("model", &mut manifest);
+        self.shape.list("model.", &mut manifest);
         for table in [EMBEDDINGS, HEAD] {
             manifest.add(table, &[self.tokens, self.shape.width]);
         }

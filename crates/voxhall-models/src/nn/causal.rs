@@ -4,6 +4,7 @@
 //! output is complete as soon as the frame is in. Each frame is convolved as if nothing followed it. That
 //! pins Winograd's blocks to the frames, and so every chunking gives the same bits.
 
+use std::mem::take;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
@@ -29,6 +30,13 @@ pub(crate) enum Causal {
     Fork,
     /// A convolution whose result is added to what was remembered.
     Join(Conv),
+    /// Remembers its input as the start of several branches, whose results are averaged.
+    Trunk,
+    /// Sets its input aside as the sum so far, and starts again from the trunk.
+    Branch,
+    /// The `Join` that ends a branch, which also adds the sum so far.
+    Merge(Conv),
+    Scale(f64),
     /// From here on a frame outweighs the weights, so only a few go through at a time and stay in cache.
     Regroup,
 }
@@ -52,19 +60,20 @@ impl CausalChain {
         })
     }
 
-    /// For a chain without downsampling: the multiply-adds for each input row, and the number of weights.
-    pub fn cost(&self) -> (usize, usize) {
-        let (mut rate, mut multiply_adds, mut weights) = (1, 0, 0);
+    /// The multiply-adds for so many input rows, the number of weights, and the rows that come out.
+    pub fn cost(&self, mut rows: usize) -> (usize, usize, usize) {
+        let (mut multiply_adds, mut weights) = (0, 0);
         for layer in &self.0 {
-            if let Causal::Conv(conv) | Causal::Join(conv) | Causal::Upsample(conv, _) = layer {
-                multiply_adds += rate * conv.row_cost();
-                weights += conv.row_cost();
+            if let Causal::Downsample(_, stride) = layer {
+                rows = rows.div_ceil(*stride);
             }
+            let count = layer.conv().map_or(0, Conv::row_cost);
+            (multiply_adds, weights) = (multiply_adds + rows * count, weights + count);
             if let Causal::Upsample(_, stride) = layer {
-                rate *= stride;
+                rows *= stride;
             }
         }
-        (multiply_adds, weights)
+        (multiply_adds, weights, rows)
     }
 
     /// `frames` are the streams' next frames, one stream after another, and each stream says how many are
@@ -101,7 +110,7 @@ impl CausalChain {
         streams: &mut [(&mut Tails, usize)],
         mut frames: Vec<Tensor>,
     ) -> Result<Vec<Tensor>> {
-        let mut forked = Vec::new();
+        let (mut forked, mut trunk, mut sum) = (Vec::new(), Vec::new(), Vec::new());
         for (index, layer) in layers.clone().zip(&self.0[layers]) {
             if let Causal::Downsample(_, stride) = layer {
                 frames = frames.iter().map(|frame| fold(frame, *stride)).collect::<Result<_>>()?;
@@ -112,11 +121,23 @@ impl CausalChain {
                 slide(&mut tails.0[index], own, layer.span(), &mut windows)?;
             }
             frames = match layer {
-                Causal::Conv(conv) | Causal::Downsample(conv, _) => convolve(conv, windows, Vec::new())?,
-                Causal::Join(conv) => convolve(conv, windows, std::mem::take(&mut forked))?,
+                Causal::Conv(conv) | Causal::Downsample(conv, _) => convolve(conv, windows, &[])?,
+                Causal::Join(conv) => convolve(conv, windows, &[take(&mut forked)])?,
+                Causal::Merge(conv) => convolve(conv, windows, &[take(&mut forked), take(&mut sum)])?,
+                Causal::Scale(factor) => {
+                    frames.iter().map(|frame| frame * *factor).collect::<Result<_, _>>()?
+                }
+                Causal::Trunk => {
+                    trunk.clone_from(&frames);
+                    frames
+                }
+                Causal::Branch => {
+                    sum = frames;
+                    trunk.clone()
+                }
                 Causal::Upsample(conv, stride) => {
                     let unfold = |rows: Tensor| rows.reshape((rows.dim(0)? * stride, ()));
-                    convolve(conv, windows, Vec::new())?.into_iter().map(unfold).collect::<Result<_, _>>()?
+                    convolve(conv, windows, &[])?.into_iter().map(unfold).collect::<Result<_, _>>()?
                 }
                 Causal::Depthwise(filters) => filters.run(&windows)?,
                 Causal::Norm(norm) => {
@@ -135,13 +156,18 @@ impl CausalChain {
 }
 
 impl Causal {
+    fn conv(&self) -> Option<&Conv> {
+        match self {
+            Self::Conv(conv) | Self::Join(conv) | Self::Merge(conv) => Some(conv),
+            Self::Upsample(conv, _) | Self::Downsample(conv, _) => Some(conv),
+            _ => None,
+        }
+    }
+
     fn span(&self) -> usize {
         match self {
-            Self::Conv(conv) | Self::Join(conv) | Self::Upsample(conv, _) | Self::Downsample(conv, _) => {
-                conv.spec.span()
-            }
             Self::Depthwise(filters) => filters.span(),
-            Self::Norm(_) | Self::Map(_) | Self::Fork | Self::Regroup => 0,
+            _ => self.conv().map_or(0, |conv| conv.spec.span()),
         }
     }
 }
@@ -177,9 +203,9 @@ fn fold(frame: &Tensor, stride: usize) -> Result<Tensor> {
     Ok(frame.pad_with_zeros(0, 0, rows * stride - frame.dim(0)?)?.reshape((rows, ()))?)
 }
 
-fn convolve(conv: &Conv, windows: Vec<(usize, Window)>, residuals: Vec<Tensor>) -> Result<Vec<Tensor>> {
+fn convolve(conv: &Conv, windows: Vec<(usize, Window)>, residuals: &[Vec<Tensor>]) -> Result<Vec<Tensor>> {
     let lane = |(index, (rows, input))| {
-        let residuals = residuals.get(index).map(Window::whole).into_iter().collect();
+        let residuals = residuals.iter().filter_map(|frames| frames.get(index)).map(Window::whole).collect();
         Lane { rows, input, bias: conv.bias.clone(), gains: None, residuals }
     };
     conv.run(&windows.into_iter().enumerate().map(lane).collect::<Vec<_>>())

@@ -18,6 +18,11 @@ pub(crate) struct ConvWeights {
 }
 
 impl ConvWeights {
+    /// `[outputs, inputs]`, with no bias.
+    pub fn of_matrix(matrix: &Tensor) -> Result<Self> {
+        Ok(Self { weight: matrix.unsqueeze(2)?, bias: None, dilation: 1 })
+    }
+
     pub fn outputs(&self) -> Result<usize> {
         Ok(self.weight.dim(0)?)
     }
@@ -82,11 +87,20 @@ impl ConvWeights {
         })
     }
 
-    /// In each head of outputs, moves the even ones to the first half and the odd ones to the second.
-    pub fn split_pairs(self, head_width: usize) -> Result<Self> {
-        let (outputs, inputs, taps) = self.weight.dims3()?;
-        let pairs = self.weight.reshape((outputs / head_width, head_width / 2, 2, inputs * taps))?;
-        Ok(Self { weight: pairs.transpose(1, 2)?.reshape((outputs, inputs, taps))?, ..self })
+    /// Several layers of one size, each with its own part of the input and of the output, as one.
+    pub fn diagonal(layers: &[Self]) -> Result<Self> {
+        let widen = |(index, layer): (usize, &Self)| {
+            let inputs = layer.weight.dim(1)?;
+            let weight =
+                layer.weight.pad_with_zeros(1, index * inputs, (layers.len() - 1 - index) * inputs)?;
+            Ok(Self { weight, ..layer.clone() })
+        };
+        Self::stack(&layers.iter().enumerate().map(widen).collect::<Result<Vec<_>>>()?)
+    }
+
+    pub fn select_outputs(self, indices: &Tensor) -> Result<Self> {
+        let bias = self.bias.map(|bias| bias.index_select(indices, 0)).transpose()?;
+        Ok(Self { weight: self.weight.index_select(indices, 0)?, bias, ..self })
     }
 
     /// This single-tap layer followed by another, as one.

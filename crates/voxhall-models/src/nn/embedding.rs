@@ -22,10 +22,19 @@ impl Codebooks {
         Ok(self.0[book].index_select(codes, 0)?.to_dtype(DType::F32)?)
     }
 
+    /// Each row's vectors side by side. `codes` is `[rows, books]`.
+    pub fn join(&self, codes: &Tensor) -> Result<Tensor> {
+        Ok(Tensor::cat(&self.lookup_each(codes)?, 1)?.contiguous()?)
+    }
+
     /// Adds up each row's vectors. `codes` is `[rows, books]`.
     pub fn sum(&self, codes: &Tensor) -> Result<Tensor> {
-        let by_book = codes.t()?.contiguous()?;
-        let vectors = (0..self.len()).map(|book| self.lookup(book, &by_book.get(book)?));
+        let vectors = self.lookup_each(codes)?.into_iter().map(Ok);
         vectors.reduce(|sum, next| Ok((sum? + next?)?)).context("there are no codebooks")?
+    }
+
+    fn lookup_each(&self, codes: &Tensor) -> Result<Vec<Tensor>> {
+        let by_book = codes.t()?.contiguous()?;
+        (0..self.len()).map(|book| self.lookup(book, &by_book.get(book)?)).collect()
     }
 }

@@ -6,7 +6,6 @@ use anyhow::{Result, ensure};
 use candle_core::{Device, Tensor};
 use realfft::RealFftPlanner;
 
-const MAGNITUDE_BIAS: f32 = 1e-9;
 const FLOOR: f32 = 1e-5;
 /// The scale is linear up to 1 kHz, which is this many mels, and logarithmic above.
 const KNEE: f64 = 15.0;
@@ -20,9 +19,9 @@ pub(crate) struct Mel {
 
 impl Mel {
     /// `[samples / hop, bands]`, of magnitudes under a Hann window, with the signal mirrored at both ends.
-    pub fn log_spectrogram(&self, samples: &[f32]) -> Result<Tensor> {
-        let sums =
-            self.filter(samples, (self.window - self.hop) / 2, |power| (power + MAGNITUDE_BIAS).sqrt())?;
+    /// `bias` is added to each power.
+    pub fn log_spectrogram(&self, samples: &[f32], bias: f32) -> Result<Tensor> {
+        let sums = self.filter(samples, (self.window - self.hop) / 2, |power| (power + bias).sqrt())?;
         Ok(Tensor::from_iter(sums.into_iter().map(|sum| sum.max(FLOOR).ln()), &Device::Cpu)?
             .reshape(((), self.bands))?)
     }

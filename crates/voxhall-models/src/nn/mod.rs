@@ -4,6 +4,7 @@
 //! Model code above them is written once. Signals are `[time, channels]` tensors of `f32`.
 
 mod attention;
+pub(crate) mod blocks;
 mod causal;
 mod conv;
 pub(crate) mod decoder;
@@ -13,6 +14,7 @@ mod graph;
 mod linear;
 mod mel;
 mod memory;
+mod quantiser;
 mod rowwise;
 mod sampler;
 mod tape;
@@ -33,8 +35,9 @@ pub(crate) use graph::{ConvGraph, GraphState, Signal};
 pub(crate) use linear::Linear;
 pub(crate) use mel::{Mel, mirrored};
 pub(crate) use memory::Memory;
+pub(crate) use quantiser::AngleQuantiser;
 pub(crate) use rowwise::{LayerNorm, RowFunction, Snake};
-pub(crate) use sampler::{Draw, Mark, Sampler};
+pub(crate) use sampler::{Draw, Mark, Order, Sampler};
 #[cfg(test)]
 pub(crate) use values::HOST_READS;
 pub(crate) use values::read_back;

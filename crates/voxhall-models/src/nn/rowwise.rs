@@ -62,6 +62,12 @@ pub(crate) struct Snake {
 pub(super) struct BorrowedSnake<'a>([Values<'a>; 2]);
 
 impl Snake {
+    /// The Descript codec's, which has one parameter.
+    pub fn load(weights: &Weights) -> Result<Self> {
+        let frequency = weights.tensor("alpha")?.flatten_all()?;
+        Ok(Self { depth: (&frequency + 1e-9)?.recip()?, frequency })
+    }
+
     pub(super) fn forward_portable(&self, x: &Tensor) -> Result<Tensor> {
         Ok((x.broadcast_mul(&self.frequency)?.sin()?.sqr()?.broadcast_mul(&self.depth)? + x)?)
     }
@@ -100,8 +106,8 @@ impl RowFunction {
         Self(backend, Function::SwiGlu)
     }
 
-    pub fn snake(backend: Backend, frequency: Tensor, depth: Tensor) -> Self {
-        Self(backend, Function::Snake(Snake { frequency, depth }))
+    pub fn snake(backend: Backend, snake: Snake) -> Self {
+        Self(backend, Function::Snake(snake))
     }
 
     pub fn forward(&self, x: &Tensor) -> Result<Tensor> {

@@ -1,9 +1,8 @@
 //! Picks a token for each row, with that row's own settings.
 //!
-//! The order is that of transformers: repetition penalty, temperature, top-k, top-p. Randomness comes in
-//! as one number for each draw, so a take depends on nothing but its own seed.
+//! Randomness comes in as one number for each draw, so a take depends on nothing but its own seed.
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use candle_core::{D, DType, Device, Tensor};
 use voxhall_engine::Sampling;
 
@@ -33,12 +32,22 @@ pub(crate) enum Mark {
     Barred,
 }
 
+/// What follows the repetition penalty.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Order {
+    /// Temperature, top-k, then top-p of what is left, which keeps the token that crosses it.
+    Transformers,
+    /// Top-k and top-p of all tokens, which drops the one that crosses it, then temperature.
+    Fish,
+}
+
 /// One draw for each row of a batch, held in tensors so that a captured step can be replayed with others.
 pub(crate) struct Draw {
     /// `[rows, 5]`: temperature, top-k, top-p, penalty, and a uniform number from 0 to 1.
     settings: Tensor,
     /// `[rows, tokens]`.
     marks: Option<Tensor>,
+    order: Order,
 }
 
 impl Sampler {
@@ -73,7 +82,18 @@ impl Draw {
             marks: (!marks.is_empty())
                 .then(|| Tensor::from_vec(marks, (len, ()), &Device::Cpu))
                 .transpose()?,
+            order: Order::Transformers,
         })
+    }
+
+    pub fn in_order(self, order: Order) -> Self {
+        Self { order, ..self }
+    }
+
+    /// For each row, whether its pick is marked as repeated.
+    pub fn is_repeated(&self, picks: &Tensor) -> Result<Tensor> {
+        let marks = self.marks.as_ref().context("the draw has no marks")?;
+        Ok(marks.gather(&picks.unsqueeze(1)?, 1)?.squeeze(1)?.eq(Mark::Repeated as u8)?)
     }
 
     /// From `[rows, tokens]` to `[rows]`.
@@ -88,7 +108,8 @@ impl Draw {
         let mut picks = vec![0; rows];
         voxhall_kernels::for_each(&mut picks, |row, pick| {
             let span = row * tokens..(row + 1) * tokens;
-            *pick = sample_row(&logits[span.clone()], marks.map_or(&[], |marks| &marks[span]), settings[row]);
+            let marks = marks.map_or(&[][..], |marks| &marks[span.clone()]);
+            *pick = sample_row(&logits[span], marks, settings[row], self.order);
         });
         Ok(Tensor::from_vec(picks, rows, &Device::Cpu)?)
     }
@@ -106,14 +127,23 @@ impl Draw {
             scores = marks.eq(Mark::Barred as u8)?.where_cond(&barred, &scores)?;
         }
         let (sorted, order) = scores.sort_last_dim(false)?;
-        let weights = sorted.broadcast_sub(&sorted.narrow(1, 0, 1)?)?.broadcast_div(&setting(0)?)?.exp()?;
+        let sorted = sorted.broadcast_sub(&sorted.narrow(1, 0, 1)?)?;
         let ranks = Tensor::arange(0.0, logits.dim(1)? as f32, logits.device())?.unsqueeze(0)?;
-        let weights = (weights * ranks.broadcast_lt(&setting(1)?)?.to_dtype(DType::F32)?)?;
+        let is_top = ranks.broadcast_lt(&setting(1)?)?.to_dtype(DType::F32)?;
+        let weights = (sorted.broadcast_div(&setting(0)?)?.exp()? * is_top)?;
 
         let running = weights.cumsum(1)?;
-        let nucleus = (weights.sum_keepdim(1)? * setting(2)?)?;
-        let is_kept =
-            ((&running - &weights)?.broadcast_lt(&nucleus)? * weights.gt(0.0)?)?.to_dtype(DType::F32)?;
+        let is_inside = match self.order {
+            Order::Transformers => {
+                (&running - &weights)?.broadcast_lt(&(weights.sum_keepdim(1)? * setting(2)?)?)?
+            }
+            Order::Fish => {
+                let odds = sorted.exp()?;
+                let nucleus = (odds.sum_keepdim(1)? * setting(2)?)?;
+                odds.cumsum(1)?.broadcast_le(&nucleus)?.broadcast_maximum(&ranks.eq(0.0)?)?
+            }
+        };
+        let is_kept = (is_inside * weights.gt(0.0)?)?.to_dtype(DType::F32)?;
         let target = ((weights * &is_kept)?.sum_keepdim(1)? * setting(4)?)?;
         let passed = running.broadcast_le(&target)?.to_dtype(DType::F32)?.sum_keepdim(1)?;
         let rank = passed.minimum(&(is_kept.sum_keepdim(1)? - 1.0)?)?.to_dtype(DType::U32)?;
@@ -121,8 +151,8 @@ impl Draw {
     }
 }
 
-fn sample_row(logits: &[f32], marks: &[u8], [temperature, top_k, top_p, penalty, chance]: [f32; 5]) -> u32 {
-    let mut scores = logits.to_vec();
+fn sample_row(logits: &[f32], marks: &[u8], settings: [f32; 5], order: Order) -> u32 {
+    let (mut scores, [temperature, top_k, mut top_p, penalty, chance]) = (logits.to_vec(), settings);
     for (score, &mark) in scores.iter_mut().zip(marks) {
         if mark == Mark::Barred as u8 {
             *score = f32::NEG_INFINITY;
@@ -130,9 +160,12 @@ fn sample_row(logits: &[f32], marks: &[u8], [temperature, top_k, top_p, penalty,
             *score = if *score < 0.0 { *score * penalty } else { *score / penalty };
         }
     }
-    let least = scores.iter().fold(f32::MIN, |best, &score| if score > best { score } else { best })
-        - NEGLIGIBLE * temperature;
-    let likeliest = likeliest(&scores, (top_k as usize).min(scores.len()), least);
+    let peak = scores.iter().fold(f32::MIN, |best, &score| if score > best { score } else { best });
+    let count = (top_k as usize).min(scores.len());
+    let likeliest = match order {
+        Order::Transformers => likeliest(&scores, count, peak - NEGLIGIBLE * temperature),
+        Order::Fish => nucleus(&scores, peak, count, std::mem::replace(&mut top_p, 1.0)),
+    };
     let Some(&(best, best_token)) = likeliest.first() else { return 0 };
     let mut total = 0.0;
     let accumulate = |&(score, _): &(f32, u32)| {
@@ -144,6 +177,21 @@ fn sample_row(logits: &[f32], marks: &[u8], [temperature, top_k, top_p, penalty,
     let last = running.partition_point(|&sum| sum < top_p * total).min(running.len() - 1);
     let pick = running[..last].partition_point(|&sum| sum <= chance * running[last]);
     if total.is_finite() { likeliest[pick].1 } else { best_token }
+}
+
+/// Of the `count` likeliest tokens, the first and any others that stay within `top_p` of all.
+fn nucleus(scores: &[f32], peak: f32, count: usize, top_p: f32) -> Vec<(f32, u32)> {
+    let odds = |score: f32| f64::from((score - peak).exp());
+    let total: f64 = scores.iter().map(|&score| odds(score)).sum();
+    // Tokens below this could not fill the share that is left out, even if all were so likely.
+    let least = peak + (total * f64::from(1.0 - top_p) / scores.len() as f64).ln().clamp(-1e30, 0.0) as f32;
+    let (mut found, mut sum) = (likeliest(scores, count, least), 0.0);
+    let outside = found.iter().position(|&(score, _)| {
+        sum += odds(score);
+        sum > total * f64::from(top_p)
+    });
+    found.truncate(outside.unwrap_or(count).max(1));
+    found
 }
 
 /// The `count` highest scores and their tokens, highest first, leaving out any below `least`.
@@ -178,10 +226,15 @@ mod tests {
 
     /// How often each token is drawn, in percent, when the odds are 10, 40, 20 and 30.
     fn assert_shares(sampler: Sampler, marks: &[Mark], wanted: [usize; 4]) {
+        assert_shares_in(Order::Transformers, sampler, marks, wanted);
+    }
+
+    fn assert_shares_in(order: Order, sampler: Sampler, marks: &[Mark], wanted: [usize; 4]) {
         let logits = [1.0_f32, 4.0, 2.0, 3.0].map(|odds| (odds / 2.0).ln()).repeat(100);
         let logits = Tensor::from_vec(logits, (100, 4), &Device::Cpu).unwrap();
-        let draw =
-            Draw::new((0..100).map(|row| (sampler, (row as f32 + 0.5) / 100.0)), &marks.repeat(100)).unwrap();
+        let draw = Draw::new((0..100).map(|row| (sampler, (row as f32 + 0.5) / 100.0)), &marks.repeat(100))
+            .unwrap()
+            .in_order(order);
         for backend in Backend::available() {
             let picks: Vec<u32> = read_back(&draw.sample(backend, &logits).unwrap()).unwrap();
             let found = [0, 1, 2, 3].map(|token| picks.iter().filter(|&&pick| pick == token).count());
@@ -198,6 +251,17 @@ mod tests {
         assert_shares(Sampler { top_p: 0.75, ..PLAIN }, &[], [0, 44, 22, 34]);
         assert_shares(Sampler { top_p: 0.0, ..PLAIN }, &[], [0, 100, 0, 0]);
         assert_shares(Sampler { top_k: 3, top_p: 0.75, ..PLAIN }, &[], [0, 57, 0, 43]);
+    }
+
+    #[test]
+    fn fish_cuts_before_temperature_and_drops_the_token_that_crosses() {
+        let assert_shares = |sampler, wanted| assert_shares_in(Order::Fish, sampler, &[], wanted);
+        assert_shares(Sampler { top_p: 0.75, ..PLAIN }, [0, 57, 0, 43]);
+        assert_shares(Sampler { top_p: 0.75, temperature: 0.5, ..PLAIN }, [0, 64, 0, 36]);
+        assert_shares(Sampler { top_p: 0.91, top_k: 3, ..PLAIN }, [0, 44, 22, 34]);
+        assert_shares(Sampler { top_p: 0.95, top_k: 2, ..PLAIN }, [0, 57, 0, 43]);
+        assert_shares(Sampler { top_p: 0.1, ..PLAIN }, [0, 100, 0, 0]);
+        assert_shares(Sampler { temperature: 0.0, ..PLAIN }, [0, 100, 0, 0]);
     }
 
     #[test]

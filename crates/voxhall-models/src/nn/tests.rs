@@ -126,7 +126,7 @@ fn row_functions_equal_portable() {
         });
         assert_tuned_equals_portable(case, |backend| RowFunction::swiglu(backend).forward(&x));
         assert_tuned_equals_portable(case, |backend| {
-            RowFunction::snake(backend, a.clone(), b.clone()).forward(&x)
+            RowFunction::snake(backend, Snake { frequency: a.clone(), depth: b.clone() }).forward(&x)
         });
     }
 }

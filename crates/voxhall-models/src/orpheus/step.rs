@@ -17,7 +17,6 @@ use crate::snac::FRAME_CODES;
 pub(super) struct Talker {
     /// Text needs a few rows for each sentence, so the table stays on disk.
     table: Entry,
-    width: usize,
     /// The part of it that every step needs.
     custom_tokens: Range<u32>,
     custom_rows: Codebooks,
@@ -51,7 +50,6 @@ impl Talker {
             heads: (0..FRAME_CODES).map(head).collect::<Result<_>>()?,
             decoder: Decoder::load(&weights.at("model"), &config.shape)?,
             pool: KvPool::new(&config.shape, precision, pages)?,
-            width: config.shape.width,
             table,
             custom_tokens,
         })
@@ -59,13 +57,8 @@ impl Talker {
 
     /// `[tokens, width]`, with zeros for the custom ones.
     pub fn text_rows(&self, tokens: &[u32]) -> Result<Tensor> {
-        let mut rows = vec![0.0; tokens.len() * self.width];
-        for (row, token) in
-            rows.chunks_mut(self.width).zip(tokens).filter(|(_, token)| !self.custom_tokens.contains(token))
-        {
-            row.copy_from_slice(&self.table.row(*token)?);
-        }
-        Ok(Tensor::from_vec(rows, (tokens.len(), self.width), &Device::Cpu)?)
+        self.table
+            .sparse_rows(tokens.iter().map(|token| (!self.custom_tokens.contains(token)).then_some(*token)))
     }
 
     fn hidden(&self, tokens: &[u32], places: &Places) -> Result<Tensor> {

@@ -4,10 +4,9 @@
 //! any other and listeners do not stall.
 
 use std::num::NonZeroUsize;
-use std::sync::{Arc, OnceLock, Weak};
+use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
-use lru::LruCache;
 use parking_lot::Mutex;
 use voxhall_engine::{Clip, Reference, Source};
 
@@ -15,6 +14,7 @@ use super::codec::{Codec, CodecStream, LONGEST_PASS, Snapshot};
 use super::config::BOOKS;
 use super::encoder::{Encoder, Encoding};
 use super::speaker::{Listening, MEL, SpeakerEncoder};
+use crate::lessons::Lessons;
 use crate::tokenizer::Tokenizer;
 
 /// A step decodes this many frames, and the other kinds of step are sized to take about as long.
@@ -23,10 +23,7 @@ pub(super) const FRAMES_PER_STEP: usize = 4;
 pub(super) struct Cloner {
     speaker: SpeakerEncoder,
     encoder: Encoder,
-    learnt: Mutex<LruCache<[u8; 32], Arc<Voice>>>,
-    /// In order of arrival. Only the first is studied, since a half-learnt voice takes tens of megabytes,
-    /// and each is forgotten when its last caller leaves.
-    waiting: Mutex<Vec<Weak<Voice>>>,
+    lessons: Lessons<Voice>,
 }
 
 /// Speech for a stream to carry on from.
@@ -59,15 +56,13 @@ enum Study {
 
 impl Cloner {
     pub fn new(speaker: SpeakerEncoder, encoder: Encoder, voices: NonZeroUsize) -> Self {
-        Self { speaker, encoder, learnt: Mutex::new(LruCache::sparse(voices)), waiting: Mutex::default() }
+        Self { speaker, encoder, lessons: Lessons::new(voices) }
     }
 
     /// The voice as far as it is known.
     pub fn voice(&self, reference: &Reference, tokenizer: &Tokenizer) -> Result<Arc<Voice>> {
         let id = reference.id();
-        // In this order, a voice that is learnt meanwhile is not missed.
-        let waiting = self.waiting.lock().iter().filter_map(Weak::upgrade).find(|voice| voice.id == id);
-        if let Some(voice) = waiting.or_else(|| self.learnt.lock().get(&id).cloned()) {
+        if let Some(voice) = self.lessons.find(&id) {
             return Ok(voice);
         }
         let mut voice = Voice { id, outline: None, study: Mutex::default(), learnt: OnceLock::new() };
@@ -88,27 +83,16 @@ impl Cloner {
                 voice.study = Some(Study::Listening { clip, state: Listening::default() }).into();
             }
         }
-        let voice = Arc::new(voice);
-        let mut waiting = self.waiting.lock();
-        waiting.retain(|voice| voice.strong_count() > 0);
-        waiting.push(Arc::downgrade(&voice));
-        Ok(voice)
+        Ok(self.lessons.enrol(id, voice))
     }
 
     /// Takes one step towards learning the voice, or one that is ahead of it. `slot` is left in no useful state.
     pub fn study(&self, wanted: &Arc<Voice>, codec: &Codec, slot: &mut CodecStream) -> Result<()> {
-        let voice = self.waiting.lock().iter().find_map(Weak::upgrade).unwrap_or_else(|| wanted.clone());
-        let outcome = self.step(&voice, codec, slot);
-        if voice.learnt.get().is_some() {
-            self.learnt.lock().put(voice.id, voice.clone());
-        }
-        if voice.study.lock().is_none() {
-            self.waiting.lock().retain(|other| other.as_ptr() != Arc::as_ptr(&voice));
-        }
-        outcome
+        self.lessons.study(wanted, |voice| self.step(voice, codec, slot))
     }
 
-    fn step(&self, voice: &Voice, codec: &Codec, slot: &mut CodecStream) -> Result<()> {
+    /// Tells whether the voice is now learnt.
+    fn step(&self, voice: &Voice, codec: &Codec, slot: &mut CodecStream) -> Result<bool> {
         let mut study = voice.study.lock();
         let finish = |embedding, example| {
             voice.learnt.get_or_init(|| Learnt { embedding, example });
@@ -137,7 +121,7 @@ impl Cloner {
                 true => finish(embedding, Some(Arc::new(example))),
             },
         };
-        Ok(())
+        Ok(study.is_none())
     }
 }
 

@@ -5,17 +5,15 @@ use candle_core::{Device, Tensor};
 
 use super::config::{BOOKS, DecoderConfig};
 use crate::checkpoint::Weights;
-use crate::nn::decoder::{Decoder, KvPool, PAGE, Pages, Places};
+use crate::nn::blocks::{DILATIONS, snake_unit, upsample, upsampler};
+use crate::nn::decoder::{Ring, Windowed};
 use crate::nn::{
-    Activation, Causal, CausalChain, Codebooks, Conv, ConvWeights, Depthwise, Fused, LayerNorm, Linear,
-    Precision, RowFunction, Tails, read_back,
+    Causal, CausalChain, Codebooks, Conv, ConvWeights, Linear, Precision, RowFunction, Snake, Tails,
+    read_back,
 };
 
 /// The most frames of one stream that the transformer takes at once.
 pub(super) const LONGEST_PASS: usize = 25;
-const DILATIONS: [usize; 3] = [1, 3, 9];
-/// Narrower layers stay in cache and gain nothing from 16-bit weights.
-const WIDE: usize = 1024;
 const FIRST_NARROW_BLOCK: usize = 3;
 
 pub(super) struct Codec {
@@ -24,19 +22,16 @@ pub(super) struct Codec {
     unquantise: Linear,
     smooth: CausalChain,
     enter: Linear,
-    transformer: Decoder,
+    transformer: Windowed,
     leave: Linear,
     vocoder: CausalChain,
-    pool: KvPool,
-    ring: usize,
     /// Multiply-adds for each frame.
     pub frame_cost: usize,
     pub weight_count: usize,
 }
 
 pub(super) struct CodecStream {
-    pages: Pages,
-    position: usize,
+    ring: Ring,
     smooth: Tails,
     vocoder: Tails,
 }
@@ -63,10 +58,12 @@ impl Codec {
         let projection = |name: &str| weights.at("quantizer").at(name).tensor("output_proj.weight");
         let weight = Tensor::cat(&[projection("rvq_first")?, projection("rvq_rest")?], 1)?;
         let vocoder = CausalChain::new(
-            [upsampler(weights, config)?, synthesiser(weights, config)?].into_iter().flatten().collect(),
+            [upsampler(&weights.at("upsample"), &config.upsampling_ratios)?, synthesiser(weights, config)?]
+                .into_iter()
+                .flatten()
+                .collect(),
         );
-        let (frame_cost, weight_count) = vocoder.cost();
-        let ring = Self::ring(config);
+        let (frame_cost, weight_count, _) = vocoder.cost(1);
         Ok(Self {
             codebooks: [group("rvq_first", 1)?, group("rvq_rest", BOOKS - 1)?],
             unquantise: Linear::new(
@@ -79,35 +76,27 @@ impl Codec {
                 weights.layer("pre_conv.conv")?,
             )?)]),
             enter: Linear::new(backend, weights.precision, transformer.layer("input_proj")?)?,
-            transformer: Decoder::load(&transformer, &config.shape)?,
+            transformer: Windowed::load(&transformer, &config.shape, LONGEST_PASS, streams)?,
             leave: Linear::new(backend, weights.precision, transformer.layer("output_proj")?)?,
             vocoder,
-            pool: KvPool::new(&config.shape, weights.precision, streams * ring)?,
-            ring,
             frame_cost: frame_cost + config.shape.weight_count(),
             weight_count: weight_count + config.shape.weight_count(),
         })
     }
 
-    /// The pages that each stream goes around.
-    fn ring(config: &DecoderConfig) -> usize {
-        (config.sliding_window + LONGEST_PASS - 1).div_ceil(PAGE)
-    }
-
     /// The bytes of state in a stream or a snapshot.
     pub fn state_bytes(config: &DecoderConfig, precision: Precision) -> usize {
         let tails = 6 * DILATIONS.iter().sum::<usize>() * config.decoder_dim * size_of::<f32>();
-        Self::ring(config) * KvPool::page_bytes(&config.shape, precision) + tails
+        Windowed::ring_bytes(&config.shape, LONGEST_PASS, precision) + tails
     }
 
     pub fn has_room(&self) -> bool {
-        self.pool.free_pages() >= self.ring
+        self.transformer.vacancies() > 0
     }
 
     pub fn open(&self) -> Result<CodecStream> {
         Ok(CodecStream {
-            pages: self.pool.lease(self.ring)?,
-            position: 0,
+            ring: self.transformer.open()?,
             smooth: Tails::default(),
             vocoder: Tails::default(),
         })
@@ -115,13 +104,18 @@ impl Codec {
 
     pub fn save(&self, stream: &CodecStream) -> Result<Snapshot> {
         let (smooth, vocoder) = (stream.smooth.clone(), stream.vocoder.clone());
-        Ok(Snapshot { pages: self.pool.save(&stream.pages)?, position: stream.position, smooth, vocoder })
+        Ok(Snapshot {
+            pages: self.transformer.pool.save(&stream.ring.pages)?,
+            position: stream.ring.position,
+            smooth,
+            vocoder,
+        })
     }
 
     pub fn restore(&self, snapshot: &Snapshot, stream: &mut CodecStream) -> Result<()> {
-        (stream.position, stream.smooth, stream.vocoder) =
+        (stream.ring.position, stream.smooth, stream.vocoder) =
             (snapshot.position, snapshot.smooth.clone(), snapshot.vocoder.clone());
-        self.pool.restore(&snapshot.pages, &stream.pages)
+        self.transformer.pool.restore(&snapshot.pages, &stream.ring.pages)
     }
 
     /// How many earlier frames the layers after the transformer can see.
@@ -169,12 +163,9 @@ impl Codec {
             streams.iter_mut().map(|(stream, codes)| (&mut stream.smooth, codes.len() / BOOKS)).collect();
         let frames = self.smooth.run(&mut tails, split_rows(&self.unquantise.forward(&vectors, None)?)?)?;
 
-        let spans = streams.iter().map(|(stream, codes)| {
-            (&stream.pages[..], stream.position..stream.position + codes.len() / BOOKS)
-        });
-        let x = self.enter.forward(&Tensor::cat(&frames, 0)?, None)?;
-        let x = self.transformer.forward(x, &Places::new(spans)?, &self.pool)?;
-        streams.iter_mut().for_each(|(stream, codes)| stream.position += codes.len() / BOOKS);
+        let mut rings: Vec<_> =
+            streams.iter_mut().map(|(stream, codes)| (&mut stream.ring, codes.len() / BOOKS)).collect();
+        let x = self.transformer.forward(self.enter.forward(&Tensor::cat(&frames, 0)?, None)?, &mut rings)?;
         self.leave.forward(&x, None)
     }
 }
@@ -188,58 +179,33 @@ fn split_rows(x: &Tensor) -> Result<Vec<Tensor>> {
     Ok(x.chunk(x.dim(0)?, 0)?)
 }
 
-fn upsample(weights: &Weights, name: &str, stride: usize) -> Result<Causal> {
-    let layer = weights.layer(name)?;
-    let precision = if layer.weight.dim(0)? >= WIDE { weights.precision } else { Precision::F32 };
-    let conv =
-        Conv::with_precision(weights.backend, precision, layer.unfold_transposed(stride)?, Fused::default())?;
-    Ok(Causal::Upsample(conv, stride))
-}
-
-/// Transposed convolutions, each followed by a ConvNeXt block.
-fn upsampler(weights: &Weights, config: &DecoderConfig) -> Result<Vec<Causal>> {
-    let (backend, mut layers) = (weights.backend, Vec::new());
-    for (index, &stride) in config.upsampling_ratios.iter().enumerate() {
-        let stage = weights.at("upsample").at(index);
-        let (block, gelu) = (stage.at(1), Fused { after: Activation::Gelu, ..Fused::default() });
-        let contract = block.layer("pwconv2")?.scale_outputs(&block.tensor("gamma")?)?;
-        layers.extend([
-            upsample(&stage, "0.conv", stride)?,
-            Causal::Fork,
-            Causal::Depthwise(Depthwise::new(backend, block.layer("dwconv.conv")?)?),
-            Causal::Norm(LayerNorm::load(&block.at("norm"), 1e-6)?),
-            Causal::Conv(Conv::with_precision(backend, weights.precision, block.layer("pwconv1")?, gelu)?),
-            Causal::Join(Conv::with_precision(backend, weights.precision, contract, Fused::default())?),
-        ]);
-    }
-    Ok(layers)
-}
-
 /// Transposed convolutions, each followed by three residual units.
 fn synthesiser(weights: &Weights, config: &DecoderConfig) -> Result<Vec<Causal>> {
     let (backend, weights) = (weights.backend, weights.at("decoder"));
-    let conv = |at: Weights, dilation| Conv::plain(backend, at.layer("conv")?.dilated(dilation));
+    let conv = |at: Weights| anyhow::Ok(Causal::Conv(Conv::plain(backend, at.layer("conv")?)?));
     // Both parameters are stored as logarithms.
-    let snake = |at: Weights| {
-        let depth = (at.tensor("beta")?.exp()? + 1e-9)?.recip()?;
-        anyhow::Ok(Causal::Map(RowFunction::snake(backend, at.tensor("alpha")?.exp()?, depth)))
+    let parameters = |at: &Weights| {
+        Ok(Snake {
+            frequency: at.tensor("alpha")?.exp()?,
+            depth: (at.tensor("beta")?.exp()? + 1e-9)?.recip()?,
+        })
     };
-    let mut layers = vec![Causal::Conv(conv(weights.at(0), 1)?)];
+    let snake = |at: Weights| anyhow::Ok(Causal::Map(RowFunction::snake(backend, parameters(&at)?)));
+    let mut layers = vec![conv(weights.at(0))?];
     for (index, &stride) in (1..).zip(&config.upsample_rates) {
         let block = weights.at(index).at("block");
         layers.extend((index == FIRST_NARROW_BLOCK).then_some(Causal::Regroup));
         layers.extend([snake(block.at(0))?, upsample(&block, "1.conv", stride)?]);
-        for (unit, dilation) in (2..).map(|unit| block.at(unit)).zip(DILATIONS) {
-            layers.extend([
-                Causal::Fork,
-                snake(unit.at("act1"))?,
-                Causal::Conv(conv(unit.at("conv1"), dilation)?),
-                snake(unit.at("act2"))?,
-                Causal::Join(conv(unit.at("conv2"), 1)?),
-            ]);
+        for (unit, dilation) in (2..).zip(DILATIONS) {
+            layers.extend(snake_unit(
+                &block.at(unit),
+                ["act1", "conv1", "act2", "conv2"],
+                dilation,
+                parameters,
+            )?);
         }
     }
     let last = config.upsample_rates.len() + 1;
-    layers.extend([snake(weights.at(last))?, Causal::Conv(conv(weights.at(last + 1), 1)?)]);
+    layers.extend([snake(weights.at(last))?, conv(weights.at(last + 1))?]);
     Ok(layers)
 }

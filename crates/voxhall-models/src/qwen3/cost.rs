@@ -4,11 +4,9 @@ use voxhall_engine::Cost;
 
 use super::codec::Codec;
 use super::config::{BOOKS, TalkerConfig};
-use crate::autoregressive::pass_cost;
+use crate::autoregressive::{codec_cost, pass_cost};
 use crate::nn::Precision;
 
-/// Counted as written, though Winograd's method does fewer.
-const CODEC_MULTIPLY_ADDS_PER_SECOND: f64 = 280e9;
 /// A listener's chunks soon grow to this many frames.
 const FRAMES_PER_RENDER: f64 = 4.0;
 
@@ -25,10 +23,7 @@ impl Costs {
         Self {
             talker: pass_cost(config.shape.weight_count(), precision),
             predictor: pass_cost((BOOKS - 1) * config.predictor.shape.weight_count(), precision),
-            codec: Cost {
-                shared: pass_cost(codec.weight_count, precision.max(Precision::Bf16)).shared,
-                own: codec.frame_cost as f64 / CODEC_MULTIPLY_ADDS_PER_SECOND,
-            },
+            codec: codec_cost(codec.weight_count, codec.frame_cost, precision),
         }
     }
 

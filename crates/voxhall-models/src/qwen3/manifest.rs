@@ -5,6 +5,7 @@ use candle_core::DType;
 use super::config::{BOOKS, Config, DecoderConfig, EncoderConfig, Kind, SpeakerConfig, TalkerConfig};
 use super::speaker::MEL;
 use crate::checkpoint::Manifest;
+use crate::nn::blocks::list_convnext;
 
 pub(super) fn model(config: &Config) -> Manifest {
     let mut manifest = Manifest::new(DType::BF16);
@@ -27,14 +28,14 @@ pub(super) fn codec(config: &Config) -> Manifest {
 
 fn talker(config: &TalkerConfig, list: &mut Manifest) {
     let (width, text, predictor) = (config.shape.width, config.text_hidden_size, &config.predictor);
-    config.shape.list("talker.model", list);
+    config.shape.list("talker.model.", list);
     list.weight("talker.model.text_embedding", &[config.text_vocab_size, text]);
     list.biased("talker.text_projection.linear_fc1", &[text, text]);
     list.biased("talker.text_projection.linear_fc2", &[width, text]);
     list.weight("talker.model.codec_embedding", &[config.vocab_size, width]);
     list.weight("talker.codec_head", &[config.vocab_size, width]);
 
-    predictor.shape.list("talker.code_predictor.model", list);
+    predictor.shape.list("talker.code_predictor.model.", list);
     for book in 0..BOOKS - 1 {
         list.weight(
             format!("talker.code_predictor.model.codec_embedding.{book}"),
@@ -82,17 +83,13 @@ fn decoder(config: &DecoderConfig, list: &mut Manifest) {
     }
     list.biased("decoder.pre_conv.conv", &[latent, wide, 3]);
     list.biased("decoder.pre_transformer.input_proj", &[config.shape.width, latent]);
-    config.shape.list("decoder.pre_transformer", list);
+    config.shape.list("decoder.pre_transformer.", list);
     list.biased("decoder.pre_transformer.output_proj", &[latent, config.shape.width]);
 
     for (index, &stride) in config.upsampling_ratios.iter().enumerate() {
         let name = |part: &str| format!("decoder.upsample.{index}.{part}");
         list.biased(name("0.conv"), &[latent, latent, stride]);
-        list.biased(name("1.dwconv.conv"), &[latent, 1, 7]);
-        list.biased(name("1.norm"), &[latent]);
-        list.biased(name("1.pwconv1"), &[4 * latent, latent]);
-        list.biased(name("1.pwconv2"), &[latent, 4 * latent]);
-        list.add(name("1.gamma"), &[latent]);
+        list_convnext(list, &name("1"), latent);
     }
 
     let snake = |list: &mut Manifest, name: String, width| {
@@ -126,7 +123,7 @@ fn encoder(config: &EncoderConfig, list: &mut Manifest) {
         channels *= 2;
     }
     list.biased(name(3 * config.upsampling_ratios.len() + 2, "conv"), &[width, channels, 3]);
-    config.shape.list("encoder.encoder_transformer", list);
+    config.shape.list("encoder.encoder_transformer.", list);
     list.weight("encoder.downsample.conv", &[width, width, 4]);
 
     for (group, books) in [("semantic", 1), ("acoustic", config.num_quantizers - 1)] {

@@ -7,6 +7,7 @@ use super::config::SpeakerConfig;
 use crate::checkpoint::Weights;
 use crate::nn::{Activation, Conv, Fused, Mel, mirrored, read_back, sigmoid, softmax};
 
+const MAGNITUDE_BIAS: f32 = 1e-9;
 pub(super) const MEL: Mel = Mel { sample_rate: 24_000, window: 1024, hop: 256, bands: 128 };
 const RELU: Fused = Fused { before: Activation::Identity, after: Activation::LeakyRelu(0.0), gated: false };
 
@@ -69,7 +70,7 @@ impl SpeakerEncoder {
     /// Takes the next step, and gives the embedding after the last.
     pub fn step(&self, clip: &[f32], Listening(results): &mut Listening) -> Result<Option<Vec<f32>>> {
         let next = match (results.len(), results.last()) {
-            (_, None) => self.first.forward(&MEL.log_spectrogram(clip)?)?,
+            (_, None) => self.first.forward(&MEL.log_spectrogram(clip, MAGNITUDE_BIAS)?)?,
             (done, Some(last)) if done <= self.blocks.len() => self.blocks[done - 1].forward(last)?,
             (done, _) if done == self.blocks.len() + 1 => {
                 self.aggregate.forward(&Tensor::cat(&results[1..], 1)?)?

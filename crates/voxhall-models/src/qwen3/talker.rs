@@ -8,10 +8,8 @@ use candle_core::{Device, Tensor};
 
 use super::config::{BOOKS, TalkerConfig};
 use crate::checkpoint::{Entry, Weights};
-use crate::nn::decoder::{Decoder, KvPool, PAGE, Pages, Places};
+use crate::nn::decoder::{Decoder, DepthDecoder, KvPool, Places};
 use crate::nn::{Activation, Codebooks, Conv, ConvWeights, Fused, Linear, Precision};
-
-const _: () = assert!(BOOKS <= PAGE, "a frame's depths must fit in one page");
 
 pub(super) struct Talker {
     /// A third of the checkpoint, of which a step needs a few rows, so it stays on disk.
@@ -22,16 +20,9 @@ pub(super) struct Talker {
     pub pool: KvPool,
     /// The first has a row for each code and then one for the stop token. The others are never sampled.
     heads: Vec<Linear>,
-    predictor: Predictor,
-}
-
-struct Predictor {
-    /// Only where the talker is wider.
+    /// Only where the talker is wider than the predictor.
     projection: Option<Linear>,
-    decoder: Decoder,
-    pool: KvPool,
-    /// One for each row of a batch. Nothing in them outlives a frame.
-    pages: Pages,
+    predictor: DepthDecoder,
 }
 
 /// A step's input: any mix of prompt rows and rows that follow a frame.
@@ -47,7 +38,6 @@ pub(super) struct Rows {
 /// The rows that a frame is drawn from.
 pub(super) struct Speaking {
     rows: Tensor,
-    /// In the predictor: all of them at its first position, then all at its second, and so on.
     depths: Places,
 }
 
@@ -71,13 +61,6 @@ impl Talker {
 
         let projection =
             || Linear::new(backend, precision.max(Precision::Bf16), inner.layer("small_to_mtp_projection")?);
-        let pool = KvPool::new(&config.predictor.shape, precision, max_batch)?;
-        let predictor = Predictor {
-            projection: (config.predictor.shape.width != config.shape.width).then(projection).transpose()?,
-            decoder: Decoder::load(&inner.at("model"), &config.predictor.shape)?,
-            pages: pool.lease(max_batch)?,
-            pool,
-        };
         Ok(Self {
             text_table,
             text_projection: [
@@ -92,7 +75,8 @@ impl Talker {
             heads: heads
                 .map(|head| Linear::new(backend, precision, head?.without_bias()))
                 .collect::<Result<_>>()?,
-            predictor,
+            projection: (config.predictor.shape.width != config.shape.width).then(projection).transpose()?,
+            predictor: DepthDecoder::load(&inner.at("model"), &config.predictor.shape, BOOKS, max_batch)?,
         })
     }
 
@@ -102,9 +86,7 @@ impl Talker {
     }
 
     pub fn speaking(&self, rows: &[u32]) -> Result<Speaking> {
-        let pages = self.predictor.pages[..rows.len()].chunks(1);
-        let depths = (0..BOOKS).flat_map(|depth| pages.clone().map(move |page| (page, depth..depth + 1)));
-        Ok(Speaking { rows: Tensor::new(rows, &Device::Cpu)?, depths: Places::new(depths)? })
+        Ok(Speaking { rows: Tensor::new(rows, &Device::Cpu)?, depths: self.predictor.places(rows.len())? })
     }
 
     pub fn embed(&self, rows: &Rows) -> Result<Tensor> {
@@ -123,25 +105,18 @@ impl Talker {
     ) -> Result<Option<Tensor>> {
         let hidden = self.backbone.forward(self.embed(rows)?, places, &self.pool)?;
         let Some(Speaking { rows, depths }) = speaking else { return Ok(None) };
-        let (hidden, count) = (hidden.index_select(rows, 0)?, rows.dims1()?);
+        let hidden = hidden.index_select(rows, 0)?;
 
         let mut codes = vec![choose(0, &self.heads[0].forward(&hidden, None)?)?];
         for book in 1..BOOKS {
             let x = self.codebooks.lookup(book - 1, &codes[book - 1])?;
             // The talker's state is the predictor's first position, and shares a pass with the second.
-            let (x, first) = if book == 1 { (Tensor::cat(&[&hidden, &x], 0)?, 0) } else { (x, book * count) };
-            let len = x.dim(0)?;
-            let state =
-                self.predictor.forward(x, &depths.narrow(first, len)?)?.narrow(0, len - count, count)?;
+            let x = if book == 1 { Tensor::cat(&[&hidden, &x], 0)? } else { x };
+            let x =
+                self.projection.as_ref().map_or(Ok(x.clone()), |projection| projection.forward(&x, None))?;
+            let state = self.predictor.forward(x, depths, book)?;
             codes.push(choose(book, &self.heads[book].forward(&state, None)?)?);
         }
         Ok(Some(Tensor::stack(&codes, 1)?))
-    }
-}
-
-impl Predictor {
-    fn forward(&self, x: Tensor, places: &Places) -> Result<Tensor> {
-        let x = self.projection.as_ref().map_or(Ok(x.clone()), |projection| projection.forward(&x, None))?;
-        self.decoder.forward(x, places, &self.pool)
     }
 }

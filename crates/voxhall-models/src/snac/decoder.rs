@@ -3,9 +3,11 @@
 use anyhow::Result;
 use candle_core::{Device, Tensor};
 
-use super::{Config, FRAME_CODES, FRAME_ROWS, LEVELS, ResidualUnit, snake};
+use super::{Config, FRAME_CODES, FRAME_ROWS, LEVELS, ResidualUnit};
 use crate::checkpoint::Weights;
-use crate::nn::{Activation, Codebooks, ConvGraph, ConvWeights, Depthwise, Fused, GraphState, read_back};
+use crate::nn::{
+    Activation, Codebooks, ConvGraph, ConvWeights, Depthwise, Fused, GraphState, Snake, read_back,
+};
 use crate::noise::Noise;
 
 pub(crate) struct Decoder {
@@ -34,7 +36,7 @@ impl Decoder {
         x = graph.conv(x, model.layer(1)?, Fused::default(), &[])?;
         for (index, &rate) in (2..).zip(&config.decoder_rates) {
             let block = model.at(index).at("block");
-            x = graph.depthwise(x, Depthwise::only(backend, snake(&block.at(0))?)?);
+            x = graph.depthwise(x, Depthwise::only(backend, Snake::load(&block.at(0))?)?);
             x = graph.upsample(x, block.layer(1)?, Fused::default(), rate, rate / 2)?;
             x = graph.add_noise(x, block.layer("2.linear")?)?;
             for ResidualUnit { filters, mix } in ResidualUnit::load_all(&block, 3)? {
@@ -43,7 +45,7 @@ impl Decoder {
             }
         }
         let last = config.decoder_rates.len() + 2;
-        x = graph.depthwise(x, Depthwise::only(backend, snake(&model.at(last))?)?);
+        x = graph.depthwise(x, Depthwise::only(backend, Snake::load(&model.at(last))?)?);
         graph.conv(x, model.layer(last + 1)?, Fused { after: Activation::Tanh, ..Fused::default() }, &[])?;
         Ok(Self {
             codebooks: Codebooks::new(levels.iter().map(|level| level.tensor("codebook.weight")))?,

@@ -4,15 +4,15 @@ use anyhow::Result;
 use candle_core::{Device, Tensor};
 
 use super::config::TAPS;
-use super::{Config, DILATIONS, FRAME_CODES, FRAME_ROWS, LEVELS, ResidualUnit, snake};
+use super::{Config, DILATIONS, FRAME_CODES, FRAME_ROWS, LEVELS, ResidualUnit};
 use crate::checkpoint::Weights;
-use crate::nn::{Conv, ConvWeights, Depthwise, read_back};
+use crate::nn::{AngleQuantiser, Conv, Depthwise, Snake, read_back};
 
 pub(crate) struct Encoder {
     first: Conv,
     blocks: Vec<Block>,
     last: Depthwise,
-    levels: Vec<Level>,
+    levels: Vec<AngleQuantiser>,
     /// In samples.
     frame: usize,
     /// How many frames on either side a frame's codes depend on.
@@ -26,14 +26,6 @@ struct Block {
     stride: usize,
 }
 
-struct Level {
-    project: Conv,
-    /// Scores each code by its angle to the input.
-    compare: Conv,
-    codebook: Tensor,
-    restore: Conv,
-}
-
 impl Encoder {
     /// The frames in a step, apart from its margins.
     pub const STEP_FRAMES: usize = 12;
@@ -44,26 +36,12 @@ impl Encoder {
             let block = model.at(index).at("block");
             Ok(Block {
                 units: ResidualUnit::load_all(&block, 0)?,
-                snake: Depthwise::only(backend, snake(&block.at(3))?)?,
+                snake: Depthwise::only(backend, Snake::load(&block.at(3))?)?,
                 downsample: Conv::plain(backend, block.layer(4)?.fold_strided(stride)?)?,
                 stride,
             })
         };
-        let level = |index| {
-            let level = weights.at("quantizer.quantizers").at(index);
-            let codebook = level.tensor("codebook.weight")?;
-            let directions =
-                codebook.broadcast_div(&codebook.sqr()?.sum_keepdim(1)?.sqrt()?.maximum(1e-12)?)?;
-            Ok(Level {
-                project: Conv::plain(backend, level.layer("in_proj")?)?,
-                compare: Conv::plain(
-                    backend,
-                    ConvWeights { weight: directions.unsqueeze(2)?, bias: None, dilation: 1 },
-                )?,
-                codebook,
-                restore: Conv::plain(backend, level.layer("out_proj")?)?,
-            })
-        };
+        let level = |index| AngleQuantiser::load(&weights.at("quantizer.quantizers").at(index));
         let (reach, in_units) = (TAPS / 2, TAPS / 2 * DILATIONS.iter().sum::<usize>());
         let samples = reach
             + config
@@ -110,9 +88,7 @@ impl Encoder {
         let (mut codes, width) = (vec![0; frames * FRAME_CODES], rest.dim(1)?);
         for (level, slots) in self.levels.iter().zip(LEVELS) {
             let groups = rest.reshape((frames * slots.len(), (), width))?;
-            let nearest =
-                level.compare.forward(&level.project.forward(&groups.mean(1)?, None)?, None)?.argmax(1)?;
-            let found = level.restore.forward(&level.codebook.index_select(&nearest, 0)?, None)?;
+            let (nearest, found) = level.quantise(&groups.mean(1)?)?;
             rest = groups.broadcast_sub(&found.unsqueeze(1)?)?;
             for (index, code) in read_back(&nearest)?.into_iter().enumerate() {
                 codes[index / slots.len() * FRAME_CODES + slots[index % slots.len()]] = code;

@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 
 use crate::checkpoint::{Checkpoint, Weights};
 use crate::files::Files;
+use crate::nn::blocks::DILATIONS;
 use crate::nn::{Conv, Depthwise, Snake};
 pub(crate) use config::Config;
 pub(crate) use decoder::{Decoder, Stream};
@@ -19,7 +20,6 @@ const OFFICIAL: &str = "hubertsiuzdak/snac_24khz";
 pub(crate) const SETTINGS: &str = "config.json";
 pub(crate) const SAFETENSORS: &str = "model.safetensors";
 const PICKLE: &str = "pytorch_model.bin";
-const DILATIONS: [usize; 3] = [1, 3, 9];
 
 /// A frame is as long as one code of the first level, two of the second and four of the third.
 pub(crate) const FRAME_CODES: usize = 7;
@@ -68,15 +68,10 @@ impl ResidualUnit {
             let unit = block.at(index).at("block");
             let filters = Depthwise::new(unit.backend, unit.layer(1)?.dilated(dilation))?;
             Ok(Self {
-                filters: filters.between(snake(&unit.at(0))?, snake(&unit.at(2))?),
+                filters: filters.between(Snake::load(&unit.at(0))?, Snake::load(&unit.at(2))?),
                 mix: Conv::plain(unit.backend, unit.layer(3)?)?,
             })
         };
         (skipped..).zip(DILATIONS).map(load).collect()
     }
-}
-
-fn snake(weights: &Weights) -> Result<Snake> {
-    let frequency = weights.tensor("alpha")?.flatten_all()?;
-    Ok(Snake { depth: (&frequency + 1e-9)?.recip()?, frequency })
 }

@@ -18,6 +18,8 @@ struct Reading {
     speech: Option<Speech>,
     /// What has been written and not yet given out.
     unsent: String,
+    /// The bytes at its start that are not spoken.
+    skipped: usize,
     /// The chat's last answer, which waits for the speech to end.
     end: Option<Answer>,
     is_written: bool,
@@ -37,6 +39,7 @@ pub(super) fn aloud(
         dictation,
         speech,
         unsent,
+        skipped: 0,
         end,
         is_written,
         is_cut_off,
@@ -51,34 +54,47 @@ impl Reading {
             let spoken = self.speech.as_mut().map(Speech::next);
             let is_speaking = spoken.is_some();
             tokio::select! {
-                written = self.reply.next(), if !self.is_written => self.write(written?)?,
-                Some(event) = async { Some(spoken?.await) }, if is_speaking => match event {
-                    Ok(Some(Event::Codes(codes))) => return Ok(Some(Answer::Codes(codes))),
-                    Ok(Some(Event::Sentence(sentence))) => {
-                        let end = end_of(&sentence, &self.unsent);
-                        return Ok(Some(Answer::Text(self.unsent.drain(..end).collect())));
-                    }
-                    Ok(Some(_)) => {}
-                    Ok(None) => self.speech = None,
-                    Err(Error::Truncated) => (self.speech, self.is_cut_off) = (None, true),
-                    Err(error) => return Err(error.into()),
-                },
-                else => return Ok(self.conclude()),
-            }
+                           written = self.reply.next(), if !self.is_written => self.write(written?)?,
+                           Some(event) = async { Some(spoken?.await) }, if is_speaking => match event {
+                               Ok(Some(Event::Codes(codes))) => return Ok(Some(Answer::Codes(codes))),
+                               Ok(Some(Event::Sentence(sentence))) => {
+                                   let skipped = std::mem::take(&mut self.skipped);
+            let end = skipped + end_of(&sentence, &self.unsent[skipped..]);
+                                   return Ok(Some(Answer::Text(self.unsent.drain(..end).collect())));
+                               }
+                               Ok(Some(_)) => {}
+                               Ok(None) => self.speech = None,
+                               Err(Error::Truncated) => (self.speech, self.is_cut_off) = (None, true),
+                               Err(error) => return Err(error.into()),
+                           },
+                           else => return Ok(self.conclude()),
+                       }
         }
     }
 
     fn write(&mut self, answer: Option<Answer>) -> Result<(), ApiError> {
         let Some(Answer::Text(text)) = answer else {
+            // It never came to an answer, so all of it is one.
+            let start = self.request.take().filter(|_| !self.unsent.is_empty());
+            if let Some(mut request) = start {
+                request.text.clone_from(&self.unsent);
+                self.speech = Some(self.server.engine()?.dictate(request)?.0);
+            }
             (self.end, self.is_written, self.dictation) = (answer, true, None);
             return Ok(());
         };
+        self.unsent.push_str(&text);
+        let mut new = &text[..];
+        if self.request.is_some() {
+            let Some(start) = spoken_part(&self.unsent) else { return Ok(()) };
+            new = start;
+        }
         if let Some(request) = self.request.take() {
+            self.skipped = self.unsent.len() - new.len();
             let (speech, dictation) = self.server.engine()?.dictate(request)?;
             (self.speech, self.dictation) = (Some(speech), Some(dictation));
         }
-        self.unsent.push_str(&text);
-        Ok(self.dictation.iter_mut().try_for_each(|dictation| dictation.push(&text))?)
+        Ok(self.dictation.iter_mut().try_for_each(|dictation| dictation.push(new))?)
     }
 
     /// Any text that had nothing to say, and then the end.
@@ -90,6 +106,19 @@ impl Reading {
             *is_truncated |= self.is_cut_off;
         }
         self.end.take()
+    }
+}
+
+/// Fish's clients ask for the question to be repeated before the answer, and expect to hear only the answer.
+/// `None` until the text shows where that starts.
+fn spoken_part(text: &str) -> Option<&str> {
+    const QUESTION: &str = "Question:";
+    match text.trim_start() {
+        start if QUESTION.starts_with(start) => None,
+        start if start.starts_with(QUESTION) => {
+            ["Answer:", "Response:"].iter().find_map(|label| Some(start.split_once(label)?.1))
+        }
+        _ => Some(text),
     }
 }
 
@@ -105,6 +134,13 @@ fn end_of(sentence: &str, text: &str) -> usize {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_repeated_question_is_not_spoken() {
+        let texts =
+            [" Quest", "Question: Why?\n\nAnsw", "Question: Why?\n\nAnswer: So", "Questions are good."];
+        assert_eq!(texts.map(spoken_part), [None, None, Some(" So"), Some("Questions are good.")]);
+    }
 
     #[test]
     fn a_sentence_is_found_whatever_its_spacing_and_after_scraps() {

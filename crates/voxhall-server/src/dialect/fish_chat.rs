@@ -91,7 +91,8 @@ async fn chat(caller: Caller, body: Unparsed) -> Result<Response, ApiError> {
         .filter(|count| (1..=most).contains(count));
     let samples = samples
         .ok_or_else(|| ApiError::invalid("num_samples", format!("num_samples must be from 1 to {most}")))?;
-    let codec = match server.engine()?.codec(fields.model.as_deref()) {
+    let own_codec = server.engine()?.codec(None).ok().filter(|codec| codec.model().is_none());
+    let codec = match own_codec.map_or(server.engine()?.codec(fields.model.as_deref()), Ok) {
         Err(Error::Unsupported(_)) => None,
         codec => Some(codec?),
     };

@@ -13,7 +13,7 @@ use crate::support::{Api, Process, path, small_orpheus, small_qwen3, with};
 
 const RATE: u32 = 24_000;
 
-fn wav(samples: usize, pitch: f32) -> String {
+pub fn wav(samples: usize, pitch: f32) -> String {
     let tone = |at: usize| 0.4 * (at as f32 * pitch).sin() * (at as f32 * 0.001).sin();
     let samples: Vec<_> = (0..samples).map(tone).collect();
     BASE64_STANDARD.encode(Encoder::new(Format::Wav, RATE, RATE).unwrap().push(&samples).unwrap())

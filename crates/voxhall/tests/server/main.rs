@@ -9,6 +9,7 @@ mod codec;
 mod commands;
 mod compat;
 mod dialects;
+mod fish;
 mod formats;
 mod listening;
 mod model_faults;

@@ -26,19 +26,22 @@ pub fn voxhall(arguments: &[&str]) -> Command {
 
 /// One of the small Qwen3-TTS checkpoints, with random weights.
 pub fn small_qwen3(variant: &str) -> TempDir {
-    let (folder, testdata) = (
-        tempfile::tempdir().unwrap(),
-        concat!(env!("CARGO_MANIFEST_DIR"), "/../voxhall-models/testdata/qwen3"),
-    );
-    voxhall_models::write_small_qwen3(&Path::new(testdata).join(variant), folder.path()).unwrap();
-    folder
+    small_checkpoint(&format!("qwen3/{variant}"), voxhall_models::write_small_qwen3)
 }
 
-/// The small Orpheus checkpoint, with random weights. Its codec is in `snac`.
+/// Its codec is in `snac`.
 pub fn small_orpheus() -> TempDir {
-    let testdata = concat!(env!("CARGO_MANIFEST_DIR"), "/../voxhall-models/testdata/orpheus");
-    let folder = tempfile::tempdir().unwrap();
-    voxhall_models::write_small_orpheus(Path::new(testdata), folder.path()).unwrap();
+    small_checkpoint("orpheus", voxhall_models::write_small_orpheus)
+}
+
+pub fn small_fish(variant: &str) -> TempDir {
+    small_checkpoint(&format!("fish/{variant}"), voxhall_models::write_small_fish)
+}
+
+fn small_checkpoint(source: &str, write: fn(&Path, &Path) -> anyhow::Result<()>) -> TempDir {
+    let (folder, testdata) =
+        (tempfile::tempdir().unwrap(), concat!(env!("CARGO_MANIFEST_DIR"), "/../voxhall-models/testdata"));
+    write(&Path::new(testdata).join(source), folder.path()).unwrap();
     folder
 }
 

@@ -6,7 +6,7 @@ use anyhow::Result;
 use candle_core::{CpuStorage, D, DType, InplaceOp1, Layout, Tensor};
 use voxhall_kernels::{Cpu, PagedAttention};
 
-use super::{PAGE, Places, Shape};
+use super::{PAGE, Places, Shape, split_pairs};
 use crate::checkpoint::Weights;
 use crate::nn::rowwise::normalise_rms;
 use crate::nn::values::{Values, from_rows};
@@ -21,7 +21,11 @@ pub(crate) struct Attention {
 
 impl Attention {
     pub fn load(weights: &Weights, shape: &Shape) -> Result<Self> {
-        let norms = || anyhow::Ok([weights.tensor("q_norm.weight")?, weights.tensor("k_norm.weight")?]);
+        let norm = |name| match shape.features.has_adjacent_pairs {
+            true => Ok(weights.tensor(name)?.index_select(&split_pairs(shape, 1, 0)?, 0)?),
+            false => weights.tensor(name),
+        };
+        let norms = || anyhow::Ok([norm("q_norm.weight")?, norm("k_norm.weight")?]);
         let norms = shape.features.has_head_norms.then(norms).transpose()?;
         Ok(Self { backend: weights.backend, shape: shape.clone(), norms })
     }

@@ -5,11 +5,14 @@
 //! tables are tensors, and nothing here loops over rows or reads a result back.
 
 mod attention;
+mod depth;
+mod names;
 mod pool;
 mod prefix;
 mod shape;
 #[cfg(test)]
 mod tests;
+mod windowed;
 
 use anyhow::Result;
 use candle_core::{DType, Device, Tensor};
@@ -17,17 +20,19 @@ use candle_core::{DType, Device, Tensor};
 use super::{Activation, ConvWeights, LayerNorm, Linear, RowFunction};
 use crate::checkpoint::Weights;
 pub(crate) use attention::Attention;
+pub(crate) use depth::DepthDecoder;
 pub(crate) use pool::{KvPool, PAGE, Pages, Places};
 pub(crate) use prefix::{PrefixCache, PrefixKey};
 pub(crate) use shape::{Features, Shape};
-
-const TURNED: [&str; 2] = ["self_attn.q_proj", "self_attn.k_proj"];
+pub(crate) use windowed::{Ring, Windowed};
 
 pub(crate) struct Decoder {
     layers: Vec<Layer>,
     last_norm: Option<Norm>,
     /// `[1, half a head]`.
     frequencies: Tensor,
+    /// What sines and cosines are rounded to.
+    rotation_type: DType,
 }
 
 struct Layer {
@@ -57,13 +62,24 @@ impl Decoder {
                 .then(|| Norm::load(&weights.at("norm"), shape))
                 .transpose()?,
             frequencies: Tensor::from_iter(shape.frequencies(), &Device::Cpu)?.unsqueeze(0)?,
+            rotation_type: if shape.features.is_fish { DType::BF16 } else { DType::F32 },
         })
     }
 
     /// Runs `[rows, width]` through every layer and the last norm, adding the rows to `pool` as it goes.
-    pub fn forward(&self, mut x: Tensor, places: &Places, pool: &KvPool) -> Result<Tensor> {
+    pub fn forward(&self, x: Tensor, places: &Places, pool: &KvPool) -> Result<Tensor> {
+        self.normalise(&self.run_layers(x, places, pool)?)
+    }
+
+    pub fn normalise(&self, x: &Tensor) -> Result<Tensor> {
+        self.last_norm.as_ref().map_or(Ok(x.clone()), |norm| norm.forward(x))
+    }
+
+    /// [`forward`](Self::forward) without the last norm.
+    pub fn run_layers(&self, mut x: Tensor, places: &Places, pool: &KvPool) -> Result<Tensor> {
         let angles = places.positions.to_dtype(DType::F32)?.unsqueeze(1)?.broadcast_mul(&self.frequencies)?;
         let rotations = Tensor::cat(&[angles.cos()?, angles.sin()?], 1)?;
+        let rotations = rotations.to_dtype(self.rotation_type)?.to_dtype(DType::F32)?;
         for (layer, cache) in self.layers.iter().zip(&pool.layers) {
             let heads = layer.project.forward(&layer.attention_norm.forward(&x)?, None)?;
             x = layer
@@ -72,44 +88,53 @@ impl Decoder {
             let hidden = layer.expand.forward(&layer.feed_norm.forward(&x)?, None)?;
             x = layer.contract.forward(&layer.activation.forward(&hidden)?, Some(&x))?;
         }
-        self.last_norm.as_ref().map_or(Ok(x.clone()), |norm| norm.forward(&x))
+        Ok(x)
     }
 }
 
 impl Layer {
     fn load(weights: &Weights, shape: &Shape) -> Result<Self> {
-        let (backend, Features { is_classic, has_layer_scales, .. }) = (weights.backend, shape.features);
-        let stacked = |names: &[&str]| {
-            let layer = |name: &&str| match shape.features.has_adjacent_pairs && TURNED.contains(name) {
-                true => weights.layer(name)?.split_pairs(shape.head_width()),
-                false => weights.layer(name),
-            };
-            let stack = ConvWeights::stack(&names.iter().map(layer).collect::<Result<Vec<_>>>()?)?;
-            let has_bias = weights.at(names[0]).entry("bias").is_ok();
-            Linear::new(backend, weights.precision, if has_bias { stack } else { stack.without_bias() })
+        let (backend, features, names) = (weights.backend, shape.features, shape.names());
+        let attention = weights.at(names.attention);
+        let stacked = |weights: &Weights, names: &[&str]| {
+            let layers = names.iter().map(|name| weights.layer(name)).collect::<Result<Vec<_>>>()?;
+            let stack = ConvWeights::stack(&layers)?;
+            anyhow::Ok(if layers[0].bias.is_some() { stack } else { stack.without_bias() })
         };
-        let scaled = |name: &str, scale: &str, has_spikes| {
-            let mut layer = weights.layer(name)?;
-            if has_layer_scales {
-                layer = layer.scale_outputs(&weights.at(scale).tensor("scale")?)?;
+        let scaled = |mut layer: ConvWeights, scale: &str, has_spikes| {
+            if features.has_layer_scales {
+                layer = layer.scale_outputs(&weights.tensor(scale)?)?;
             }
             Linear::with_spikes(backend, weights.precision, layer, has_spikes)
         };
-        let (expand, activation, contract): (&[_], _, _) = match is_classic {
-            true => (&["mlp.fc1"], RowFunction::activation(backend, Activation::Gelu), "mlp.fc2"),
-            false => (&["mlp.gate_proj", "mlp.up_proj"], RowFunction::swiglu(backend), "mlp.down_proj"),
-        };
+        let mut project = stacked(&attention, names.projections)?;
+        if features.has_adjacent_pairs {
+            let turned = shape.heads + shape.key_heads;
+            project = project.select_outputs(&split_pairs(shape, turned, shape.key_heads)?)?;
+        }
         Ok(Self {
-            attention_norm: Norm::load(&weights.at("input_layernorm"), shape)?,
-            project: stacked(&["self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"])?,
-            attention: Attention::load(&weights.at("self_attn"), shape)?,
-            merge: scaled("self_attn.o_proj", "self_attn_layer_scale", false)?,
-            feed_norm: Norm::load(&weights.at("post_attention_layernorm"), shape)?,
-            expand: stacked(expand)?,
-            activation,
-            contract: scaled(contract, "mlp_layer_scale", shape.features.has_spikes)?,
+            attention_norm: Norm::load(&weights.at(names.norms[0]), shape)?,
+            project: Linear::new(backend, weights.precision, project)?,
+            attention: Attention::load(&attention, shape)?,
+            merge: scaled(attention.layer(names.merge)?, names.scales[0], false)?,
+            feed_norm: Norm::load(&weights.at(names.norms[1]), shape)?,
+            expand: Linear::new(backend, weights.precision, stacked(weights, names.expand)?)?,
+            activation: match features.is_classic {
+                true => RowFunction::activation(backend, Activation::Gelu),
+                false => RowFunction::swiglu(backend),
+            },
+            contract: scaled(weights.layer(names.contract)?, names.scales[1], features.has_spikes)?,
         })
     }
+}
+
+/// The order of channels that has the even ones of each turned head in its first half, and the odd ones in its
+/// second. The heads that follow keep theirs.
+fn split_pairs(shape: &Shape, turned: usize, others: usize) -> Result<Tensor> {
+    let (width, half) = (shape.head_width(), shape.head_width() / 2);
+    let moved = (0..turned * width).map(|at| at / width * width + at % half * 2 + at % width / half);
+    let order = moved.chain(turned * width..(turned + others) * width);
+    Ok(Tensor::from_iter(order.map(|at| at as u32), &Device::Cpu)?)
 }
 
 impl Norm {

@@ -16,11 +16,16 @@ pub(crate) struct PrefixKey(pub [u8; 32]);
 impl PrefixKey {
     /// One for each whole page of a prompt that is only tokens.
     pub fn of_tokens(tokens: &[u32]) -> Vec<Self> {
+        Self::of_rows(tokens, 1)
+    }
+
+    /// The same, where each position has `width` numbers.
+    pub fn of_rows(values: &[u32], width: usize) -> Vec<Self> {
         let name = |key: &mut Self, page| {
             *key = key.followed_by(page);
             Some(*key)
         };
-        tokens.chunks_exact(PAGE).scan(Self::default(), name).collect()
+        values.chunks_exact(PAGE * width).scan(Self::default(), name).collect()
     }
 
     pub fn followed_by(self, page: &[u32]) -> Self {

@@ -4,6 +4,7 @@ use anyhow::{Result, ensure};
 use serde::Deserialize;
 use voxhall_kernels::HEAD_STEP;
 
+use super::names::{CLASSIC, FISH, LLAMA, Names};
 use crate::checkpoint::Manifest;
 
 /// No real model comes near these, and with them no size overflows.
@@ -22,7 +23,7 @@ pub(crate) struct Shape {
     pub heads: usize,
     #[serde(rename = "num_key_value_heads")]
     pub key_heads: usize,
-    head_dim: Option<usize>,
+    pub head_dim: Option<usize>,
     #[serde(rename = "rms_norm_eps", alias = "norm_eps")]
     pub epsilon: f32,
     pub rope_theta: f32,
@@ -43,6 +44,8 @@ pub(crate) struct Features {
     pub has_biases: bool,
     /// RoPE turns neighbouring channels together, and not the two halves of a head.
     pub has_adjacent_pairs: bool,
+    /// Fish's tensor names, and its table of sines and cosines, which is rounded to bf16.
+    pub is_fish: bool,
     /// Each branch is scaled by channel before it is added.
     pub has_layer_scales: bool,
     /// Layer norms, a plain GELU network, and no norm at the end.
@@ -53,7 +56,22 @@ pub(crate) struct Features {
     pub window: Option<usize>,
 }
 
+impl Features {
+    /// What all of Fish's transformers have.
+    pub fn fish() -> Self {
+        Self { is_fish: true, has_adjacent_pairs: true, ..Self::default() }
+    }
+}
+
 impl Shape {
+    pub(super) fn names(&self) -> &'static Names {
+        match self.features {
+            Features { is_fish: true, .. } => &FISH,
+            Features { is_classic: true, .. } => &CLASSIC,
+            _ => &LLAMA,
+        }
+    }
+
     pub fn head_width(&self) -> usize {
         self.head_dim.unwrap_or(self.width / self.heads.max(1))
     }
@@ -98,36 +116,31 @@ impl Shape {
 
     /// Adds the decoder's tensors to a manifest.
     pub fn list(&self, prefix: &str, manifest: &mut Manifest) {
-        let (width, head, features) = (self.width, self.head_width(), self.features);
+        let (width, head, features, names) = (self.width, self.head_width(), self.features, self.names());
+        let heads = match names.projections {
+            [_] => vec![self.heads + 2 * self.key_heads],
+            _ => vec![self.heads, self.key_heads, self.key_heads],
+        };
+        let layer = |is_biased| if is_biased { Manifest::biased } else { Manifest::weight };
         for index in 0..self.layers {
-            let name = |part: &str| format!("{prefix}.layers.{index}.{part}");
-            for (part, heads) in [("q", self.heads), ("k", self.key_heads), ("v", self.key_heads)] {
-                let add = if features.has_biases { Manifest::biased } else { Manifest::weight };
-                add(manifest, name(&format!("self_attn.{part}_proj")), &[heads * head, width]);
+            let name = |part: &str| format!("{prefix}layers.{index}.{part}");
+            let in_attention = |part: &str| name(&format!("{}.{part}", names.attention));
+            for (part, heads) in names.projections.iter().zip(&heads) {
+                layer(features.has_biases)(manifest, in_attention(part), &[heads * head, width]);
             }
-            manifest.weight(name("self_attn.o_proj"), &[width, self.heads * head]);
-            let norms = ["input_layernorm", "post_attention_layernorm"].map(name);
-            if features.is_classic {
-                norms.iter().for_each(|norm| manifest.biased(norm, &[width]));
-                manifest.weight(name("mlp.fc1"), &[self.hidden, width]);
-                manifest.weight(name("mlp.fc2"), &[width, self.hidden]);
-            } else {
-                norms.iter().for_each(|norm| manifest.weight(norm, &[width]));
-                manifest.weight(name("mlp.gate_proj"), &[self.hidden, width]);
-                manifest.weight(name("mlp.up_proj"), &[self.hidden, width]);
-                manifest.weight(name("mlp.down_proj"), &[width, self.hidden]);
-            }
+            manifest.weight(in_attention(names.merge), &[width, self.heads * head]);
+            names.norms.iter().for_each(|norm| layer(features.is_classic)(manifest, name(norm), &[width]));
+            names.expand.iter().for_each(|part| manifest.weight(name(part), &[self.hidden, width]));
+            manifest.weight(name(names.contract), &[width, self.hidden]);
             if features.has_head_norms {
-                manifest.weight(name("self_attn.q_norm"), &[head]);
-                manifest.weight(name("self_attn.k_norm"), &[head]);
+                ["q_norm", "k_norm"].iter().for_each(|norm| manifest.weight(in_attention(norm), &[head]));
             }
             if features.has_layer_scales {
-                manifest.add(name("self_attn_layer_scale.scale"), &[width]);
-                manifest.add(name("mlp_layer_scale.scale"), &[width]);
+                names.scales.iter().for_each(|scale| manifest.add(name(scale), &[width]));
             }
         }
         if !features.is_classic {
-            manifest.weight(format!("{prefix}.norm"), &[width]);
+            manifest.weight(format!("{prefix}norm"), &[width]);
         }
     }
 }

@@ -33,7 +33,7 @@ impl Llama {
         let (shape, mut manifest) = (files.json::<Shape>("config.json")?, Manifest::new(DType::BF16));
         let tokenizer =
             Tokenizer::from_file(files.get("tokenizer.json")?).map_err(anyhow::Error::from_boxed)?;
-        shape.list("model", &mut manifest);
+        shape.list("model.", &mut manifest);
         manifest.weight("model.embed_tokens", &[tokenizer.get_vocab_size(true), shape.width]);
         let checkpoint = Checkpoint::open(&files, "model.safetensors", &manifest)?;
         let weights = checkpoint.root(backend, precision).at("model");

@@ -1,0 +1,229 @@
+//! The two transformers. The slow one picks each row's token, and the fast one the codes of a frame.
+//!
+//! [`Talker::step`] is the part that a GPU can capture as one graph: everything that differs between steps
+//! is a tensor, and codes go from one depth to the next without leaving the device.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use candle_core::{DType, Device, Tensor};
+use voxhall_engine::Cost;
+
+use super::config::{Config, EMBEDDINGS};
+use super::prompt::{Framing, Generation};
+use super::take::{Choice, Take};
+use crate::autoregressive::{Paging, pass_cost};
+use crate::checkpoint::{Entry, Weights};
+use crate::nn::decoder::{Decoder, DepthDecoder, KvPool, Places};
+use crate::nn::{Backend, Codebooks, ConvWeights, Draw, Linear, Mark, Order, Precision, read_back};
+
+pub(super) struct Talker {
+    pub backend: Backend,
+    pub framing: Framing,
+    /// Text needs a few rows for each sentence, so the table stays on disk.
+    table: Entry,
+    /// The first book has its frames' tokens added in.
+    codebooks: Codebooks,
+    slow: Decoder,
+    pub pool: KvPool,
+    pub paging: Paging,
+    /// A row for each first code and then one for the stop token, or else one for every token of the agent.
+    head: Linear,
+    /// Only where the two differ in width.
+    projection: Option<Linear>,
+    fast_table: Codebooks,
+    fast: DepthDecoder,
+    fast_head: Linear,
+    /// The codes that may be drawn.
+    codes: Range<u32>,
+    /// `own` is for each row that is fed, and for each that is drawn.
+    costs: [Cost; 2],
+}
+
+/// The rows of a step that a new row is drawn from.
+struct Drawing {
+    rows: Tensor,
+    depths: Places,
+    token: Draw,
+    redraw: Option<Draw>,
+    /// For each book that the fast transformer draws.
+    codes: Vec<Draw>,
+}
+
+impl Talker {
+    /// `codes` is how many of them each book may draw.
+    pub fn load(
+        weights: &Weights,
+        config: &Config,
+        framing: Framing,
+        codes: usize,
+        paging: Paging,
+        max_batch: usize,
+    ) -> Result<Self> {
+        let (backend, precision, is_agent) =
+            (weights.backend, weights.precision, framing.generation == Generation::Agent);
+        let (table, size) = (weights.entry(EMBEDDINGS)?.clone(), config.codes as u32);
+        let codes = framing.shift()..framing.shift() + codes as u32;
+        let all = |range: Range<u32>| range.collect::<Vec<_>>();
+        let frame_tokens = all(framing.first_frame..framing.first_frame + if is_agent { 1 } else { size });
+        let book = |book: u32| {
+            let rows =
+                weights.entry("codebook_embeddings.weight")?.rows(&all(book * size..(book + 1) * size))?;
+            Ok(match book {
+                0 => rows.broadcast_add(&table.trained_rows(&frame_tokens)?)?,
+                _ => rows.to_dtype(if precision == Precision::F32 { DType::F32 } else { DType::BF16 })?,
+            })
+        };
+        let outputs = weights.entry("output.weight").unwrap_or(&table);
+        let head = match is_agent {
+            true => outputs.read_table()?,
+            false => outputs.trained_rows(&[&frame_tokens[..codes.len()], &[framing.end]].concat())?,
+        };
+        let linear = |matrix: &Tensor| Linear::new(backend, precision, ConvWeights::of_matrix(matrix)?);
+        let projection =
+            || Linear::new(backend, precision.max(Precision::Bf16), weights.layer("fast_project_in")?);
+        let passes = config.books - usize::from(!is_agent);
+        let drawing =
+            head.elem_count() + passes * (config.fast.weight_count() + codes.len() * config.fast.width);
+        Ok(Self {
+            backend,
+            codebooks: Codebooks::new((0..config.books as u32).map(book))?,
+            head: linear(&{ head })?,
+            slow: Decoder::load(weights, &config.slow)?,
+            pool: KvPool::new(&config.slow, precision, paging.pages)?,
+            projection: (config.fast.width != config.slow.width).then(projection).transpose()?,
+            fast_table: Codebooks::new([weights.compact("fast_embeddings.weight")])?,
+            fast: DepthDecoder::load(&weights.starting("fast_"), &config.fast, config.books, max_batch)?,
+            fast_head: linear(&weights.entry("fast_output.weight")?.trained_rows(&all(codes.clone()))?)?,
+            costs: [config.slow.weight_count(), drawing].map(|weights| pass_cost(weights, precision)),
+            table,
+            codes,
+            paging,
+            framing,
+        })
+    }
+
+    /// `[rows, width]`, with zeros for frames.
+    pub fn text_rows(&self, rows: &[u32]) -> Result<Tensor> {
+        let text = |row: &[u32]| (row[1] == Codebooks::NONE).then_some(row[0]);
+        self.table.sparse_rows(rows.chunks(self.framing.width()).map(text))
+    }
+
+    pub fn cost(&self, rows: usize, draws: bool) -> Cost {
+        let (feeding, drawing) = (self.costs[0], if draws { self.costs[1] } else { Cost::default() });
+        Cost { shared: feeding.shared + drawing.shared, own: rows as f64 * feeding.own + drawing.own }
+    }
+
+    /// Feeds each take's next positions, and adds a row to those that have been fed everything. `choose` is
+    /// given each draw and its logits.
+    pub fn advance(
+        &self,
+        takes: &mut [&mut Take],
+        choose: impl FnMut(Choice, &Draw, &Tensor) -> Result<Tensor>,
+    ) -> Result<()> {
+        let width = self.framing.width();
+        let places = Places::new(takes.iter().map(|take| (&take.pages[..], take.next_positions())))?;
+        let (mut rows, mut last_rows, mut drawers) = (Vec::new(), Vec::new(), Vec::new());
+        for take in takes {
+            let positions = take.next_positions();
+            rows.extend(&take.rows[positions.start * width..positions.end * width]);
+            take.fed = positions.end;
+            if take.fed == take.len() {
+                last_rows.push((rows.len() / width - 1) as u32);
+                drawers.push(&mut **take);
+            }
+        }
+        let drawing = (!drawers.is_empty()).then(|| self.drawing(&drawers, last_rows)).transpose()?;
+        let codes =
+            Tensor::from_slice(&rows, (rows.len() / width, width), &Device::Cpu)?.narrow(1, 1, width - 1)?;
+        let picks = self.step(&self.text_rows(&rows)?, &codes, &places, drawing.as_ref(), choose)?;
+        let picks: Vec<u32> = picks.as_ref().map_or(Ok(Vec::new()), read_back)?;
+        drawers.into_iter().zip(picks.chunks(width)).for_each(|(take, picks)| self.accept(take, picks));
+        Ok(())
+    }
+
+    fn drawing(&self, takes: &[&mut Take], rows: Vec<u32>) -> Result<Drawing> {
+        let (generation, count) = (self.framing.generation, self.codes.len());
+        let draw = |choice, marks: &[Mark]| {
+            anyhow::Ok(Draw::new(takes.iter().map(|take| take.draw(choice)), marks)?.in_order(Order::Fish))
+        };
+        let recent = |book, len| {
+            let mut marks = vec![Mark::Free; takes.len() * len];
+            takes
+                .iter()
+                .zip(marks.chunks_mut(len))
+                .for_each(|(take, own)| take.mark_recent(book, self.codes.start, own));
+            marks
+        };
+        let mut marks = if generation == Generation::Agent { Vec::new() } else { recent(0, count + 1) };
+        let stops = takes.iter().zip(marks.chunks_mut(count + 1));
+        stops.filter(|(take, _)| !take.may_stop).for_each(|(_, marks)| marks[count] = Mark::Barred);
+        let code = |book| {
+            draw(
+                Choice::Code(book),
+                &if generation == Generation::S2 { Vec::new() } else { recent(book, count) },
+            )
+        };
+        Ok(Drawing {
+            depths: self.fast.places(rows.len())?,
+            rows: Tensor::new(rows, &Device::Cpu)?,
+            token: draw(Choice::Token, &marks)?,
+            redraw: (generation == Generation::S2).then(|| draw(Choice::Redraw, &marks)).transpose()?,
+            codes: (usize::from(generation != Generation::Agent)..self.framing.books)
+                .map(code)
+                .collect::<Result<_>>()?,
+        })
+    }
+
+    /// Gives `[drawing, 1 + books]`: an index into the slow head, and then one into `codes` for each book.
+    fn step(
+        &self,
+        text: &Tensor,
+        codes: &Tensor,
+        places: &Places,
+        drawing: Option<&Drawing>,
+        mut choose: impl FnMut(Choice, &Draw, &Tensor) -> Result<Tensor>,
+    ) -> Result<Option<Tensor>> {
+        let (books, is_s2) = (self.framing.books, self.framing.generation == Generation::S2);
+        let scale = if is_s2 { (books as f64 + 1.0).sqrt().recip() } else { 1.0 };
+        let hidden =
+            self.slow.run_layers(((self.codebooks.sum(codes)? * scale)? + text)?, places, &self.pool)?;
+        let Some(drawing) = drawing else { return Ok(None) };
+        let hidden = hidden.index_select(&drawing.rows, 0)?;
+        let normed = self.slow.normalise(&hidden)?;
+
+        let logits = self.head.forward(&normed, None)?;
+        let mut token = choose(Choice::Token, &drawing.token, &logits)?;
+        if let Some(redraw) = &drawing.redraw {
+            token =
+                redraw.is_repeated(&token)?.where_cond(&choose(Choice::Redraw, redraw, &logits)?, &token)?;
+        }
+        let state = if is_s2 { normed } else { hidden };
+        // The slow state is the fast transformer's first position, and shares a pass with any code that is known.
+        let mut inputs =
+            vec![self.projection.as_ref().map_or(Ok(state.clone()), |layer| layer.forward(&state, None))?];
+        let (first_book, mut picks) = (books - drawing.codes.len(), vec![token.clone()]);
+        picks.extend((first_book == 1).then(|| token.minimum(self.codes.end - 1)).transpose()?);
+        for (book, draw) in (first_book..).zip(&drawing.codes) {
+            if book > 0 {
+                let shift = Tensor::new(self.codes.start, token.device())?;
+                inputs.push(self.fast_table.lookup(0, &picks[book].broadcast_add(&shift)?)?);
+            }
+            let state =
+                self.fast.forward(Tensor::cat(&std::mem::take(&mut inputs), 0)?, &drawing.depths, book)?;
+            picks.push(choose(Choice::Code(book), draw, &self.fast_head.forward(&state, None)?)?);
+        }
+        Ok(Some(Tensor::stack(&picks, 1)?))
+    }
+
+    fn accept(&self, take: &mut Take, picks: &[u32]) {
+        self.paging.remember(&std::mem::take(&mut take.keys), &take.pages);
+        let (framing, pick) = (&self.framing, picks[0]);
+        match framing.generation {
+            Generation::Agent if pick == framing.end => take.has_stopped = true,
+            Generation::Agent if pick != framing.first_frame => framing.push_token(&mut take.rows, pick),
+            Generation::OneFive | Generation::S2 if pick == self.codes.end => take.has_stopped = true,
+            _ => framing.push_frames(&mut take.rows, &picks[1..]),
+        }
+    }
+}

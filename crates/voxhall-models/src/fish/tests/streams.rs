@@ -1,0 +1,158 @@
+//! Streams in company, in cached voices and across segments.
+
+use candle_core::{Device, Tensor};
+use fastrand::Rng;
+
+use super::*;
+use crate::fish::codec::FRAME;
+use crate::fish::take::Choice;
+use crate::nn::{Codebooks, HOST_READS, read_back};
+use crate::testing::clip;
+
+fn request(seed: u64) -> Request {
+    let mut request = Request::new("Plums and pears. ".repeat(1 + seed as usize));
+    (request.seed, request.sampling.max_tokens) = (Some(seed), Some(20));
+    request.sampling.top_p = Some(0.9 - 0.05 * seed as f32);
+    request.reference = (seed % 3 > 0).then(|| clip(20_000 * (seed as usize % 3), Some("Some words.")));
+    request
+}
+
+/// The text of a stream's prompt, with `#` for each control token and nothing for a frame.
+fn prompt_text(model: &Fish, stream: &Stream) -> String {
+    let (framing, take) = (&model.talker.framing, &stream.take);
+    let rows = take.rows.chunks(take.width).take(take.prompt_len).filter(|row| row[1] == Codebooks::NONE);
+    let spell = |row: &[u32]| {
+        if framing.controls.contains(&row[0]) {
+            "#".into()
+        } else {
+            framing.tokenizer.decode(&row[..1]).unwrap()
+        }
+    };
+    rows.map(spell).collect()
+}
+
+/// Streams join at random, sit steps out, and are rendered in random chunks.
+fn speak_together(model: &Fish, requests: &[Request], rng: &mut Rng) -> Vec<Vec<f32>> {
+    let (mut streams, mut audio) = (Vec::<Stream>::new(), vec![Vec::new(); requests.len()]);
+    let ready = |stream: &Stream| model.progress(stream).ready / FRAME;
+    while streams.len() < requests.len()
+        || streams.iter().any(|stream| stream.end().is_none() || ready(stream) > 0)
+    {
+        streams.extend(
+            requests.get(streams.len()).filter(|_| rng.bool()).map(|request| open(model, request, None)),
+        );
+        let mut batch: Vec<_> =
+            streams.iter_mut().filter(|stream| stream.end().is_none() && rng.u8(..4) > 0).collect();
+        rng.shuffle(&mut batch);
+        model.advance(&mut batch).unwrap();
+        let orders = streams.iter_mut().zip(&mut audio).filter_map(|(stream, audio)| {
+            let frames = rng.usize(..=ready(stream));
+            (frames > 0 && rng.u8(..3) == 0).then_some(((stream, frames * FRAME), audio))
+        });
+        let (mut orders, targets): (Vec<_>, Vec<_>) = orders.unzip();
+        targets
+            .into_iter()
+            .zip(model.render(&mut orders).unwrap())
+            .for_each(|(audio, chunk)| audio.extend(chunk));
+    }
+    audio
+}
+
+#[test]
+fn a_seed_gives_the_same_bits_alone_in_a_batch_and_in_a_reused_slot() {
+    let requests: Vec<_> = (0..6).map(request).collect();
+    for (variant, precision) in [("1.5", Precision::Int8), ("s2", Precision::Int8), ("s2", Precision::F32)] {
+        let folder = small_checkpoint(variant);
+        let fresh = || {
+            load(folder.path(), &LoadOptions { frames: Some(20), ..settings(Backend::fastest(), precision) })
+        };
+        let alone = |request| {
+            let model = fresh();
+            speak(&model, &mut open(&model, request, None))
+        };
+        let (wanted, model) = (requests.iter().map(alone).collect::<Vec<_>>(), fresh());
+        assert!(
+            wanted.iter().enumerate().all(|(at, audio)| !audio.is_empty() && !wanted[..at].contains(audio))
+        );
+        for round in 0..2 {
+            assert!(speak_together(&model, &requests, &mut Rng::with_seed(round)) == wanted, "{variant}");
+        }
+    }
+}
+
+#[test]
+fn a_step_reads_back_once_however_many_streams_it_has() {
+    let model =
+        load(small_checkpoint("s2").path(), &settings(Backend::named("portable").unwrap(), Precision::F32));
+    let mut streams = [0, 0, 3].map(|seed| open(&model, &request(seed), None));
+    while streams.iter().any(|stream| stream.take.drawn().len() == 0) {
+        HOST_READS.set(0);
+        model.advance(&mut streams.iter_mut().collect::<Vec<_>>()).unwrap();
+    }
+    assert_eq!(HOST_READS.get(), 1);
+}
+
+#[test]
+fn a_voice_is_encoded_once_and_its_prompt_pages_are_shared() {
+    let model = load(small_checkpoint("1.5").path(), &settings(Backend::fastest(), Precision::Int8));
+    let start = |length| {
+        let mut request = request(0);
+        request.reference = Some(clip(length, Some("Some words.")));
+        let mut stream = open(&model, &request, None);
+        let is_new = stream.unlearnt_voice().is_some();
+        let step = |_: &usize| stream.take.drawn().len() == 0 && model.advance(&mut [&mut stream]).is_ok();
+        (is_new, (0..).take_while(step).count())
+    };
+    let [first, again, other] = [200_000, 200_000, 200_001].map(start);
+    assert!(first.0 && first.1 > 10 && again == (false, 1) && other.0, "{first:?} {again:?} {other:?}");
+}
+
+#[test]
+fn s2_keeps_its_speaker_across_segments_and_each_new_speakers_first_turn() {
+    let model = load(
+        small_checkpoint("s2").path(),
+        &LoadOptions { frames: Some(90), ..settings(Backend::fastest(), Precision::Int8) },
+    );
+    let (mut carry, mut prompt) = (None, String::new());
+    for text in
+        ["<|speaker:0|>One.", "Two.", "<|speaker:1|>Three.", "<|speaker:0|>Four.", "[sigh] <|im_end|>"]
+    {
+        let mut stream = open(&model, &Request::new(text), carry.take());
+        while stream.end().is_none() {
+            model.advance(&mut [&mut stream]).unwrap();
+        }
+        prompt = prompt_text(&model, &stream);
+        carry = Some(model.close(stream).unwrap());
+    }
+    let turns = ["0|>One.", "1|>Three.", "0|>[sigh] <|im_end|>"]
+        .map(|text| format!("#user\n<|speaker:{text}#\n#assistant\n#"));
+    assert_eq!(prompt, format!("#system\nconvert the provided text to speech#\n{}", turns.join("#\n")));
+}
+
+#[test]
+fn s2_draws_again_for_a_first_code_among_its_last_ten() {
+    let model = load(small_checkpoint("s2").path(), &settings(Backend::fastest(), Precision::Int8));
+    let mut stream = open(&model, &request(0), None);
+    let wishes = [5, 5, 5, 1, 2, 3, 4, 6, 7, 8, 9, 5, 5];
+    while let Some(&wish) = wishes.get(stream.take.drawn().len()) {
+        let choose = |choice, _: &_, _: &_| {
+            Ok(Tensor::new(&[if choice == Choice::Token { wish } else { 30_u32 }], &Device::Cpu)?)
+        };
+        model.advance_with(&mut [&mut stream], choose).unwrap();
+    }
+    let firsts: Vec<_> = stream.take.drawn().map(|row| row[1]).collect();
+    assert_eq!(firsts, [5, 5, 30, 1, 2, 3, 4, 6, 7, 8, 9, 30, 5]);
+    // The later books have only 16 codes. The codec gets the last, and the transformer what was drawn.
+    assert_eq!(
+        (model.codes(&stream, 0).unwrap().values[1], stream.take.drawn().next().unwrap()[2]),
+        (15, 30)
+    );
+    let (redraw, _) = stream.take.draw(Choice::Redraw);
+    assert_eq!((redraw.temperature, redraw.top_p, redraw.top_k), (1.0, 0.9, 30));
+    let stop = |choice, _: &_, logits: &Tensor| {
+        let last = read_back::<f32>(logits)?.len() as u32 - 1;
+        Ok(Tensor::new(&[if choice == Choice::Redraw { 0 } else { last }], &Device::Cpu)?)
+    };
+    model.advance_with(&mut [&mut stream], stop).unwrap();
+    assert!(stream.take.has_stopped && stream.take.drawn().len() == wishes.len());
+}
