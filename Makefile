@@ -3,8 +3,11 @@
 TARGET := $(or $(CARGO_TARGET_DIR),target)
 VENVS := $(TARGET)/venvs
 CHECKPOINTS := $(TARGET)/checkpoints
+# Fish's code is in no package. Its targets take Git checkouts of fishaudio/fish-speech and rodrigomatta/s2.cpp.
+FISH_SOURCES = $(or $(FISH),$(error set FISH to a checkout of fish-speech)) $(or $(S2CPP),$(error set S2CPP to a checkout of s2.cpp))
+WITH_FISH = $(if $(FISH),$(MAKE) $(1),@echo "Skipping $(1): set FISH and S2CPP to checkouts of fish-speech and s2.cpp.")
 
-.PHONY: run build test lint clients bench bench-piper bench-qwen3 bench-orpheus bench-whisper parity parity-qwen3 parity-orpheus quality goldens
+.PHONY: run build test lint clients bench bench-piper bench-qwen3 bench-orpheus bench-fish bench-whisper parity parity-qwen3 parity-orpheus parity-fish quality goldens goldens-fish
 
 run: build
 	$(TARGET)/release/voxhall serve $(ARGS)
@@ -40,6 +43,7 @@ bench:
 	$(MAKE) bench-qwen3
 	$(MAKE) bench-orpheus
 	$(MAKE) bench-whisper
+	$(call WITH_FISH,bench-fish)
 
 bench-piper: build $(VENVS)/bench/installed
 	$(VENVS)/bench/bin/python tools/piper_bench.py $(ARGS)
@@ -52,14 +56,20 @@ bench-orpheus: build $(VENVS)/orpheus/installed
 	cargo build --release --locked --example machine_limits
 	$(VENVS)/orpheus/bin/python tools/orpheus_bench.py $(CHECKPOINTS)/orpheus-bench $(ARGS)
 
+bench-fish: build $(VENVS)/fish/installed
+	cargo build --release --locked --example machine_limits
+	$(VENVS)/fish/bin/python tools/fish_bench.py $(FISH_SOURCES) $(CHECKPOINTS)/fish $(ARGS)
+
 bench-whisper: build $(VENVS)/quality/installed
 	$(VENVS)/quality/bin/python tools/whisper_bench.py $(ARGS)
 
-# Each family beside its makers' code at the real sizes. It keeps 10 GB of random weights.
+# Each family beside its makers' code at the real sizes. It keeps 15 GB of random weights.
 parity: parity-qwen3 parity-orpheus
+	$(call WITH_FISH,parity-fish)
 
-parity-qwen3 parity-orpheus: parity-%: $(VENVS)/%/installed
-	$(VENVS)/$*/bin/python tools/$*_goldens.py $(CHECKPOINTS)/$*
+parity-fish: SOURCES = $(FISH_SOURCES)
+parity-qwen3 parity-orpheus parity-fish: parity-%: $(VENVS)/%/installed
+	$(VENVS)/$*/bin/python tools/$*_goldens.py $(SOURCES) $(CHECKPOINTS)/$*
 	VOXHALL_PARITY=$(abspath $(CHECKPOINTS)/$*) cargo test --locked -- --ignored --nocapture $*::
 
 # Word error rate beside piper-tts, and the waveform beside ONNX Runtime's.
@@ -74,6 +84,10 @@ goldens: build $(VENVS)/quality/installed $(VENVS)/qwen3/installed $(VENVS)/orph
 	$(VENVS)/orpheus/bin/python tools/orpheus_goldens.py
 	$(VENVS)/orpheus/bin/python tools/chat_goldens.py
 	$(VENVS)/quality/bin/python tools/whisper_goldens.py
+	$(call WITH_FISH,goldens-fish)
+
+goldens-fish: $(VENVS)/fish/installed
+	$(VENVS)/fish/bin/python tools/fish_goldens.py $(FISH_SOURCES)
 
 $(VENVS)/%/installed: tools/requirements/%.txt
 	@tools/setup.sh python

@@ -12,10 +12,11 @@ import llama_cpp
 import numpy as np
 import random_weights
 import torch
-from common import ROOT, sentences
+import vocabulary
+from common import ROOT
 from numpy.typing import NDArray
 from snac import SNAC
-from tokenizers import Regex, Tokenizer, models, pre_tokenizers, processors, trainers
+from tokenizers import Tokenizer, processors
 from transformers import LlamaConfig, LlamaForCausalLM
 
 Settings = dict[str, Any]
@@ -46,10 +47,6 @@ SMALL = OFFICIAL | {
     "rope_scaling": OFFICIAL["rope_scaling"] | {"original_max_position_embeddings": 256},
 }
 SMALL_WORDS, OFFICIAL_WORDS = 320, 128_000
-WORD_PATTERN = (
-    r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*"
-    r"|\s*[\r\n]+|\s+(?!\S)|\s+"
-)
 
 
 def save_codec(folder: Path, settings: Settings) -> SNAC:
@@ -63,16 +60,7 @@ def save_codec(folder: Path, settings: Settings) -> SNAC:
 
 def make_tokenizer(words: int, codes: int) -> Tokenizer:
     """Like Llama 3's, but learnt from the benchmark's sentences. At full size, markers get the real ids."""
-    learner = Tokenizer(models.BPE())
-    bytewise = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    splitter = pre_tokenizers.Sequence([pre_tokenizers.Split(Regex(WORD_PATTERN), "isolated"), bytewise])
-    learner.pre_tokenizer = splitter
-    trainer = trainers.BpeTrainer(vocab_size=words, initial_alphabet=bytewise.alphabet(), show_progress=False)
-    learner.train_from_iterator(sentences() + ["202 2026"] * 50, trainer)
-    learnt = json.loads(learner.to_str())["model"]
-    vocabulary = learnt["vocab"] | {f"Ġunused{id}": id for id in range(len(learnt["vocab"]), words)}
-    tokenizer = Tokenizer(models.BPE(vocabulary, list(map(tuple, learnt["merges"])), ignore_merges=True))
-    tokenizer.pre_tokenizer = splitter
+    tokenizer = vocabulary.learn(words, vocabulary.LLAMA3_WORDS)
     controls = [f"<|reserved_{number}|>" for number in range(256 if words == OFFICIAL_WORDS else 10)]
     controls[0], controls[9] = "<|begin_of_text|>", "<|eot_id|>"
     tokenizer.add_special_tokens(controls)

@@ -11,6 +11,7 @@ import torch
 
 # Small enough to stay in cache.
 VALUES_AT_ONCE = 1 << 14
+NORM = "parametrizations.weight.original"
 
 
 def bounds(name: str, shape: Sequence[int]) -> tuple[float, float]:
@@ -33,6 +34,8 @@ def bounds(name: str, shape: Sequence[int]) -> tuple[float, float]:
 def fill(model: torch.nn.Module, prefix: str = "") -> None:
     """Replaces every tensor that the model would save."""
     for name, tensor in model.state_dict(prefix=prefix).items():
+        # PyTorch has two spellings of a weight norm.
+        name = name.replace("weight_g", f"{NORM}0").replace("weight_v", f"{NORM}1")
         source = noise.new(0)
         for byte in name.encode():
             source = noise.fork(source, byte)
