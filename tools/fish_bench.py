@@ -91,9 +91,10 @@ def measure_s2(fish: Path, s2cpp: Path, folder: Path) -> None:
         in_new_process(save, fish, "s2", folder)
         fish_gguf.deepen(fish_gguf.to_q6_k(fish_gguf.export(s2cpp, folder)), path, layers=36, fast_layers=4)
     print(f"\nS2-pro from {path.stat().st_size / 1e9:.1f} GB of Q6_K\n")
-    print("| Streams | Voxhall | Memory |\n|---|---|---|")
-    for streams in (1, 8):
-        print("| {} | {:.2f} | {:.1f} GB |".format(streams, *bench(path, streams, FRAMES // 2)), flush=True)
+    print("| Streams | Flags | Voxhall | Memory |\n|---|---|---|---|")
+    for streams, flags in [(1, ""), (8, ""), (1, "--kv-memory 512")]:
+        speed, memory = bench(path, streams, FRAMES // 2, flags.split())
+        print(f"| {streams} | {flags} | {speed:.2f} | {memory:.1f} GB |", flush=True)
 
 
 if __name__ == "__main__":
