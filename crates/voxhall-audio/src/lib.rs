@@ -1,10 +1,11 @@
-//! Incremental splicing, stretching, resampling and encoding of mono speech.
+//! Incremental levelling, splicing, stretching, resampling and encoding of mono speech.
 //!
 //! Every stage gives the same output however its input is divided into chunks.
 
 mod clip;
 mod decode;
 mod encode;
+mod level;
 mod resample;
 mod splice;
 mod stretch;
@@ -12,6 +13,7 @@ mod stretch;
 pub use clip::{decode_clip, decode_recording};
 pub use decode::{Arrival, decode_mp3};
 pub use encode::{Encoder, Encoding, Format};
+pub use level::{Leveller, Loudness};
 pub use resample::{SAMPLE_RATES, resample};
 pub use splice::{AUDIBLE, ONSET, Splicer};
 

@@ -7,11 +7,15 @@ pub const ONSET: f32 = 0.004;
 const PREROLL_SECONDS: f32 = 0.02;
 const FADE_SECONDS: f32 = 0.004;
 
-/// Trims the silence before the first sound, and fades both ends of every segment.
+/// Trims the silence before the first sound and after a pause, and fades both ends of every segment.
 pub struct Splicer {
     preroll: usize,
     fade: usize,
     has_sounded: bool,
+    /// Whether silence is being dropped, until a sound comes.
+    is_trimming: bool,
+    /// The samples given out since the last audible one.
+    quiet: usize,
     /// Samples of the current segment that have been faded in, or have passed the fade.
     position: usize,
     /// The preroll before the first sound; afterwards, the samples that the segment's end would fade.
@@ -22,16 +26,16 @@ impl Splicer {
     pub fn new(sample_rate: u32) -> Self {
         let samples = |seconds: f32| (seconds * sample_rate as f32) as usize;
         let (preroll, fade) = (samples(PREROLL_SECONDS), samples(FADE_SECONDS));
-        Self { preroll, fade, has_sounded: false, position: 0, held: Vec::new() }
+        Self { preroll, fade, has_sounded: false, is_trimming: true, quiet: 0, position: 0, held: Vec::new() }
     }
 
     pub fn has_sounded(&self) -> bool {
         self.has_sounded
     }
 
-    /// The samples that have been pushed and not yet given out, once there has been a sound.
-    pub fn held(&self) -> usize {
-        self.held.len()
+    /// The samples that have been pushed and not yet given out. `None` while more may yet be trimmed.
+    pub fn held(&self) -> Option<usize> {
+        (!self.is_trimming).then_some(self.held.len())
     }
 
     /// The seconds of audio kept back in case the segment ends there.
@@ -43,29 +47,43 @@ impl Splicer {
     pub fn push(&mut self, samples: &[f32], output: &mut Vec<f32>) {
         let mut unfaded = self.held.len();
         self.held.extend_from_slice(samples);
-        if !self.has_sounded {
+        if self.is_trimming {
             let onset = self.held.iter().position(|sample| sample.abs() >= ONSET);
             self.held.drain(..onset.unwrap_or(self.held.len()).saturating_sub(self.preroll));
             if onset.is_none() {
                 return;
             }
-            (self.has_sounded, unfaded) = (true, 0);
+            (self.has_sounded, self.is_trimming, unfaded) = (true, false, 0);
         }
         for (sample, position) in self.held[unfaded..].iter_mut().zip(self.position..self.fade) {
             *sample *= position as f32 / self.fade as f32;
         }
         self.position += self.held.len() - unfaded;
-        output.extend(self.held.drain(..self.held.len().saturating_sub(self.fade)));
+        self.give(self.held.len().saturating_sub(self.fade), output);
     }
 
-    pub fn end_segment(&mut self, output: &mut Vec<f32>) {
-        if self.has_sounded {
-            let remaining = (0..self.held.len()).rev();
-            output
-                .extend(self.held.iter().zip(remaining).map(|(x, left)| x * left as f32 / self.fade as f32));
+    /// With a `pause` in samples, the silence between this segment's sound and the next's is made that long, unless
+    /// this one ends with more. Without one, each keeps the silence that it has.
+    pub fn end_segment(&mut self, pause: usize, output: &mut Vec<f32>) {
+        if !self.is_trimming {
+            for (left, sample) in self.held.iter_mut().rev().enumerate() {
+                *sample *= left as f32 / self.fade as f32;
+            }
+            self.give(self.held.len(), output);
         }
         self.held.clear();
         self.position = 0;
+        if pause > 0 && self.has_sounded {
+            self.held.resize(pause.saturating_sub(self.quiet + self.preroll), 0.0);
+            self.give(self.held.len(), output);
+            self.is_trimming = true;
+        }
+    }
+
+    fn give(&mut self, samples: usize, output: &mut Vec<f32>) {
+        let quiet = self.held[..samples].iter().rev().position(|sample| sample.abs() >= AUDIBLE);
+        self.quiet = quiet.unwrap_or(self.quiet + samples);
+        output.extend(self.held.drain(..samples));
     }
 }
 
@@ -74,10 +92,14 @@ mod tests {
     use super::*;
 
     fn splice(segments: &[Vec<f32>], chunk: usize) -> Vec<f32> {
+        with_pauses(segments, chunk, 0)
+    }
+
+    fn with_pauses(segments: &[Vec<f32>], chunk: usize, pause: usize) -> Vec<f32> {
         let (mut splicer, mut output) = (Splicer::new(10_000), Vec::new());
         for segment in segments {
             segment.chunks(chunk).for_each(|chunk| splicer.push(chunk, &mut output));
-            splicer.end_segment(&mut output);
+            splicer.end_segment(pause, &mut output);
         }
         output
     }
@@ -89,6 +111,17 @@ mod tests {
         assert_eq!(whole.len(), 200 + 500 + 1500);
         for chunk in [1, 7, 199, 1000] {
             assert_eq!(splice(&[segment.clone(), segment.clone()], chunk), whole);
+        }
+    }
+
+    #[test]
+    fn pauses_are_even_whatever_silence_the_segments_have() {
+        let segment = |before, after| [vec![0.001; before], vec![0.5; 500], vec![0.001; after]].concat();
+        let segments = [segment(900, 100), segment(200, 2500), vec![0.0; 50], segment(4000, 100)];
+        for chunk in [7, usize::MAX] {
+            let audio = with_pauses(&segments, chunk, 3000);
+            let runs = audio.chunk_by(|a, b| (*a >= AUDIBLE) == (*b >= AUDIBLE)).map(<[f32]>::len);
+            assert_eq!(runs.collect::<Vec<_>>(), [200, 500, 3000, 500, 3000, 500, 2800]);
         }
     }
 

@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use crate::pipeline::{Order, SpeechJob};
-use crate::schedule::Job;
-use crate::{Codec, Error, Family, ModelInfo, PoolUse, Request, Source};
+use crate::erased::{AnyFamily, Erased};
+use crate::{Codec, Error, Family, ModelInfo, Request, Source};
 
 /// Stock clients send these whatever the server offers, so they always mean the default voice.
 const OPENAI_VOICES: [&str; 13] = [
@@ -17,12 +16,8 @@ const ECHOED_CHARS: usize = 64;
 
 /// A loaded model of any family.
 pub struct Model {
-    info: ModelInfo,
-    /// For one stream, as the model estimates it.
-    pub(crate) cost_per_second: f64,
-    pub(crate) kv_use: Box<dyn Fn() -> PoolUse + Send + Sync>,
+    pub(crate) family: Arc<AnyFamily>,
     pub(crate) codec: Option<Codec>,
-    make_job: Box<dyn Fn(Order) -> Box<dyn Job> + Send + Sync>,
 }
 
 impl Model {
@@ -32,14 +27,7 @@ impl Model {
 
     /// For a family whose weights something else uses too, such as its codec's worker.
     pub fn shared(family: Arc<impl Family>) -> Self {
-        let pools = family.clone();
-        Self {
-            info: family.info().clone(),
-            codec: None,
-            kv_use: Box::new(move || pools.kv_use()),
-            cost_per_second: family.cost_per_second().alone(),
-            make_job: Box::new(move |order| Box::new(SpeechJob::new(family.clone(), order))),
-        }
+        Self { family: Arc::new(Erased(family)), codec: None }
     }
 
     /// Offers the codec that it speaks in. The family must then give [`Family::codes`].
@@ -48,11 +36,7 @@ impl Model {
     }
 
     pub fn info(&self) -> &ModelInfo {
-        &self.info
-    }
-
-    pub(crate) fn job(&self, order: Order) -> Box<dyn Job> {
-        (self.make_job)(order)
+        self.family.info()
     }
 }
 

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use voxhall_text::Segmenter;
 
 use crate::Error;
+use crate::pipeline::Reader;
 use crate::request::check_text_length;
 use crate::sync::{Bell, lock};
 
@@ -13,7 +14,7 @@ use crate::sync::{Bell, lock};
 /// The speech is that of the whole text, however it is divided, since a sentence is not begun until the
 /// start of the next shows that it has ended.
 pub struct Dictation {
-    pub(crate) text: Arc<Mutex<Segmenter>>,
+    pub(crate) text: Arc<Mutex<Reader>>,
     pub(crate) bell: Arc<Bell>,
     /// In characters: what has been given, and the limit.
     pub(crate) length: usize,
@@ -35,7 +36,7 @@ impl Dictation {
     }
 
     fn change(&self, change: impl FnOnce(&mut Segmenter)) {
-        change(&mut lock(&self.text));
+        change(&mut lock(&self.text).segmenter);
         self.bell.ring();
     }
 }

@@ -5,18 +5,18 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use voxhall_text::Segmenter;
-
+use crate::cast::{Cast, NO_RECOGNISER, Stage};
 use crate::catalog::{self, Choice};
-use crate::pipeline::{Order, Reviewer, TextTask};
+use crate::fit::Fit;
+use crate::pipeline::{Cue, Cues, Order, Reader, SpeechJob, TextTask};
 use crate::request::{check_length, check_text_length};
 use crate::schedule::{Clock, Job, Scheduler, Time, Turn};
 use crate::service::{Desk, Urgency};
-use crate::speech::Outlet;
+use crate::speech::{BUFFERED_EVENTS, Outlet};
 use crate::sync::{Bell, Watchdog, lock};
 use crate::{
-    Answer, Chat, ChatModel, CodecHandle, Dictation, Error, Fault, Heard, Listening, Message, Model,
-    ModelInfo, Recogniser, Reply, Request, Speech, Stats,
+    Answer, Chat, ChatModel, CodecHandle, Delivery, Dictation, Error, Fault, Heard, Listening, Message,
+    Model, ModelInfo, Recogniser, Reply, Request, Speech, Stats,
 };
 
 /// Requests that may arrive during one turn, and spare room for the tasks of cancelled ones.
@@ -91,7 +91,7 @@ impl Clock for Shared {
 pub struct Engine {
     models: Vec<Model>,
     limits: Limits,
-    recogniser: Option<Arc<Desk<Listening, Heard>>>,
+    stage: Stage,
     chat_model: Option<Desk<Chat, Answer>>,
     chat_codec: Option<CodecHandle>,
     /// One for each model.
@@ -137,9 +137,12 @@ impl Engine {
         text.spawn(move || run_text(&for_text, &tasks)).map_err(|_| Error::Unavailable)?;
         let _farewell = RingOnDrop(shared.bell.clone());
         Ok(Self {
+            stage: Stage {
+                families: models.iter().map(|model| model.family.clone()).collect(),
+                recogniser: None,
+            },
             models,
             limits,
-            recogniser: None,
             chat_model: None,
             chat_codec: None,
             codecs,
@@ -161,7 +164,7 @@ impl Engine {
             Arc::downgrade(&self.inbox),
             self.shared.bell.clone(),
         )?;
-        self.recogniser = Some(Arc::new(desk));
+        self.stage.recogniser = Some(Arc::new(desk));
         Ok(self)
     }
 
@@ -196,7 +199,7 @@ impl Engine {
     pub fn listen(&self, listening: Listening) -> Result<Reply<Heard>, Error> {
         check_length("prompt", listening.prompt.as_deref())?;
         self.ensure_running()?;
-        self.recogniser()?.submit(listening, Urgency::Background)
+        self.stage.recogniser.as_ref().ok_or(NO_RECOGNISER)?.submit(listening, Urgency::Background)
     }
 
     pub fn chat(&self, chat: Chat) -> Result<Reply<Answer>, Error> {
@@ -226,37 +229,16 @@ impl Engine {
         if self.is_stuck() { Err(Error::Unavailable) } else { Ok(()) }
     }
 
-    fn recogniser(&self) -> Result<&Arc<Desk<Listening, Heard>>, Error> {
-        self.recogniser.as_ref().ok_or(Error::Unsupported("this needs a speech recogniser; see --asr-model"))
-    }
-
-    /// What must listen to a request's takes, if anything.
-    fn reviewer(&self, request: &Request, choice: &Choice) -> Result<Option<Reviewer>, Error> {
-        let model = self.models[choice.model].info();
-        let (verifies, aligns) = (request.verify, request.timestamps && !model.times_words);
-        let language = choice
-            .language
-            .or((model.languages.len() == 1).then_some(0))
-            .map(|index| model.languages[index].code.clone());
-        let desk = (verifies || aligns).then(|| self.recogniser()).transpose()?;
-        Ok(desk.map(|desk| Reviewer {
-            desk: desk.clone(),
-            language,
-            sample_rate: model.sample_rate,
-            verifies,
-            aligns,
-        }))
-    }
-
     /// Has every model speak, which fills caches and teaches the scheduler this hardware. Returns each
     /// model's speed for one stream, as a multiple of real time. Call it outside an async runtime.
     pub fn warm_up(&self) -> Result<Vec<f64>, Error> {
         let speak = |model: usize| -> Result<(), Error> {
             let voice = self.models[model].info().default_voice;
-            let mut request = Request::new(WARM_UP_TEXT);
+            let mut request = Request::default();
             request.sampling.max_tokens = Some(WARM_UP_TOKENS);
-            let mut speech =
-                self.submit(request, &Choice { model, voice, unlisted_voice: None, language: None }, None)?;
+            let choice = Choice { model, voice, unlisted_voice: None, language: None };
+            let cast = Cast::new(self.stage.clone(), request, choice)?;
+            let (mut speech, _) = self.read(cast, WARM_UP_TEXT.to_owned(), false)?;
             loop {
                 match speech.blocking_next() {
                     Ok(Some(_)) => {}
@@ -273,7 +255,7 @@ impl Engine {
             .models
             .iter()
             .zip(&*paces)
-            .map(|(model, pace)| (model.cost_per_second * pace).recip())
+            .map(|(model, pace)| (model.family.cost_per_second().alone() * pace).recip())
             .collect())
     }
 
@@ -282,42 +264,48 @@ impl Engine {
         if request.text.is_empty() {
             return Err(Error::invalid("input", "the text is empty"));
         }
-        let choice = self.choose(&request)?;
-        self.submit(request, &choice, None)
+        let (cast, text) = self.cast(request)?;
+        Ok(self.read(cast, text, false)?.0)
     }
 
     /// Like [`speak`](Self::speak), for a text of which only the start is known.
-    pub fn dictate(&self, mut request: Request) -> Result<(Speech, Dictation), Error> {
-        let (choice, length) = (self.choose(&request)?, request.text.chars().count());
-        let text = Arc::new(Mutex::new(request.segmenter(self.models[choice.model].info(), true)));
-        let speech = self.submit(request, &choice, Some(text.clone()))?;
-        Ok((
-            speech,
-            Dictation {
-                text,
-                bell: self.shared.bell.clone(),
-                length,
-                max_length: self.limits.max_text_length,
-            },
-        ))
+    pub fn dictate(&self, request: Request) -> Result<(Speech, Dictation), Error> {
+        request.refuse_duration()?;
+        let (cast, text) = self.cast(request)?;
+        let (length, max_length) = (text.chars().count(), self.limits.max_text_length);
+        let (speech, text) = self.read(cast, text, true)?;
+        Ok((speech, Dictation { text, bell: self.shared.bell.clone(), length, max_length }))
     }
 
     /// Finds any mistake in a request, apart from an empty text, without speaking it.
     pub fn check(&self, request: &Request) -> Result<(), Error> {
-        self.reviewer(request, &self.choose(request)?).map(drop)
+        self.cast(request.clone()).map(drop)
     }
 
-    fn choose(&self, request: &Request) -> Result<Choice, Error> {
+    /// What would be said for a request, a segment at a time.
+    pub fn rehearse(&self, request: Request) -> Result<impl Iterator<Item = Result<String, Error>>, Error> {
+        let (cast, text) = self.cast(request)?;
+        Ok(Reader::new(cast, text, false).filter_map(|cue| cue.map(Cue::into_text).transpose()))
+    }
+
+    /// Checks a request, and parts it from its text.
+    pub(crate) fn cast(&self, mut request: Request) -> Result<(Cast, String), Error> {
         if self.models.is_empty() {
             return Err(Error::Unsupported("no loaded model can speak"));
         }
         request.check(self.limits.max_text_length)?;
-        let choice = catalog::choose(&self.models().collect::<Vec<_>>(), request)?;
+        let choice = catalog::choose(&self.models().collect::<Vec<_>>(), &request)?;
         request.check_for(self.models[choice.model].info())?;
         if request.as_codes {
             self.codec_of(choice.model)?;
         }
-        Ok(choice)
+        if request.duration.is_some() {
+            request.delivery = Delivery::Whole;
+        }
+        let text = std::mem::take(&mut request.text);
+        let mut cast = Cast::new(self.stage.clone(), request, choice)?;
+        cast.read_through(&text)?;
+        Ok((cast, text))
     }
 
     pub fn models(&self) -> impl Iterator<Item = &ModelInfo> {
@@ -330,7 +318,7 @@ impl Engine {
 
     pub fn stats(&self) -> Stats {
         let mut stats = lock(&self.shared.stats).clone();
-        for pool in self.models.iter().map(|model| (model.kv_use)()) {
+        for pool in self.models.iter().map(|model| model.family.kv_use()) {
             (stats.kv.used, stats.kv.total) = (stats.kv.used + pool.used, stats.kv.total + pool.total);
         }
         stats
@@ -342,39 +330,38 @@ impl Engine {
         watchdogs.iter().any(|watchdog| watchdog.is_stuck(self.limits.step_timeout))
     }
 
-    fn submit(
+    fn read(&self, cast: Cast, text: String, is_open: bool) -> Result<(Speech, Arc<Mutex<Reader>>), Error> {
+        let (mut order, model) = (Order::of(&cast), &self.models[cast.lead.model]);
+        order.is_dictated = is_open;
+        order.code_frame =
+            model.codec.as_ref().filter(|_| cast.request.as_codes).map(|codec| codec.info.frame);
+        let fit = |duration| Fit::new(duration, std::mem::take(&mut order.lead_in), model.info().sample_rate);
+        let (fit, ignored) = (cast.request.duration.map(fit), cast.request.ignored_by(model.info()));
+        let reader = Arc::new(Mutex::new(Reader::new(cast, text, is_open)));
+        let mut speech = self.submit(order, reader.clone(), BUFFERED_EVENTS)?;
+        (speech.fit, speech.ignored) = (fit, ignored);
+        Ok((speech, reader))
+    }
+
+    /// Work stops while `capacity` events are unread.
+    pub(crate) fn submit(
         &self,
-        mut request: Request,
-        choice: &Choice,
-        dictated: Option<Arc<Mutex<Segmenter>>>,
+        order: Order,
+        text: Arc<Mutex<dyn Cues>>,
+        capacity: usize,
     ) -> Result<Speech, Error> {
         self.ensure_running()?;
-        let (model, shared) = (&self.models[choice.model], &self.shared);
-        let reviewer = self.reviewer(&request, choice)?;
-        let mut options = request.options(choice.voice, choice.language);
-        options.unlisted_voice.clone_from(&choice.unlisted_voice);
-        let (outlet, mut speech) = Outlet::open(model.info(), shared.bell.clone(), shared.stats.clone());
-        (speech.seed, speech.ignored) = (options.seed, request.ignored_by(model.info()));
-        if !model.info().changes_speed {
-            speech.stretch = std::mem::replace(&mut options.speed, 1.0);
-        }
-        let job = model.job(Order {
-            model: choice.model,
-            is_dictated: dictated.is_some(),
-            timestamps: request.timestamps,
-            reviewer,
-            code_frame: model.codec.as_ref().filter(|_| request.as_codes).map(|codec| codec.info.frame),
-            text: dictated.unwrap_or_else(|| Arc::new(Mutex::new(request.segmenter(model.info(), false)))),
-            options,
-            stretch: speech.stretch.into(),
-            priority_steps: self.limits.priority_steps,
-            delivery: request.delivery,
-            arrival: shared.now(),
-            gives_up_at: shared.now() + self.limits.max_wait.as_secs_f64(),
-            reader_timeout: self.limits.reader_timeout.as_secs_f64(),
+        let (model, shared) = (order.role.family.info(), &self.shared);
+        let (outlet, mut speech) = Outlet::open(model, capacity, shared.bell.clone(), shared.stats.clone());
+        (speech.seed, speech.stretch) = (order.seed, order.stretch as f32);
+        let job = Box::new(SpeechJob::new(
+            order,
+            text,
             outlet,
-            text_thread: self.text_thread.clone(),
-        });
+            &self.limits,
+            shared.now(),
+            self.text_thread.clone(),
+        ));
         match self.inbox.try_send(job) {
             Ok(()) => shared.bell.ring(),
             Err(TrySendError::Full(job)) => job.conclude(Err(Error::Busy)),

@@ -35,6 +35,16 @@ impl Error {
     pub fn invalid(field: &'static str, message: impl Into<String>) -> Self {
         Self::Invalid { field, message: message.into() }
     }
+
+    pub fn too_many_voices() -> Self {
+        Self::invalid("input", format!("the text names more than {} voices", crate::Request::MOST_VOICES))
+    }
+}
+
+impl From<voxhall_text::TagError> for Error {
+    fn from(error: voxhall_text::TagError) -> Self {
+        Self::invalid("input", error.to_string())
+    }
 }
 
 impl From<Fault> for Error {

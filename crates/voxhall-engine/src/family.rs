@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::{Codes, Fault, Options, PoolUse};
+use crate::{Codes, Fault, Options, PoolUse, Tags};
 
 /// A loaded speech model. Tokens, logits and tensors stay behind this trait.
 ///
@@ -109,6 +109,8 @@ pub struct ModelInfo {
     pub takes_chunks: bool,
     /// The length of the speaker embeddings that it takes, if any.
     pub embedding_width: Option<usize>,
+    /// The directions that it takes in a text.
+    pub tags: Tags,
 }
 
 impl ModelInfo {
@@ -133,6 +135,7 @@ impl ModelInfo {
             longest_reference: 60.0,
             takes_chunks: false,
             embedding_width: None,
+            tags: Tags::None,
         }
     }
 }

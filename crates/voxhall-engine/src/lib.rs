@@ -3,15 +3,19 @@
 //! A model implements [`Family`]. [`Engine::start`] takes the loaded models, and [`Engine::speak`] turns
 //! a [`Request`] into a stream of [`Event`]s. Transcription, chat and codecs are [`Worker`]s on the same device.
 
+mod cast;
 mod catalog;
 mod chat;
 mod codec;
 mod dictation;
 mod engine;
+mod erased;
 mod error;
 mod family;
+mod fit;
 mod listening;
 mod pipeline;
+mod recital;
 mod reference;
 mod request;
 mod schedule;
@@ -30,9 +34,10 @@ pub use engine::{Engine, Limits};
 pub use error::{Error, Fault};
 pub use family::{Cost, End, Family, Language, ModelInfo, Progress, Step};
 pub use listening::{Heard, Listening, Recogniser, Token, Transcript};
+pub use recital::{Excerpt, Recital};
 pub use reference::{Clip, Reference, Source};
 pub use request::{Delivery, Options, Request, Sampling};
 pub use service::{Due, Reply, Service, Worker};
 pub use speech::{Event, Speech};
 pub use stats::{PoolUse, Stats};
-pub use voxhall_text::Word;
+pub use voxhall_text::{Pronunciations, Tags, Word};

@@ -106,9 +106,11 @@ impl Reference {
             Source::Clips(clips) => {
                 let (seconds, least, most) = (self.source.seconds(), SHORTEST_SECONDS, Self::LONGEST_SECONDS);
                 if !(least..=most).contains(&seconds) {
-                    let message = format!(
-                        "the clips last {seconds:.1} s in all; they must last from {least} to {most} s"
-                    );
+                    // Decoding stops at the limit, so their whole length is unknown.
+                    let length =
+                        if seconds > most { format!("over {most}") } else { format!("{seconds:.1}") };
+                    let message =
+                        format!("the clips last {length} s in all; they must last from {least} to {most} s");
                     return Err(Error::invalid("ref_audio", message));
                 }
                 clips.iter().try_for_each(Clip::check_transcript)

@@ -1,8 +1,10 @@
 //! What a caller asks for, whichever API they used.
 
 use std::ops::RangeInclusive;
+use std::sync::Arc;
+use std::time::Duration;
 
-use voxhall_text::Segmenter;
+use voxhall_text::{Pronunciations, Style, Tags};
 
 use crate::{Error, ModelInfo, Reference};
 
@@ -10,6 +12,10 @@ use crate::{Error, ModelInfo, Reference};
 const MAX_PROMPT_CHARS: usize = 4096;
 /// The widest range that any version of Fish Speech takes.
 const CHUNK_LENGTHS: RangeInclusive<f32> = 100.0..=1000.0;
+const LEAD_INS_MS: RangeInclusive<f32> = 0.0..=30_000.0;
+/// In seconds. All the speech is held until its length is known.
+const DURATIONS: RangeInclusive<f32> = 0.1..=120.0;
+pub(crate) const SPEEDS: RangeInclusive<f32> = 0.25..=4.0;
 
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]
@@ -39,6 +45,17 @@ pub struct Request {
     pub as_codes: bool,
     /// For a model that [takes chunks](ModelInfo::takes_chunks): the most bytes in a segment, from 100 to 1000.
     pub chunk_length: Option<usize>,
+    /// Leaves Markdown, emoji, numbers and the like for the model to make of what it will.
+    pub as_written: bool,
+    /// Where two have an entry for the same words, the earlier wins.
+    pub pronunciations: Vec<Arc<Pronunciations>>,
+    /// What names in the text's `<voice>` tags stand for: the voice, reference, language and instructions of
+    /// another request. Any other name is a model's own.
+    pub cast: Vec<(String, Request)>,
+    /// Silence before the speech, of up to 30 s.
+    pub lead_in: Duration,
+    /// The seconds, up to 120, that [`Speech::stretch`](crate::Speech::stretch) makes the speech last.
+    pub duration: Option<f32>,
 }
 
 /// Settings that reach the model as the caller gave them. `None` leaves the model's own default.
@@ -87,6 +104,9 @@ pub struct Options {
 }
 
 impl Request {
+    /// In one text's `<voice>` tags.
+    pub const MOST_VOICES: usize = 32;
+
     pub fn new(text: impl Into<String>) -> Self {
         Self { text: text.into(), ..Self::default() }
     }
@@ -95,9 +115,18 @@ impl Request {
         check_text_length(self.text.chars().count(), max_text_length)?;
         check_length("instructions", self.instructions.as_deref())?;
         self.reference.iter().try_for_each(Reference::check)?;
-        check_range("speed", self.speed, 0.25..=4.0)?;
-        if self.as_codes && (self.timestamps || self.verify || self.speed.is_some()) {
-            return Err(Error::invalid("as_codes", "speed, timestamps and verify need audio, not codes"));
+        check_range("speed", self.speed, SPEEDS)?;
+        check_range("lead_in_ms", Some(self.lead_in.as_secs_f32() * 1e3), LEAD_INS_MS)?;
+        check_range("duration", self.duration, DURATIONS)?;
+        if self.duration.is_some() && self.speed.is_some_and(|speed| speed != 1.0) {
+            return Err(Error::invalid("duration", "duration sets the speed; give only one of them"));
+        }
+        let is_timed = self.speed.is_some() || self.duration.is_some() || !self.lead_in.is_zero();
+        if self.as_codes && (self.timestamps || self.verify || is_timed) {
+            return Err(Error::invalid(
+                "as_codes",
+                "speed, duration, lead_in_ms, timestamps and verify need audio, not codes",
+            ));
         }
         self.sampling.check()
     }
@@ -106,18 +135,32 @@ impl Request {
         check_range("chunk_length", self.chunk_for(model).map(|bytes| bytes as f32), CHUNK_LENGTHS)
     }
 
-    fn chunk_for(&self, model: &ModelInfo) -> Option<usize> {
+    pub(crate) fn chunk_for(&self, model: &ModelInfo) -> Option<usize> {
         self.chunk_length.filter(|_| model.takes_chunks)
     }
 
-    /// Takes the text. `is_open` says that more may follow.
-    pub(crate) fn segmenter(&mut self, model: &ModelInfo, is_open: bool) -> Segmenter {
-        let text = std::mem::take(&mut self.text);
-        let segmenter = if is_open { Segmenter::open(text) } else { Segmenter::new(text) };
-        match self.chunk_for(model) {
-            Some(bytes) => segmenter.in_chunks(bytes, self.delivery == Delivery::Live),
-            None => segmenter,
-        }
+    pub(crate) fn refuse_duration(&self) -> Result<(), Error> {
+        let refusal = Error::invalid("duration", "duration needs a short text that is sent whole");
+        self.duration.map_or(Ok(()), |_| Err(refusal))
+    }
+
+    /// Small enough to survive a JSON parser that reads every number as a float.
+    pub(crate) fn seed_or_any(&self) -> u64 {
+        self.seed.unwrap_or_else(|| fastrand::u32(..).into())
+    }
+
+    /// How its text is read, for a model with these tags that names no language of its own.
+    pub fn style(&self, tags: Tags) -> Style {
+        let mut style = Style::default();
+        let name = self.language.as_deref().unwrap_or_default().trim().to_lowercase();
+        style.language = match name.split(['-', '_']).next() {
+            None | Some("" | "auto") => None,
+            Some("english") => Some("en".to_owned()),
+            Some(code) => Some(code.to_owned()),
+        };
+        (style.as_written, style.tags) = (self.as_written, tags);
+        style.pronunciations.clone_from(&self.pronunciations);
+        style
     }
 
     /// For driving a [`Family`](crate::Family) without an engine.
@@ -129,8 +172,7 @@ impl Request {
             language,
             instructions: self.instructions.clone(),
             speed: self.speed.unwrap_or(1.0),
-            // Small enough to survive a JSON parser that reads every number as a float.
-            seed: self.seed.unwrap_or_else(|| fastrand::u32(..).into()),
+            seed: self.seed_or_any(),
             sampling: self.sampling,
             text_first: self.text_first,
             wants_words: self.timestamps || self.verify,
@@ -196,16 +238,14 @@ mod tests {
 
     #[test]
     fn chunk_length_is_checked_and_heeded_only_for_a_model_that_takes_chunks() {
-        let outcome = |takes_chunks, bytes, delivery| {
+        let outcome = |takes_chunks, bytes| {
             let (mut model, mut request) = (ModelInfo::new("model", 1, 1), Request::new("One. Two. Six."));
-            (model.takes_chunks, request.chunk_length, request.delivery) =
-                (takes_chunks, Some(bytes), delivery);
+            (model.takes_chunks, request.chunk_length) = (takes_chunks, Some(bytes));
             request.check_for(&model).ok()?;
-            Some((request.segmenter(&model, false).count(), request.ignored_by(&model)))
+            Some((request.chunk_for(&model), request.ignored_by(&model)))
         };
-        assert_eq!(outcome(true, 100, Delivery::Whole), Some((1, vec![])));
-        assert_eq!(outcome(true, 1000, Delivery::Live), Some((2, vec![])));
-        assert_eq!([99, 1001].map(|bytes| outcome(true, bytes, Delivery::Whole)), [None, None]);
-        assert_eq!(outcome(false, 99, Delivery::Whole), Some((3, vec!["chunk_length"])));
+        assert_eq!(outcome(true, 100), Some((Some(100), vec![])));
+        assert_eq!([99, 1001].map(|bytes| outcome(true, bytes)), [None, None]);
+        assert_eq!(outcome(false, 99), Some((None, vec!["chunk_length"])));
     }
 }

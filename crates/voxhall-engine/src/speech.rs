@@ -1,15 +1,17 @@
 //! The bounded channel that carries one request's results from the engine to its caller.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 use std::time::{Duration, Instant};
 
 use tokio::sync::mpsc;
 
+use crate::fit::Fit;
 use crate::sync::{Bell, lock};
 use crate::{Codes, Error, ModelInfo, Stats, Word};
 
 /// Events that may wait for a slow reader before the engine stops working for it.
-const BUFFERED_EVENTS: usize = 4;
+pub(crate) const BUFFERED_EVENTS: usize = 4;
 
 #[derive(Clone, Debug, PartialEq)]
 #[non_exhaustive]
@@ -43,6 +45,9 @@ pub struct Speech {
     pub(crate) seed: u64,
     pub(crate) stretch: f32,
     pub(crate) ignored: Vec<&'static str>,
+    /// While there is one, it takes the events, which are then given out from `fitted`.
+    pub(crate) fit: Option<Fit>,
+    fitted: VecDeque<Event>,
 }
 
 impl Speech {
@@ -51,7 +56,8 @@ impl Speech {
     }
 
     /// How much faster than they come the samples must be played, at the same pitch, to give the speed
-    /// that was asked for. `voxhall_audio::Encoding::speed` does that.
+    /// that was asked for. `voxhall_audio::Encoding::speed` does that. With a duration, this is known only
+    /// once the first event has come.
     pub fn stretch(&self) -> f32 {
         self.stretch
     }
@@ -74,14 +80,22 @@ impl Speech {
 
     /// The next event, or `None` once the whole text has been spoken.
     pub async fn next(&mut self) -> Result<Option<Event>, Error> {
-        let event = self.events.recv().await;
-        self.received(event)
+        loop {
+            let event = self.events.recv().await;
+            if let Some(outcome) = self.received(event) {
+                return outcome;
+            }
+        }
     }
 
     /// Like [`next`](Self::next), for threads outside an async runtime.
     pub fn blocking_next(&mut self) -> Result<Option<Event>, Error> {
-        let event = self.events.blocking_recv();
-        self.received(event)
+        loop {
+            let event = self.events.blocking_recv();
+            if let Some(outcome) = self.received(event) {
+                return outcome;
+            }
+        }
     }
 
     /// The outer `None` means that nothing has happened yet.
@@ -89,16 +103,25 @@ impl Speech {
     pub(crate) fn try_next(&mut self) -> Option<Result<Option<Event>, Error>> {
         match self.events.try_recv() {
             Err(mpsc::error::TryRecvError::Empty) => None,
-            event => Some(self.received(event.ok())),
+            event => self.received(event.ok()),
         }
     }
 
-    fn received(&self, event: Option<Event>) -> Result<Option<Event>, Error> {
-        if event.is_none() {
-            return self.link.outcome.get().cloned().unwrap_or(Err(Error::Unavailable)).map(|()| None);
-        }
+    /// `None` if the event is held back.
+    fn received(&mut self, event: Option<Event>) -> Option<Result<Option<Event>, Error>> {
+        let Some(event) = event else { return Some(self.after_last()) };
         self.link.bell.ring();
-        Ok(event)
+        let Some(fit) = &mut self.fit else { return Some(Ok(Some(event))) };
+        fit.add(event).err().map(Err)
+    }
+
+    fn after_last(&mut self) -> Result<Option<Event>, Error> {
+        let outcome = self.link.outcome.get().cloned().unwrap_or(Err(Error::Unavailable));
+        if let Some(fit) = self.fit.take() {
+            outcome.clone()?;
+            (self.fitted, self.stretch) = fit.finish()?;
+        }
+        self.fitted.pop_front().map_or(outcome.map(|()| None), |event| Ok(Some(event)))
     }
 }
 
@@ -118,11 +141,17 @@ pub(crate) struct Outlet {
 }
 
 impl Outlet {
-    pub fn open(model: &ModelInfo, bell: Arc<Bell>, stats: Arc<Mutex<Stats>>) -> (Self, Speech) {
-        let (sender, events) = mpsc::channel(BUFFERED_EVENTS);
+    pub fn open(
+        model: &ModelInfo,
+        capacity: usize,
+        bell: Arc<Bell>,
+        stats: Arc<Mutex<Stats>>,
+    ) -> (Self, Speech) {
+        let (sender, events) = mpsc::channel(capacity);
         let (outcome, holdback) = Default::default();
         let link = Arc::new(Link { bell, outcome, sample_rate: model.sample_rate, holdback });
-        let speech = Speech { events, link: link.clone(), seed: 0, stretch: 1.0, ignored: Vec::new() };
+        let (seed, ignored, fit, fitted) = Default::default();
+        let speech = Speech { events, link: link.clone(), seed, stretch: 1.0, ignored, fit, fitted };
         (Self { events: sender, link, stats, opened: Instant::now() }, speech)
     }
 

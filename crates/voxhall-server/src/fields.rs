@@ -1,5 +1,7 @@
 //! What a speech request can say. The dialects' names do not clash, so every speech route takes them all.
 
+use std::time::Duration;
+
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use utoipa::ToSchema;
@@ -8,7 +10,7 @@ use voxhall_engine::{Delivery, Request};
 use voxhall_voices::{Cloning, Material, Recording};
 
 use crate::error::ApiError;
-use crate::lenient::{Audio, Flag, Real, VoiceName, Whole, short_list};
+use crate::lenient::{Audio, Flag, PronunciationList, Real, VoiceName, Whole, short_list};
 use crate::order::Order;
 
 /// OpenAI's `pcm` has no header, so its clients assume this rate.
@@ -53,6 +55,19 @@ pub(crate) struct Speech {
     /// `audio`, or `sse` for server-sent events.
     pub stream_format: Option<String>,
 
+    /// `false` leaves Markdown, emoji, numbers and the like as they are written.
+    normalize: Option<Flag>,
+    /// What to say in place of each word or phrase.
+    #[schema(value_type = Option<HashMap<String, String>>, example = json!({"SQL": "sequel"}))]
+    pronunciations: Option<PronunciationList>,
+    /// On a WebSocket: your own voices that `<voice>` tags in later text will name.
+    #[serde(default, deserialize_with = "short_list")]
+    cast: Option<Vec<String>>,
+    /// Silence before the speech, up to 30000.
+    lead_in_ms: Option<Whole>,
+    /// The seconds that the speech must last, up to 120. It is sent once it is complete.
+    duration: Option<Real>,
+
     /// Adds the time of each word to events and WebSockets.
     timestamps: Option<Flag>,
     /// Transcribes each sentence before it is sent, and takes it again if words were dropped or added.
@@ -94,8 +109,6 @@ pub(crate) struct Speech {
     condition_on_previous_chunks: Option<IgnoredAny>,
     #[schema(value_type = Option<f32>)]
     early_stop_threshold: Option<IgnoredAny>,
-    #[schema(value_type = Option<bool>)]
-    normalize: Option<IgnoredAny>,
     #[schema(value_type = Option<String>)]
     latency: Option<IgnoredAny>,
     #[schema(value_type = Option<i64>)]
@@ -164,6 +177,14 @@ impl Speech {
         {
             check_name(field, name)?;
         }
+        for name in self.cast.into_iter().flatten() {
+            check_name("cast", &Some(name.clone()))?;
+            request.cast.push((name, Request::default()));
+        }
+        request.as_written = matches!(self.normalize, Some(Flag(false)));
+        request.pronunciations.extend(self.pronunciations.map(|PronunciationList(list)| list.into()));
+        request.lead_in = Duration::from_millis(count("lead_in_ms", self.lead_in_ms)?.unwrap_or(0) as u64);
+        request.duration = real(self.duration);
         request.chunk_length = count("chunk_length", self.chunk_length)?;
         request.speed = real(self.speed.or(prosody.speed));
         request.text_first = self.non_streaming_mode.map(|Flag(flag)| flag);
@@ -188,7 +209,6 @@ impl Speech {
             ("min_chunk_length", self.min_chunk_length),
             ("condition_on_previous_chunks", self.condition_on_previous_chunks),
             ("early_stop_threshold", self.early_stop_threshold),
-            ("normalize", self.normalize),
             ("latency", self.latency),
             ("initial_codec_chunk_frames", self.initial_codec_chunk_frames),
             ("extra_params", self.extra_params),

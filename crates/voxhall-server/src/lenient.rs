@@ -8,6 +8,7 @@ use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
 use serde::de::{Error, IgnoredAny, MapAccess, SeqAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
 use utoipa::ToSchema;
+use voxhall_text::Pronunciations;
 
 const LONGEST_SHORT_LIST: usize = 64;
 const BASE64: GeneralPurpose = GeneralPurpose::new(
@@ -36,6 +37,9 @@ pub(crate) struct Audio(pub Option<Vec<u8>>);
 /// A voice's name. An object with an `id` is accepted too.
 #[derive(ToSchema)]
 pub(crate) struct VoiceName(pub String);
+
+/// An object, or the text of a pronunciation file, which a form can carry.
+pub(crate) struct PronunciationList(pub Pronunciations);
 
 /// What any of the encodings can hold, short of a list.
 enum Scalar<'a> {
@@ -195,6 +199,39 @@ fn unwrap_base64(text: &str) -> Option<Vec<u8>> {
         other => other,
     });
     BASE64.decode(standard.collect::<Vec<_>>()).ok()
+}
+
+impl<'de> Deserialize<'de> for PronunciationList {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        struct List;
+
+        /// In serde's own form, whose end is passed on to the caller.
+        fn mended<E: Error>(cause: impl fmt::Display) -> E {
+            E::custom(format!("invalid list, expected corrected at {cause}"))
+        }
+
+        impl<'de> Visitor<'de> for List {
+            type Value = Pronunciations;
+
+            fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+                out.write_str("an object from each written form to its spoken one")
+            }
+
+            fn visit_str<E: Error>(self, text: &str) -> Result<Self::Value, E> {
+                Pronunciations::parse(text).map_err(mended)
+            }
+
+            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+                let mut fault = Ok(());
+                let pairs =
+                    std::iter::from_fn(|| map.next_entry().map_err(|error| fault = Err(error)).ok()?);
+                let list = Pronunciations::new(pairs);
+                fault.and(list.map_err(mended))
+            }
+        }
+
+        deserializer.deserialize_any(List).map(Self)
+    }
 }
 
 #[cfg(test)]

@@ -1,5 +1,9 @@
 //! What the operator decides.
 
+use std::sync::Arc;
+
+use voxhall_text::Pronunciations;
+
 /// Whose behaviour wins where the replaced servers disagree and no answer suits them all.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -25,6 +29,8 @@ pub struct Options {
     pub max_frames: Option<usize>,
     /// The most answers that one chat may ask for. `None` is 8.
     pub max_samples: Option<usize>,
+    /// For every request, after its own.
+    pub pronunciations: Option<Arc<Pronunciations>>,
 }
 
 impl Compat {

@@ -74,6 +74,7 @@ impl Server {
             }
             outcome => (outcome?, None),
         };
+        request.pronunciations.extend(self.options.pronunciations.clone());
         let asked = request.sampling.max_tokens.filter(|&most| most > 0);
         request.sampling.max_tokens = asked.into_iter().chain(self.options.max_frames).min();
         Ok(Plan { request, encoding, is_zip, ignored, fallback })

@@ -106,7 +106,10 @@ impl Encode {
         while let (true, Some(speech)) = (self.ready.is_empty(), &mut self.speech) {
             match tokio::time::timeout(HEALTH_CHECK, speech.next()).await {
                 Err(_) if self.server.engine()?.is_stuck() => return Err(Error::Unavailable.into()),
-                Ok(Ok(Some(Event::Audio(samples)))) => self.push(samples).await?,
+                Ok(Ok(Some(Event::Audio(samples)))) => {
+                    self.encoding.speed = speech.stretch();
+                    self.push(samples).await?;
+                }
                 Ok(Ok(Some(Event::Sentence(text)))) => {
                     if matches!(self.filing, Filing::BySentence) {
                         self.finish_file().await?;

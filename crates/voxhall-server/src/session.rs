@@ -4,6 +4,7 @@
 //! idle connection holds none.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
@@ -103,13 +104,22 @@ impl Session {
 
     fn waiting_bytes(&self) -> usize {
         let requests = self.waiting.iter().flatten().map(|utterance| &utterance.plan.request);
-        let mut voices: Vec<_> = requests.clone().flat_map(|request| &request.reference).collect();
+        let mut voices: Vec<_> = requests
+            .clone()
+            .flat_map(|request| request.cast.iter().map(|(_, part)| part).chain([request]))
+            .flat_map(|request| &request.reference)
+            .collect();
+        voices.sort_by_key(|voice| voice.id());
         voices.dedup_by_key(|voice| voice.id());
+        let mut lists: Vec<_> = requests.clone().flat_map(|request| &request.pronunciations).collect();
+        lists.sort_by_key(|list| Arc::as_ptr(list));
+        lists.dedup_by_key(|list| Arc::as_ptr(list));
         let size = |voice: &Reference| match voice.source() {
             Source::Clips(clips) => clips.iter().map(|clip| size_of_val(&clip.samples[..])).sum(),
             Source::Embedding(values) => size_of_val(&values[..]),
         };
-        requests.map(|request| request.text.len()).chain(voices.into_iter().map(size)).sum()
+        let others = voices.into_iter().map(size).chain(lists.iter().map(|list| list.bytes()));
+        requests.map(|request| request.text.len()).chain(others).sum()
     }
 
     pub fn flush(&mut self) {

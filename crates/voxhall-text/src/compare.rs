@@ -1,6 +1,6 @@
 //! Compares a text with what a recogniser heard.
 
-use crate::word_ranges;
+use crate::{Tags, word_ranges};
 
 /// In one place, this many letters more or fewer are words that were dropped or added, and not misheard.
 const LOST_LETTERS: usize = 4;
@@ -46,6 +46,15 @@ fn plain_words(text: &str) -> Vec<String> {
         .collect()
 }
 
+/// A tag such as `<laugh>` is not read out.
+fn untagged(text: &str) -> String {
+    let mut text = text.to_owned();
+    for tag in [Tags::Angled, Tags::Bracketed].map(|tags| tags.find(&text)).concat() {
+        text.replace_range(tag.clone(), &" ".repeat(tag.len()));
+    }
+    text
+}
+
 /// How many words are wrong, missing or extra, and how many the text has.
 pub fn word_errors(text: &str, heard: &str) -> (usize, usize) {
     let words = plain_words(text);
@@ -55,12 +64,7 @@ pub fn word_errors(text: &str, heard: &str) -> (usize, usize) {
 /// Whether nothing was dropped, repeated or invented. Words that are only spelled otherwise pass, and so
 /// do numbers, which may be written in digits on one side and in words on the other.
 pub fn is_faithful(text: &str, heard: &str) -> bool {
-    // A tag such as `<laugh>` is not read out.
-    let untagged = text.split('<').enumerate().map(|(index, part)| match part.split_once('>') {
-        Some((tag, rest)) if index > 0 && !tag.contains(' ') => rest,
-        _ => part,
-    });
-    let (text, heard) = (plain_words(&untagged.collect::<Vec<_>>().join(" ")), plain_words(heard));
+    let (text, heard) = (plain_words(&untagged(text)), plain_words(heard));
     let (mut from, mut wrong) = ((0, 0), 0);
     for to in common_items(&text, &heard).into_iter().chain([(text.len(), heard.len())]) {
         let [meant, said] = [text[from.0..to.0].concat(), heard[from.1..to.1].concat()];
@@ -108,6 +112,7 @@ mod tests {
         assert_eq!(failing.map(|heard| is_faithful(TEXT, heard)), [false; 6]);
         assert!(is_faithful("It is 15 dollars, or 10 percent.", "It is $15, or 10%."));
         assert!(!is_faithful("He paid twenty pounds for the boat and sailed home.", "He paid 20."));
+        assert!(is_faithful("<|speaker:1|>[in a low voice] No.", "No."));
         assert!(is_faithful("No. <laugh>", "Know.") && !is_faithful("No.", ""));
     }
 

@@ -1,15 +1,28 @@
 //! Turns a caller's text into what a model reads: segments, words and phonemes.
 
+mod clean;
 mod compare;
+mod document;
 mod duration;
+mod encoding;
+mod keys;
 mod phonemes;
 mod segment;
+mod spoken;
+mod style;
 mod subtitles;
+mod traced;
 mod words;
 
+pub use clean::{TagError, voices_named};
 pub use compare::{common_items, is_faithful, word_errors};
+pub use document::{Chapter, DocumentError, chapters};
 pub use duration::SpeakingTime;
+pub use encoding::{NotText, decode, read_text};
+pub use keys::{RepeatedKey, snake_case_keys};
 pub use phonemes::{PhonemeError, Phonemizer, isolate_espeak};
-pub use segment::{Boundary, Segment, Segmenter};
+pub use segment::{Boundary, Piece, Segment, Segmenter};
+pub use spoken::{PronunciationError, Pronunciations};
+pub use style::{Style, Tags};
 pub use subtitles::{Cue, Subtitles, cues};
 pub use words::{Word, word_ranges, words};

@@ -3,7 +3,9 @@
 use std::ops::Range;
 
 use crate::Word;
-use crate::segment::{CLOSERS, ends_sentence, is_blank};
+use crate::clean::{self, LINE, PARAGRAPH};
+use crate::segment::ends_sentence;
+use crate::words::is_blank;
 
 /// Two lines on a screen.
 const MOST_CHARS: usize = 84;
@@ -39,9 +41,8 @@ pub fn cues(text: &str, words: &[Word]) -> Vec<Cue> {
         };
         let marked: String =
             word.text.chars().chain(between.iter().copied().take_while(|&c| !is_blank(c))).collect();
-        if next
-            .is_none_or(|next| is_full(next) || ends_sentence(marked.trim_end_matches(CLOSERS), &next.text))
-        {
+        let is_last = |next: &Word| between.contains(&PARAGRAPH) || ends_sentence(&marked, &next.text, "");
+        if next.is_none_or(|next| is_full(next) || is_last(next)) {
             let closing = between.iter().rposition(|&c| is_blank(c)).filter(|_| next.is_some());
             let span = start..word.span.end + closing.unwrap_or(between.len());
             let parts = text
@@ -59,6 +60,19 @@ pub fn cues(text: &str, words: &[Word]) -> Vec<Cue> {
 }
 
 impl Subtitles {
+    /// For a text that was spoken, whose markup is left out as it was from the speech.
+    pub fn write_spoken(self, text: &str, words: &[Word]) -> String {
+        let shown = clean::whole(text);
+        let origins: Vec<_> = shown.text.char_indices().map(|(at, _)| shown.origin(at..at + 1)).collect();
+        let moved = |word: &Word| {
+            let start = origins.partition_point(|origin| origin.end <= word.span.start);
+            let end = origins.partition_point(|origin| origin.start < word.span.end);
+            (start < end).then(|| Word { span: start..end, ..word.clone() })
+        };
+        let words: Vec<_> = words.iter().filter_map(moved).collect();
+        self.write(&cues(&shown.text.replace(LINE, &PARAGRAPH.to_string()), &words))
+    }
+
     pub fn write(self, cues: &[Cue]) -> String {
         let clock = |seconds: f64| {
             let (all, point) = ((seconds * 1000.0).round() as u64, if self == Self::Srt { ',' } else { '.' });
@@ -106,6 +120,18 @@ mod tests {
         assert!(
             Subtitles::Srt.write(&cues).starts_with("1\n00:59:59,000 --> 00:59:59,900\nHi there.\n\n2\n")
         );
+    }
+
+    #[test]
+    fn what_was_not_spoken_is_not_shown() {
+        let text = "## Plan\n- **Pay** $5 <break time=\"1s\"/> at [the desk](http://a.b/c). 👋";
+        let segments = crate::Segmenter::new(text, crate::Style::default()).flatten();
+        let words = segments.flat_map(|piece| match piece {
+            crate::Piece::Speech(segment) => segment.words(),
+            _ => Vec::new(),
+        });
+        let written = Subtitles::Srt.write_spoken(text, &words.collect::<Vec<_>>());
+        assert_eq!(written.lines().skip(2).step_by(4).collect::<Vec<_>>(), ["Plan", "Pay $5 at the desk."]);
     }
 
     #[test]

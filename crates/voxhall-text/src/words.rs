@@ -5,7 +5,6 @@ use std::ops::Range;
 use unicode_normalization::char::is_combining_mark;
 
 use crate::duration::is_syllable;
-use crate::segment::is_blank;
 
 /// Signs that belong to a word, though they are not letters.
 const PREFIXES: &[char] = &['$', '£', '€', '¥', '₹', '#', '@'];
@@ -21,10 +20,19 @@ pub struct Word {
     pub time: Range<f64>,
 }
 
+pub(crate) fn is_blank(c: char) -> bool {
+    c.is_whitespace() || c.is_control() || c == '\u{feff}'
+}
+
+/// Chinese and Japanese, with their punctuation.
+pub(crate) fn is_unspaced(c: char) -> bool {
+    is_syllable(c) && !('\u{ac00}'..='\u{d7af}').contains(&c)
+        || matches!(c, '\u{3001}'..='\u{303f}' | '\u{ff01}'..='\u{ff1f}')
+}
+
 /// The bytes of each word. Chinese and Japanese have no spaces, so each of their characters is one.
 pub fn word_ranges(text: &str) -> Vec<Range<usize>> {
-    let stands_alone =
-        |c: char| is_syllable(c) && c.is_alphanumeric() && !('\u{ac00}'..='\u{d7af}').contains(&c);
+    let stands_alone = |c: char| is_unspaced(c) && is_syllable(c) && c.is_alphanumeric();
     let (mut ranges, mut start) = (Vec::new(), 0);
     for (at, c) in
         text.char_indices().chain([(text.len(), ' ')]).filter(|&(_, c)| is_blank(c) || stands_alone(c))

@@ -1,14 +1,15 @@
 //! The voices file: names for a speaker together with a language, a style and a length limit.
 
+use std::fmt::Display;
 use std::path::Path;
 
 use indexmap::IndexMap;
-use serde::Deserialize;
+use serde_json::{Map, Value, from_value};
 use voxhall_engine::Request;
 
 use crate::{Result, VoiceError};
 
-#[derive(Deserialize)]
+#[derive(Default)]
 pub(crate) struct Preset {
     speaker: Option<String>,
     language: Option<String>,
@@ -19,10 +20,36 @@ pub(crate) struct Preset {
 impl Preset {
     /// In the file's order.
     pub fn read_file(path: &Path) -> Result<IndexMap<String, Self>> {
-        let text =
-            std::fs::read_to_string(path).map_err(|error| VoiceError::in_file(path.display(), error))?;
-        serde_json::from_str(text.trim_start_matches('\u{feff}'))
-            .map_err(|error| VoiceError::in_file(path.display(), error))
+        let fault = |cause: &dyn Display| VoiceError::in_file(path.display(), cause);
+        let text = voxhall_text::read_text(path).map_err(|error| fault(&error))?;
+        let presets: IndexMap<String, Map<String, Value>> =
+            serde_json::from_str(&text).map_err(|error| fault(&error))?;
+        let read = |(name, keys): (String, _)| match Self::from_keys(&name, keys) {
+            Ok(preset) => Ok((name, preset)),
+            Err(cause) => Err(fault(&format!("in the voice {name:?}, {cause}"))),
+        };
+        presets.into_iter().map(read).collect()
+    }
+
+    fn from_keys(name: &str, keys: Map<String, Value>) -> Result<Self, String> {
+        let mut preset = Self::default();
+        for (key, value) in voxhall_text::snake_case_keys(keys).map_err(|error| error.to_string())? {
+            let outcome = match key.as_str() {
+                "speaker" => from_value(value).map(|speaker| preset.speaker = speaker),
+                "language" => from_value(value).map(|language| preset.language = language),
+                "instruct" => from_value(value).map(|instruct| preset.instruct = instruct),
+                "max_new_tokens" => from_value(value).map(|most| preset.max_new_tokens = most),
+                // Files written for another server may hold more, and must still load.
+                _ => {
+                    tracing::warn!(
+                        "{key:?} in the voice {name:?} has no effect; the keys are speaker, language, instruct and max_new_tokens"
+                    );
+                    continue;
+                }
+            };
+            outcome.map_err(|error| format!("{key} is wrong: {error}"))?;
+        }
+        Ok(preset)
     }
 
     /// Fills what the request leaves open, and returns the speaker. Empty instructions clear the preset's.

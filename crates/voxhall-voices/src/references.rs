@@ -56,15 +56,17 @@ impl Folder {
 
     fn voice(&self, (name, folder): (String, PathBuf)) -> Option<FolderVoice> {
         let (mut paths, mut pairs, mut seen) = (vec![folder], Vec::new(), 1);
+        let is_usable = |file: &PathBuf| file.is_file() && self.holds(file);
         while let Some(path) = paths.pop() {
-            let transcript = path.with_extension("lab");
             if path.is_dir() && self.holds(&path) {
                 let before = paths.len();
                 paths.extend(entries(&path).take(MOST_ENTRIES - seen));
                 seen += paths.len() - before;
             } else if seen > 1
                 && is_audio(&path)
-                && [&path, &transcript].iter().all(|file| file.is_file() && self.holds(file))
+                && is_usable(&path)
+                && let Some(transcript) =
+                    ["lab", "LAB"].map(|kind| path.with_extension(kind)).into_iter().find(is_usable)
             {
                 pairs.push([path, transcript]);
             }
@@ -102,10 +104,13 @@ impl FolderVoice {
         let recording = |[audio, transcript]: &[PathBuf; 2]| {
             let bytes = read(audio, room)?.ok_or_else(|| refusal("has too much audio"))?;
             room -= bytes.len() as u64;
-            let text =
-                read(transcript, MOST_TRANSCRIPT_BYTES)?.and_then(|bytes| String::from_utf8(bytes).ok());
-            let text = text.ok_or_else(|| refusal("has a transcript that is too long or not UTF-8"))?;
-            Ok(Recording { bytes, transcript: Some(text.trim_start_matches('\u{feff}').to_owned()) })
+            let text = read(transcript, MOST_TRANSCRIPT_BYTES)?
+                .ok_or_else(|| refusal("has a transcript that is too long"))?;
+            let text = voxhall_text::decode(&text).map_err(|cause| {
+                let name = transcript.file_name().unwrap_or_default();
+                refusal(&format!("has a transcript, {name:?}, that cannot be read: {cause}"))
+            })?;
+            Ok(Recording { bytes, transcript: Some(text) })
         };
         self.pairs.iter().map(recording).collect::<Result<_>>().map(Material::Recordings)
     }

@@ -171,8 +171,30 @@ impl Voices {
         Ok(voices)
     }
 
-    /// Rewrites a request so that the engine needs to know only its models' own voices.
+    /// Rewrites a request so that the engine needs to know only its models' own voices. That covers those
+    /// named in its text and in its cast.
     pub async fn resolve(
+        &self,
+        request: &mut Request,
+        cloning: Cloning,
+        models: &[&ModelInfo],
+    ) -> Result<()> {
+        let mut names: IndexSet<_> = request.cast.drain(..).map(|(name, _)| name).collect();
+        // The engine reports a tag that is wrong.
+        names.extend(voxhall_text::voices_named(&request.text).flatten());
+        if names.len() > Request::MOST_VOICES {
+            return Err(Error::too_many_voices().into());
+        }
+        for name in names {
+            let mut part = Request::default();
+            (part.voice, part.model) = (Some(name.clone()), request.model.clone());
+            self.resolve_voice(&mut part, Cloning { inline: None, ..cloning }, models).await?;
+            request.cast.push((name, part));
+        }
+        self.resolve_voice(request, cloning, models).await
+    }
+
+    async fn resolve_voice(
         &self,
         request: &mut Request,
         cloning: Cloning,

@@ -205,7 +205,7 @@ async fn a_voice_that_could_never_speak_well_is_not_stored() {
     for (material, reason) in [
         (clips(3, Some(&"word ".repeat(100)), 1), "too long for a clip of 3.0 s"),
         (clips(25, Some("Hi."), 1), "too short for a clip of 25.0 s"),
-        (clips(25, None, 25), "625.0 s in all"),
+        (clips(25, None, 25), "over 600 s in all"),
         (clips(1, None, 33), "1 to 32 clips, not 33"),
         (clips(0, None, 2), "number 1 of 2"),
         (Material::Embedding(vec![f32::NAN]), "out of range"),

@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 use voxhall_server::Compat;
+use voxhall_text::snake_case_keys;
 
 use crate::settings::Settings;
 
@@ -70,7 +71,7 @@ pub struct Foreign {
 }
 
 /// The only part of its YAML file that the Orpheus server reads.
-#[derive(Default, Deserialize)]
+#[derive(Deserialize)]
 struct OrpheusServer {
     max_concurrent_sessions: Option<NonZeroUsize>,
     max_batch_size: Option<NonZeroUsize>,
@@ -164,21 +165,32 @@ pub fn config_path(dialect: Option<Dialect>) -> Option<PathBuf> {
 }
 
 /// A file with a `server` section is the Orpheus server's, and its other sections mean nothing here.
-pub fn from_file(mut keys: Map<String, Value>) -> Result<Settings> {
-    let parse = |keys: Map<String, Value>| serde_json::from_value::<Settings>(keys.into());
-    let Some(server) = keys.remove("server") else { return Ok(parse(keys)?) };
-    let server = serde_json::from_value::<Option<OrpheusServer>>(server)
-        .context("its server section is wrong")?
-        .unwrap_or_default();
-    keys.retain(|key, value| {
-        key == "api_key" || parse([(key.clone(), value.clone())].into_iter().collect()).is_ok()
-    });
-    Ok(parse(keys)?.or(Settings {
+pub fn from_file(keys: Map<String, Value>) -> Result<Settings> {
+    let mut keys = snake_case_keys(keys)?;
+    let server = keys.remove("server").map(from_server_section).transpose();
+    let server = server.context("its server section is wrong")?;
+    let mut settings = Settings::default();
+    for (key, value) in keys {
+        let is_section = value.is_object();
+        match Settings::from_key(&key, value) {
+            Ok(setting) => settings = settings.or(setting),
+            Err(error) if server.is_none() || key == "api_key" => return Err(error),
+            Err(_) if is_section => {}
+            Err(error) => tracing::warn!("{error:#}; going on without it"),
+        }
+    }
+    Ok(settings.or(server.unwrap_or_default()))
+}
+
+fn from_server_section(section: Value) -> Result<Settings> {
+    let keys = snake_case_keys(serde_json::from_value::<Option<_>>(section)?.unwrap_or_default())?;
+    let server: OrpheusServer = serde_path_to_error::deserialize(Value::Object(keys))?;
+    Ok(Settings {
         max_streams: server.max_concurrent_sessions,
         max_batch: server.max_batch_size,
         priority_steps: server.ttfb_priority_tokens,
         ..Settings::default()
-    }))
+    })
 }
 
 impl Mode {

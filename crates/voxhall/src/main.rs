@@ -35,8 +35,8 @@ struct Cli {
 enum Command {
     /// Run the HTTP server
     Serve(Box<settings::Settings>),
-    /// Speak a text into an audio file
-    Say(say::Arguments),
+    /// Speak a text or a book, aloud or into audio files
+    Say(Box<say::Arguments>),
     /// Turn a recording into text or subtitles
     Transcribe(transcribe::Arguments),
     /// Confirm that a model speaks intelligibly on this machine
@@ -74,7 +74,7 @@ fn main() -> ExitCode {
 fn run(command: Command) -> Result<()> {
     match command {
         Command::Serve(settings) => serve::run(*settings),
-        Command::Say(arguments) => say::run(arguments),
+        Command::Say(arguments) => say::run(*arguments),
         Command::Transcribe(arguments) => transcribe::run(arguments),
         Command::Check(arguments) => check::run(arguments),
         Command::Bench(arguments) => bench::run(&arguments),

@@ -32,7 +32,7 @@ async fn serve(settings: Settings) -> Result<()> {
     let ((host, port), voices) = (settings.address(), Arc::new(settings.sources.open()?));
     let context = || format!("cannot listen on {host}:{port}; choose another --port or --host");
     let listener = TcpListener::bind((host, port)).await.with_context(context)?;
-    let (address, server) = (listener.local_addr()?, Server::new(voices.clone(), settings.options()));
+    let (address, server) = (listener.local_addr()?, Server::new(voices.clone(), settings.options()?));
     let (stop, stopped) = oneshot::channel::<()>();
     let serving = tokio::spawn(server.clone().run(listener, async { drop(stopped.await) }));
     if let Some(port) = settings.wyoming_port {

@@ -7,11 +7,12 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Deserializer};
+use serde_json::{Value, json};
 use voxhall_engine::Limits;
 use voxhall_server::Options;
 
 use crate::compat::{self, Dialect, Foreign, Mode};
-use crate::startup::{Loading, VoiceSources};
+use crate::startup::{self, Loading, VoiceSources};
 
 #[derive(clap::Args, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -67,6 +68,9 @@ pub struct Settings {
     /// How many steps of a new stream go ahead of others' [default: those before its first audio]
     #[arg(long, env = "VOXHALL_PRIORITY_STEPS", value_name = "N")]
     pub priority_steps: Option<usize>,
+    /// A file of lines such as `SQL = sequel`, for every request
+    #[arg(long, env = "VOXHALL_PRONUNCIATIONS", value_name = "FILE")]
+    pub pronunciations: Option<PathBuf>,
     #[command(flatten)]
     #[serde(flatten)]
     pub loading: Loading,
@@ -92,7 +96,7 @@ impl Settings {
             None => Self::default(),
             Some(path) => read_file(&path).or_else(|error| {
                 // The Orpheus server goes on without its file, but a key must never be lost that way.
-                if is_required || std::fs::read_to_string(&path).is_ok_and(|text| text.contains("api_key")) {
+                if is_required || may_hold_key(&path) {
                     return Err(error);
                 }
                 tracing::warn!("{error:#}; going on without it");
@@ -110,6 +114,17 @@ impl Settings {
         Ok(settings)
     }
 
+    /// One line of the file. Read alone, a wrong value can be blamed on its key.
+    pub fn from_key(key: &str, mut value: Value) -> Result<Self> {
+        if let Value::String(text) = &mut value
+            && (["compat", "precision"].contains(&key)
+                || key == "asr_model" && text.eq_ignore_ascii_case("none"))
+        {
+            *text = text.trim().to_lowercase().replace('_', "-");
+        }
+        serde_json::from_value(json!({key: value})).with_context(|| format!("{key} is wrong"))
+    }
+
     pub fn or(self, other: Self) -> Self {
         let either = |own: Vec<String>, others| if own.is_empty() { others } else { own };
         Self {
@@ -122,6 +137,7 @@ impl Settings {
             cors_origin: either(self.cors_origin, other.cors_origin),
             max_frames: self.max_frames.or(other.max_frames),
             priority_steps: self.priority_steps.or(other.priority_steps),
+            pronunciations: self.pronunciations.or(other.pronunciations),
             host: self.host.or(other.host),
             port: self.port.or(other.port),
             max_streams: self.max_streams.or(other.max_streams),
@@ -151,13 +167,14 @@ impl Settings {
         (self.host.as_deref().unwrap_or("127.0.0.1"), self.port.unwrap_or(8000))
     }
 
-    pub fn options(&self) -> Options {
+    pub fn options(&self) -> Result<Options> {
         let mut options = Options::default();
         (options.compat, options.max_frames) =
             (self.compat.unwrap_or_default().into(), self.max_frames.map(usize::from));
         options.max_samples = self.max_samples.map(usize::from);
         (options.api_keys, options.cors_origins) = (self.api_key.clone(), self.cors_origin.clone());
-        options
+        options.pronunciations = self.pronunciations.as_deref().map(startup::pronunciations).transpose()?;
+        Ok(options)
     }
 
     pub fn limits(&self) -> Limits {
@@ -176,10 +193,18 @@ impl Settings {
 fn read_file(path: &Path) -> Result<Settings> {
     let read = || {
         compat::from_file(
-            serde_saphyr::from_str::<Option<_>>(&std::fs::read_to_string(path)?)?.unwrap_or_default(),
+            serde_saphyr::from_str::<Option<_>>(&voxhall_text::read_text(path)?)?.unwrap_or_default(),
         )
     };
     read().with_context(|| format!("cannot read the settings in {}", path.display()))
+}
+
+/// A file that is there but cannot be read may hold anything.
+fn may_hold_key(path: &Path) -> bool {
+    match voxhall_text::read_text(path) {
+        Ok(text) => text.to_lowercase().replace(['_', '-', ' '], "").contains("apikey"),
+        Err(_) => path.is_file(),
+    }
 }
 
 fn one_or_many<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<String>, D::Error> {

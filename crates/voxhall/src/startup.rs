@@ -3,10 +3,11 @@
 use std::env;
 use std::num::NonZeroU32;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use serde::Deserialize;
-use voxhall_engine::{Engine, Error, Limits, Model};
+use voxhall_engine::{Engine, Error, Limits, Model, Pronunciations};
 use voxhall_models::{Backend, LoadOptions};
 use voxhall_voices::{Store, Voices};
 
@@ -114,6 +115,11 @@ impl VoiceSources {
         }
         Ok(voices)
     }
+}
+
+pub fn pronunciations(path: &Path) -> Result<Arc<Pronunciations>> {
+    let read = || anyhow::Ok(Pronunciations::parse(&voxhall_text::read_text(path)?)?.into());
+    read().with_context(|| format!("cannot read the pronunciations in {}", path.display()))
 }
 
 pub fn store(data_dir: Option<&Path>) -> Result<Store> {

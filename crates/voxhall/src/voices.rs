@@ -140,14 +140,14 @@ fn read_material(files: &[PathBuf], transcripts: Vec<String>) -> Result<(Materia
 }
 
 fn transcript_beside(clip: &Path) -> Result<Option<String>> {
-    let found = ["txt", "lab"]
+    let found = ["txt", "lab", "TXT", "LAB"]
         .map(|kind| clip.with_extension(kind))
         .into_iter()
         .find(|path| path.is_file() && path != clip);
     let read = |path: PathBuf| {
-        let text = std::fs::read_to_string(&path)
-            .with_context(|| format!("cannot read {} as UTF-8 text", path.display()))?;
-        Ok(text.trim_start_matches('\u{feff}').trim().to_owned())
+        let text =
+            voxhall_text::read_text(&path).with_context(|| format!("cannot read {}", path.display()))?;
+        Ok(text.trim().to_owned())
     };
     found.map(read).transpose()
 }

@@ -11,6 +11,8 @@ use crate::{Delivery, Error, Event};
 const FIRST_AUDIO_TARGET: f64 = 0.05;
 /// Chat clients send scraps such as `...`, and retry if the audio is empty.
 const SILENT_CLIP: f64 = 0.1;
+/// The most silence in one event, in seconds.
+const SILENT_PIECE: f64 = 1.0;
 
 pub(super) struct Playback {
     pub outlet: Outlet,
@@ -22,6 +24,8 @@ pub(super) struct Playback {
     unsent: Vec<f32>,
     /// In samples.
     sent: usize,
+    /// The samples of silence that must come next.
+    owed: usize,
     /// The least that the first event may hold, in seconds.
     first_chunk: f64,
     arrival: Time,
@@ -40,6 +44,7 @@ impl Playback {
             splicer: Splicer::new(sample_rate),
             unsent: Vec::new(),
             sent: 0,
+            owed: 0,
             first_chunk: 0.0,
             arrival,
             runs_dry_at: None,
@@ -55,6 +60,11 @@ impl Playback {
     /// Whether anything audible has been made.
     pub fn has_sounded(&self) -> bool {
         self.splicer.has_sounded()
+    }
+
+    /// Whether the current segment's place in the audio is settled.
+    pub fn knows_times(&self) -> bool {
+        self.splicer.held().is_some()
     }
 
     pub fn is_whole(&self) -> bool {
@@ -116,29 +126,37 @@ impl Playback {
         }
     }
 
-    /// This and the next two methods each send at most one event.
+    /// This and the next three methods each send at most one event.
     pub fn push(&mut self, samples: &[f32], now: Time) {
         self.splicer.push(samples, &mut self.unsent);
         self.send_if_enough(now);
     }
 
     pub fn end_segment(&mut self, pause: f64, now: Time) {
-        self.splicer.end_segment(&mut self.unsent);
-        if self.splicer.has_sounded() {
-            self.add_silence(pause);
-        }
+        self.splicer.end_segment(self.samples(pause), &mut self.unsent);
         self.send_if_enough(now);
     }
 
+    /// Says whether any was owed. The last of a lead-in waits for the first speech, which it must not leave late.
+    pub fn pay_silence(&mut self, now: Time) -> bool {
+        let samples = self.owed.min(self.samples(SILENT_PIECE).max(1));
+        self.owed -= samples;
+        self.unsent.resize(self.unsent.len() + samples, 0.0);
+        if samples > 0 && (self.has_started() || self.seconds(self.unsent.len()) > SILENT_PIECE) {
+            self.send(now);
+        }
+        samples > 0
+    }
+
     pub fn finish(&mut self, now: Time) {
-        if !self.splicer.has_sounded() {
-            self.add_silence(SILENT_CLIP);
+        if self.sent == 0 && self.unsent.is_empty() {
+            self.unsent.resize(self.samples(SILENT_CLIP), 0.0);
         }
         self.send(now);
     }
 
-    fn add_silence(&mut self, seconds: f64) {
-        self.unsent.resize(self.unsent.len() + (seconds * self.sample_rate) as usize, 0.0);
+    pub fn owe_silence(&mut self, seconds: f64) {
+        self.owed += self.samples(seconds);
     }
 
     fn send_if_enough(&mut self, now: Time) {
@@ -170,10 +188,14 @@ impl Playback {
         self.outlet.send(event);
     }
 
-    /// When a sample of the current segment is played, given how many of them have been pushed. It is known
-    /// once anything audible has been made.
+    /// When a sample of the current segment is played, given how many of them have been pushed.
     pub fn time_of(&self, sample: usize, pushed: usize) -> f64 {
-        self.seconds((self.sent + self.unsent.len() + self.splicer.held() + sample).saturating_sub(pushed))
+        let held = self.splicer.held().unwrap_or(0);
+        self.seconds((self.sent + self.unsent.len() + held + sample).saturating_sub(pushed))
+    }
+
+    fn samples(&self, seconds: f64) -> usize {
+        (seconds * self.sample_rate).round() as usize
     }
 
     pub fn seconds(&self, samples: usize) -> f64 {

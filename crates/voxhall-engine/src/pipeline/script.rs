@@ -4,55 +4,60 @@ use std::collections::VecDeque;
 use std::sync::mpsc::SyncSender;
 use std::sync::{Arc, Mutex};
 
-use voxhall_text::{Boundary, Segment, Segmenter, SpeakingTime, Word};
+use voxhall_text::{Boundary, Segment, SpeakingTime, Word, word_ranges};
 
+use super::reader::{Cue, Cues};
+use crate::Error;
+use crate::cast::Role;
+use crate::erased::Opaque;
 use crate::error::contain;
 use crate::sync::lock;
-use crate::{Error, Family, Options};
 
-const SENTENCE_PAUSE: f64 = 0.15;
-const PARAGRAPH_PAUSE: f64 = 0.35;
+/// In seconds, from the last sound of one segment to the first of the next.
+const SENTENCE_PAUSE: f64 = 0.3;
+const LINE_PAUSE: f64 = 0.4;
+const PARAGRAPH_PAUSE: f64 = 0.65;
 
 /// Work for the text thread, which rings the bell after each task.
 pub(crate) type TextTask = Box<dyn FnOnce() + Send>;
 
-pub(super) struct Passage<F: Family> {
-    pub segment: F::Segment,
-    /// The text that it starts, if it starts any.
+pub(super) struct Passage {
+    pub role: Arc<Role>,
+    pub segment: Opaque,
+    /// The text that it starts, as written, if it starts any.
     pub sentence: Option<String>,
-    /// What it says, and each word of that. Both are empty unless the words were asked for.
+    /// What it says, and the written word behind each word of that. Both are empty unless they were asked for.
     pub text: String,
     pub words: Vec<Word>,
-    /// The seconds of silence that follow it.
+    /// The seconds of silence that the caller wants before it.
+    pub silence: f64,
+    /// The seconds of pause that its punctuation calls for.
     pub pause: f64,
     /// In fewer seconds than this, the model cannot have said it.
     pub shortest: f64,
+    /// Whether it should be as loud as the rest. A whisper should not.
+    pub is_levelled: bool,
     /// How many takes of it have been thrown away.
     pub retakes: u64,
 }
 
-/// What the text thread hands back.
-type Reply<F> = Result<Vec<Passage<F>>, Error>;
+/// What the text thread hands back: seconds of silence, and then passages.
+type Reply = Result<(f64, Vec<Passage>), Error>;
 
-pub(super) struct Script<F: Family> {
-    family: Arc<F>,
-    options: Arc<Options>,
+pub(super) struct Script {
     text_thread: SyncSender<TextTask>,
     /// A caller who dictates adds to it.
-    unread: Arc<Mutex<Segmenter>>,
+    unread: Arc<Mutex<dyn Cues>>,
     /// Set while the text thread has been asked for more.
-    reply: Option<Arc<Mutex<Option<Reply<F>>>>>,
-    pub passages: VecDeque<Passage<F>>,
+    reply: Option<Arc<Mutex<Option<Reply>>>>,
+    pub passages: VecDeque<Passage>,
+    /// In seconds, after the last passage so far.
+    pub silence: f64,
 }
 
-impl<F: Family> Script<F> {
-    pub fn new(
-        family: Arc<F>,
-        options: Arc<Options>,
-        unread: Arc<Mutex<Segmenter>>,
-        text_thread: SyncSender<TextTask>,
-    ) -> Self {
-        Self { family, options, text_thread, unread, reply: None, passages: VecDeque::new() }
+impl Script {
+    pub fn new(unread: Arc<Mutex<dyn Cues>>, lead_in: f64, text_thread: SyncSender<TextTask>) -> Self {
+        Self { text_thread, unread, reply: None, passages: VecDeque::new(), silence: lead_in }
     }
 
     pub fn is_finished(&self) -> bool {
@@ -61,18 +66,21 @@ impl<F: Family> Script<F> {
 
     /// Collects what the text thread has prepared, and asks for more if nothing is in hand.
     pub fn refill(&mut self) -> Result<(), Error> {
-        if let Some(passages) = self.reply.as_ref().and_then(|reply| lock(reply).take()) {
-            self.reply = None;
-            self.passages.extend(passages?);
+        if let Some(reply) = self.reply.as_ref().and_then(|reply| lock(reply).take()) {
+            let (silence, mut passages) = reply?;
+            (self.reply, self.silence) = (None, self.silence + silence);
+            if let Some(first) = passages.first_mut() {
+                first.silence = std::mem::take(&mut self.silence);
+            }
+            self.passages.extend(passages);
         }
-        if self.reply.is_some() || !self.passages.is_empty() || !lock(&self.unread).is_ready() {
+        if self.reply.is_some() || !self.passages.is_empty() || !lock(&self.unread).may_be_ready() {
             return Ok(());
         }
-        let (family, options, unread) = (self.family.clone(), self.options.clone(), self.unread.clone());
-        let reply = Arc::downgrade(self.reply.insert(Arc::default()));
+        let (unread, reply) = (self.unread.clone(), Arc::downgrade(self.reply.insert(Arc::default())));
         let task = move || {
             if let Some(reply) = reply.upgrade() {
-                let prepared = contain(|| prepare(family.as_ref(), &options, &unread));
+                let prepared = contain(|| prepare(&unread));
                 *lock(&reply) = Some(prepared);
             }
         };
@@ -81,35 +89,51 @@ impl<F: Family> Script<F> {
     }
 }
 
-fn prepare<F: Family>(family: &F, options: &Options, unread: &Mutex<Segmenter>) -> Reply<F> {
-    let Some(text) = std::iter::from_fn(|| lock(unread).next()).find(Segment::has_words) else {
-        return Ok(Vec::new());
-    };
-    let segments = family.prepare(&text.text, options)?;
+fn prepare(unread: &Mutex<dyn Cues>) -> Reply {
+    let mut silence = 0.0;
+    loop {
+        let cue = lock(unread).next().transpose()?;
+        match cue {
+            None => return Ok((silence, Vec::new())),
+            Some(Cue::Silence(length)) => silence += length.as_secs_f64(),
+            Some(Cue::Say { role, segment, turn }) => return Ok((silence, passages(&role, &segment, turn)?)),
+        }
+    }
+}
+
+fn passages(role: &Arc<Role>, source: &Segment, turn: String) -> Result<Vec<Passage>, Error> {
+    let (Role { family, options, .. }, said) = (role.as_ref(), &source.text);
+    let segments = family.prepare(&(turn + said), options)?;
     let is_checked = family.info().may_stop_early && segments.len() == 1;
-    let shortest = if is_checked { SpeakingTime::of(&text.text).shortest } else { 0.0 };
-    let all_words = if options.wants_words { text.words() } else { Vec::new() };
+    let shortest = if is_checked { SpeakingTime::of(said).shortest } else { 0.0 };
+    let is_levelled = family.info().samples_tokens && !source.has_tags;
+    let (all_words, ranges) =
+        if options.wants_words { (source.words(), word_ranges(said)) } else { Default::default() };
     let passage = |segment| {
-        let (text, words) = match family.words_of(&segment).and_then(|part| all_words.get(part)) {
+        let (text, words) = match family.words_of(&segment).filter(|part| ranges.get(part.clone()).is_some())
+        {
             _ if !options.wants_words => Default::default(),
-            Some(part) if part.len() < all_words.len() => {
-                (part.iter().map(|word| word.text.as_str()).collect::<Vec<_>>().join(" "), part.to_vec())
+            Some(part) if part.len() < ranges.len() => {
+                let words = ranges[part.clone()].iter().map(|word| &said[word.clone()]);
+                (words.collect::<Vec<_>>().join(" "), all_words[part].to_vec())
             }
-            _ => (text.text.clone(), all_words.clone()),
+            _ => (said.clone(), all_words.clone()),
         };
-        Passage { segment, sentence: None, text, words, pause: 0.0, shortest, retakes: 0 }
+        let (role, (sentence, silence, pause, retakes)) = (role.clone(), Default::default());
+        Passage { role, segment, sentence, text, words, silence, pause, shortest, is_levelled, retakes }
     };
     let mut passages: Vec<_> = segments.into_iter().map(passage).collect();
     if let Some(last) = passages.last_mut() {
-        let pause = match text.boundary {
+        let pause = match source.boundary {
             Boundary::Sentence => SENTENCE_PAUSE,
+            Boundary::Line => LINE_PAUSE,
             Boundary::Paragraph => PARAGRAPH_PAUSE,
-            Boundary::Continuation | Boundary::End => 0.0,
+            _ => 0.0,
         };
         last.pause = pause / f64::from(options.speed);
     }
     if let Some(first) = passages.first_mut() {
-        first.sentence = Some(text.text);
+        first.sentence = Some(source.written());
     }
     Ok(passages)
 }

@@ -83,6 +83,12 @@ pub(crate) fn background_deadline(now: Time, last_step: Time) -> Time {
     (last_step + SLACK).min(now + COURTESY)
 }
 
+/// The earliest excerpt leads, and later ones fill its batches. Taking turns, they would all finish at once, and
+/// an interruption would lose them all.
+pub(crate) fn excerpt_deadline(now: Time, number: usize) -> Time {
+    now + SLACK + 2.0 * TURN * number as f64
+}
+
 /// Whether a model with this cost for a second of audio can keep up with one listener.
 pub(crate) fn is_real_time(demand: Cost) -> bool {
     demand.alone() < 1.0

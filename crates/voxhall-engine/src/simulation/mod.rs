@@ -6,9 +6,11 @@ mod tests;
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex};
 
-use crate::pipeline::{Order, TextTask};
+use crate::cast::{Cast, Stage};
+use crate::catalog::Choice;
+use crate::pipeline::{Order, Reader, SpeechJob, TextTask};
 use crate::schedule::{Clock, Job, Scheduler, Time, Turn};
-use crate::speech::Outlet;
+use crate::speech::{BUFFERED_EVENTS, Outlet};
 use crate::{Delivery, Error, Event, Limits, Model, Request, Speech};
 use models::{Profile, RATE, TokenModel};
 
@@ -41,6 +43,7 @@ struct Caller {
     /// The caller reads nothing during this time.
     away: std::ops::Range<Time>,
     hangs_up: Option<Time>,
+    excerpt: Option<usize>,
     speech: Option<Speech>,
     /// When each chunk was read, and its samples.
     chunks: Vec<(Time, Vec<f32>)>,
@@ -137,27 +140,20 @@ impl World {
             caller.arrives <= now && caller.speech.is_none() && caller.outcome.is_none()
         };
         for caller in self.callers.iter_mut().filter(is_due) {
-            let model = &self.models[caller.model];
-            let (outlet, speech) = Outlet::open(model.info(), Arc::default(), Arc::default());
+            let families = self.models.iter().map(|model| model.family.clone()).collect();
+            let choice = Choice { model: caller.model, voice: 0, unlisted_voice: None, language: None };
+            let cast =
+                Cast::new(Stage { families, recogniser: None }, caller.request.clone(), choice).unwrap();
+            let (outlet, speech) =
+                Outlet::open(cast.lead.family.info(), BUFFERED_EVENTS, Arc::default(), Arc::default());
             caller.speech = Some(speech);
-            let order = Order {
-                code_frame: None,
-                model: caller.model,
-                text: Arc::new(voxhall_text::Segmenter::new(&caller.request.text).into()),
-                is_dictated: false,
-                timestamps: false,
-                reviewer: None,
-                stretch: caller.request.speed.unwrap_or(1.0).into(),
-                priority_steps: self.limits.priority_steps,
-                options: crate::Options { speed: 1.0, ..caller.request.options(0, None) },
-                delivery: caller.request.delivery,
-                arrival: caller.arrives,
-                gives_up_at: caller.arrives + self.limits.max_wait.as_secs_f64(),
-                reader_timeout: self.limits.reader_timeout.as_secs_f64(),
-                outlet,
-                text_thread: self.text_thread.0.clone(),
-            };
-            self.scheduler.submit(model.job(order), now);
+            let (order, reader) = (
+                Order { excerpt: caller.excerpt, ..Order::of(&cast) },
+                Reader::new(cast, caller.request.text.clone(), false),
+            );
+            let (text, text_thread) = (Arc::new(Mutex::new(reader)), self.text_thread.0.clone());
+            let job = SpeechJob::new(order, text, outlet, &self.limits, caller.arrives, text_thread);
+            self.scheduler.submit(Box::new(job), now);
         }
     }
 

@@ -64,8 +64,11 @@ pub fn sample(seed: u64, position: usize) -> f32 {
 
 impl TokenModel {
     pub fn new(index: usize, profile: Profile, device: &Arc<Device>) -> Self {
-        let info =
-            ModelInfo { may_stop_early: true, ..ModelInfo::new(format!("model {index}"), RATE, FRAME) };
+        let info = ModelInfo {
+            may_stop_early: true,
+            changes_speed: false,
+            ..ModelInfo::new(format!("model {index}"), RATE, FRAME)
+        };
         Self { index, info, profile, device: device.clone(), pool: Arc::default() }
     }
 

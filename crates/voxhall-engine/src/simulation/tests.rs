@@ -20,6 +20,9 @@ const BY_FRAME: Profile = Profile {
 const BY_TOKEN: Profile =
     Profile { tokens_per_frame: 7, token: Cost { shared: 0.002, own: 0.00005 }, ..BY_FRAME };
 
+/// A sentence's pause, less the quiet that is expected on either side of it.
+const PAUSE: usize = 279;
+
 fn assert_whole(caller: &Caller) {
     assert_eq!(caller.result(), Ok(()));
     let seed = caller.request.seed.unwrap();
@@ -29,12 +32,12 @@ fn assert_whole(caller: &Caller) {
     let mut expected = (0..spoken).map(|position| sample(seed, position));
     let (samples, mut intact) = (caller.samples(), 0);
     let sentence = spoken / sentences;
-    for piece in samples.chunks(sentence + 150) {
+    for piece in samples.chunks(sentence + PAUSE) {
         let wanted: Vec<_> = expected.by_ref().take(sentence).collect();
         assert_eq!(piece[4..sentence - 4], wanted[4..sentence - 4]);
         intact += sentence;
     }
-    assert_eq!((intact, samples.len()), (spoken, spoken + 150 * (sentences - 1)));
+    assert_eq!((intact, samples.len()), (spoken, spoken + PAUSE * (sentences - 1)));
 }
 
 fn assert_no_gaps(world: &World) {
@@ -263,7 +266,10 @@ fn an_early_stop_that_cannot_be_mended_is_an_error() {
 fn a_runaway_is_reported_once_the_rest_of_the_text_has_been_spoken() {
     for (takes, delivery) in [(1, Delivery::Live), (3, Delivery::Whole)] {
         let caller = flawed(Flaw::NeverStops, takes, delivery, 2);
-        assert_eq!((caller.result(), caller.samples().len()), (Err(Error::Truncated), 2 * 200 * FRAME + 150));
+        assert_eq!(
+            (caller.result(), caller.samples().len()),
+            (Err(Error::Truncated), 2 * 200 * FRAME + PAUSE)
+        );
     }
 }
 
@@ -305,4 +311,47 @@ fn audio_that_will_be_played_faster_is_made_faster() {
         assert!(*time <= dry_at);
         dry_at = if dry_at.is_finite() { dry_at } else { *time } + samples.len() as f64 / 3000.0;
     }
+}
+
+#[test]
+fn a_dialogue_passes_between_models_with_its_silences_and_no_gap() {
+    let mut world = World::new(&[BY_FRAME, BY_TOKEN], Limits::default());
+    let request = &mut world.call(0, 0.0, 1, 1).request;
+    request.text = "Go on <voice name='model 1'>on on on <break time='2500ms'/></voice> on <break/>".into();
+    request.lead_in = Duration::from_millis(10);
+    world.call(1, 0.0, 3, 10);
+    world.run();
+    assert_no_gaps(&world);
+    assert_whole(&world.callers[1]);
+    let (samples, word) = (world.callers[0].samples(), FRAMES_PER_WORD * FRAME);
+    assert_eq!((world.callers[0].result(), samples.len()), (Ok(()), 10 + 6 * word + 3000));
+    // Each voice goes on from where it left off.
+    let starts = [10, 10 + 2 * word, 2510 + 5 * word].map(|start| samples[start + 9]);
+    assert_eq!(starts, [9, 9, 2 * word + 9].map(|position| sample(0, position)));
+    assert!(world.callers[0].chunks.iter().all(|(_, chunk)| chunk.len() <= 2000));
+}
+
+#[test]
+fn excerpts_finish_in_turn_and_not_all_at_the_end() {
+    let own = |own| Cost { shared: 0.0, own };
+    let mut world =
+        World::new(&[Profile { token: own(0.001), render: own(0.004), ..BY_FRAME }], Limits::default());
+    for number in 0..16 {
+        let caller = world.call(0, 0.0, 2, 20);
+        (caller.excerpt, caller.request.delivery) = (Some(number), Delivery::Whole);
+    }
+    world.run();
+    world.callers.iter().for_each(assert_whole);
+    let ends: Vec<_> = world.callers.iter().map(|caller| caller.outcome.as_ref().unwrap().0).collect();
+    assert!(ends[0] < ends[15] / 4.0 && world.largest_batch(0) > 1, "{ends:?}");
+}
+
+#[test]
+fn a_long_silence_keeps_nobody_waiting() {
+    let mut world = World::new(&[BY_FRAME], Limits::default());
+    world.call(0, 0.0, 1, 1).request.text = "<break time='30s'/>".repeat(100);
+    world.call(0, 0.0, 1, 10);
+    world.run();
+    assert_eq!(world.callers[0].samples().len(), 3_000_000);
+    assert!(world.callers[1].first_audio() < 0.1);
 }

@@ -28,7 +28,7 @@ pub(crate) fn fetch(repo: &str, file: &str) -> Result<PathBuf> {
 
     tracing::info!("downloading {repo}/{file}");
     let endpoint = variable("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".to_owned());
-    let saved_token = || std::fs::read_to_string(home_folder()?.join("token")).ok();
+    let saved_token = || voxhall_text::read_text(&home_folder()?.join("token")).ok();
     let client = Client::new(&endpoint, variable("HF_TOKEN").or_else(saved_token));
     download(&client, &cache, repo, file).with_context(|| format!("cannot download {repo}/{file}"))
 }

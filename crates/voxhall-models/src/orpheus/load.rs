@@ -117,7 +117,7 @@ pub(super) fn describe(id: String) -> ModelInfo {
         .filter(|_| !is_pretrained)
         .map(|&(name, about)| (name.to_owned(), about.to_owned()))
         .unzip();
-    (info.samples_tokens, info.changes_speed) = (true, false);
+    (info.samples_tokens, info.changes_speed, info.tags) = (true, false, voxhall_engine::Tags::Angled);
     (info.clones, info.takes_any_voice) = (!is_official, !is_official && !is_pretrained);
     info
 }

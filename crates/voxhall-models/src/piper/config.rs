@@ -56,8 +56,8 @@ impl Default for Inference {
 impl Config {
     pub fn read(path: &Path) -> Result<Self> {
         let context = || format!("cannot read {}", path.display());
-        let text = std::fs::read_to_string(path).with_context(context)?;
-        let config: Self = serde_json::from_str(text.trim_start_matches('\u{feff}')).with_context(context)?;
+        let text = voxhall_text::read_text(path).with_context(context)?;
+        let config: Self = serde_json::from_str(&text).with_context(context)?;
         let rate = config.audio.sample_rate;
         ensure!((8000..=48_000).contains(&rate), "its sample rate, {rate}, is not from 8000 to 48000");
         config.espeak_voice()?;

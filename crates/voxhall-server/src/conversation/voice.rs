@@ -54,22 +54,24 @@ impl Reading {
             let spoken = self.speech.as_mut().map(Speech::next);
             let is_speaking = spoken.is_some();
             tokio::select! {
-                           written = self.reply.next(), if !self.is_written => self.write(written?)?,
-                           Some(event) = async { Some(spoken?.await) }, if is_speaking => match event {
-                               Ok(Some(Event::Codes(codes))) => return Ok(Some(Answer::Codes(codes))),
-                               Ok(Some(Event::Sentence(sentence))) => {
-                                   let skipped = std::mem::take(&mut self.skipped);
-            let end = skipped + end_of(&sentence, &self.unsent[skipped..]);
-                                   return Ok(Some(Answer::Text(self.unsent.drain(..end).collect())));
-                               }
-                               Ok(Some(_)) => {}
-                               Ok(None) => self.speech = None,
-                               Err(Error::Truncated) => (self.speech, self.is_cut_off) = (None, true),
-                               Err(error) => return Err(error.into()),
-                           },
-                           else => return Ok(self.conclude()),
-                       }
+                written = self.reply.next(), if !self.is_written => self.write(written?)?,
+                Some(event) = async { Some(spoken?.await) }, if is_speaking => match event {
+                    Ok(Some(Event::Codes(codes))) => return Ok(Some(Answer::Codes(codes))),
+                    Ok(Some(Event::Sentence(sentence))) => return Ok(Some(self.text_through(&sentence))),
+                    Ok(Some(_)) => {}
+                    Ok(None) => self.speech = None,
+                    Err(Error::Truncated) => (self.speech, self.is_cut_off) = (None, true),
+                    Err(error) => return Err(error.into()),
+                },
+                else => return Ok(self.conclude()),
+            }
         }
+    }
+
+    fn text_through(&mut self, sentence: &str) -> Answer {
+        let skipped = std::mem::take(&mut self.skipped);
+        let end = skipped + end_of(sentence, &self.unsent[skipped..]);
+        Answer::Text(self.unsent.drain(..end).collect())
     }
 
     fn write(&mut self, answer: Option<Answer>) -> Result<(), ApiError> {

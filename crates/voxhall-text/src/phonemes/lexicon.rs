@@ -10,6 +10,14 @@ use super::PhonemeError;
 const UNKNOWN: char = '❓';
 const MARKS: &[char] = &['.', ',', '?', '!', ':', ';'];
 
+/// Spoken forms that the lexicon lacks, as instructions to it.
+const ADDITIONS: Rules = &[
+    ("et", "[et](/ɛt/)"),
+    ("cetera", "[cetera](/sˈɛtəɹə/)"),
+    ("Miz", "[Miz](/mˈɪz/)"),
+    ("gigahertz", "[gigahertz](/ɡˈɪɡəhˌɜɹts/)"),
+];
+
 static AMERICAN: LazyLock<G2P> = LazyLock::new(|| G2P::new(Language::EnglishUS));
 static BRITISH: LazyLock<G2P> = LazyLock::new(|| G2P::new(Language::EnglishGB));
 
@@ -70,7 +78,12 @@ pub(super) fn phonemes(accent: Accent, text: &str) -> Result<String, PhonemeErro
 /// The lexicon holds unaccented words, and would read `[word](/phonemes/)` as an instruction.
 fn plain(text: &str) -> String {
     let is_accent = |c: &char| ('\u{300}'..='\u{36f}').contains(c);
-    text.nfkd().filter(|c| !is_accent(c)).map(|c| if matches!(c, '[' | ']') { ' ' } else { c }).collect()
+    let text = text.nfkd().filter(|c| !is_accent(c)).map(|c| if matches!(c, '[' | ']') { ' ' } else { c });
+    let amend = |word| ADDITIONS.iter().find(|(known, _)| *known == word).map_or(word, |&(_, said)| said);
+    let text: String = text.collect();
+    let words = text.split_inclusive(|c: char| !c.is_alphabetic());
+    let words = words.map(|word| word.split_at(word.trim_end_matches(|c: char| !c.is_alphabetic()).len()));
+    words.flat_map(|(word, rest)| [amend(word), rest]).collect()
 }
 
 fn rewrite(mut misaki: &str, accent_rules: Rules) -> String {
@@ -93,6 +106,11 @@ mod tests {
     use super::*;
 
     /// The expected strings are eSpeak's own.
+    #[test]
+    fn a_spoken_form_that_the_lexicon_lacks_is_not_spelled_out() {
+        assert_eq!(phonemes(Accent::American, "et cetera.").unwrap().replace(" .", "."), "ɛt sˈɛtɚə.");
+    }
+
     #[test]
     fn known_words_come_out_as_espeak_writes_them() {
         assert_eq!(phonemes(Accent::American, "Hello, “green” world!").unwrap(), "həlˈoʊ, ɡɹˈiːn wˈɜːld!");

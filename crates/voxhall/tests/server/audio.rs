@@ -91,8 +91,8 @@ fn a_whole_reply_states_its_true_length_even_when_spooled_to_disk() {
 #[test]
 fn every_chunk_and_pause_is_a_whole_number_of_samples() {
     let server = Process::ready(&[]);
-    let mut socket =
-        BufReader::new(server.api.send(&pinned("First comes this.\n\nThen comes that. And then we stop.")));
+    let request = pinned("First comes this.\n\nThen comes that. And then we stop.");
+    let mut socket = BufReader::new(server.api.send(&request));
     socket.by_ref().lines().map(Result::unwrap).find(String::is_empty).unwrap();
     let (mut audio, mut chunks) = (Vec::new(), 0);
     while let size @ 1.. =
@@ -104,9 +104,7 @@ fn every_chunk_and_pause_is_a_whole_number_of_samples() {
         chunks += 1;
     }
     assert!(chunks > 4);
-    let seconds: Vec<_> =
-        pauses(&audio).iter().map(|&(_, len)| format!("{:.2}", len as f64 / NATIVE_RATE as f64)).collect();
-    assert_eq!(seconds, ["0.35", "0.15"]);
+    assert!(pauses(&audio).len() == 2 && audio == server.api.samples(&request));
 }
 
 #[test]

@@ -43,7 +43,7 @@ fn a_dry_run_prints_the_segments_of_standard_input() {
     let mut say =
         voxhall(&["say", "--dry-run"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
     say.stdin.take().unwrap().write_all(b"Dr. Vale\ncame. He left!\n\n---\n\nThe end").unwrap();
-    assert_eq!(say.wait_with_output().unwrap().stdout, b"Dr. Vale came.\nHe left!\nThe end\n");
+    assert_eq!(say.wait_with_output().unwrap().stdout, b"Doctor Vale came.\nHe left!\nThe end\n");
 }
 
 #[test]
@@ -57,6 +57,9 @@ fn mistakes_are_named_and_leave_an_existing_file_alone() {
         (&["say", "Hi.", "-o", "old.wav", "--model", "amy"], "\"amy\" is not a model"),
         (&["say", "Hi.", "-o", "old.aiff"], "use one of mp3, wav, pcm"),
         (&["say", "Hi.", "-o", "gone/new.wav"], "its folder does not exist"),
+        (&["say", "--file", "old.wav", "-o", "./old.wav"], "is the text itself"),
+        (&["say", "Hi.", "-o", "old.wav", "--subtitles", "gone/a.srt"], "its folder does not exist"),
+        (&["say", "--dry-run", "Hi. <break time='1'/>"], "is not a break"),
         (&["say", "--file", "gone.txt"], "cannot read gone.txt"),
         (&["serve", "--config", "bad.yaml"], "max_steams"),
         (&["serve", "--max-streams", "0"], "--max-streams"),

@@ -4,11 +4,14 @@
 
 mod api;
 mod audio;
+mod books;
 mod chat;
 mod codec;
 mod commands;
 mod compat;
+mod controls;
 mod dialects;
+mod files;
 mod fish;
 mod formats;
 mod listening;

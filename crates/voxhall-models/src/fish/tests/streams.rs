@@ -13,7 +13,8 @@ fn request(seed: u64) -> Request {
     let mut request = Request::new("Plums and pears. ".repeat(1 + seed as usize));
     (request.seed, request.sampling.max_tokens) = (Some(seed), Some(20));
     request.sampling.top_p = Some(0.9 - 0.05 * seed as f32);
-    request.reference = (seed % 3 > 0).then(|| clip(20_000 * (seed as usize % 3), Some("Some words.")));
+    request.reference =
+        (!seed.is_multiple_of(3)).then(|| clip(20_000 * (seed as usize % 3), Some("Some words.")));
     request
 }
 

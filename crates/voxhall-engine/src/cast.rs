@@ -1,0 +1,143 @@
+//! Who speaks each part of a request's text.
+
+use std::sync::Arc;
+
+use voxhall_text::Style;
+
+use crate::catalog::{self, Choice};
+use crate::erased::AnyFamily;
+use crate::pipeline::Reviewer;
+use crate::service::Desk;
+use crate::{Error, Heard, Listening, ModelInfo, Options, Request};
+
+pub(crate) const NO_RECOGNISER: Error = Error::Unsupported("this needs a speech recogniser; see --asr-model");
+
+/// A voice, with all that it takes to speak in it.
+pub(crate) struct Role {
+    /// Its place in the cast. The request's own voice is 0.
+    pub number: usize,
+    pub model: usize,
+    pub family: Arc<AnyFamily>,
+    pub options: Options,
+    pub style: Style,
+    /// What must listen to its takes, if anything.
+    pub reviewer: Option<Reviewer>,
+}
+
+/// What the engine has to offer a cast.
+#[derive(Clone)]
+pub(crate) struct Stage {
+    pub families: Arc<[Arc<AnyFamily>]>,
+    pub recogniser: Option<Arc<Desk<Listening, Heard>>>,
+}
+
+pub(crate) struct Cast {
+    stage: Stage,
+    /// With a seed, and without its text.
+    pub request: Request,
+    pub lead: Arc<Role>,
+    others: Vec<(String, Arc<Role>)>,
+}
+
+impl Cast {
+    pub fn new(stage: Stage, mut request: Request, choice: Choice) -> Result<Self, Error> {
+        request.seed = Some(request.seed_or_any());
+        let lead = stage.role(0, &request, choice)?;
+        Ok(Self { stage, request, lead, others: Vec::new() })
+    }
+
+    /// The part of the speed that the models leave to the reader.
+    pub fn stretch(&self) -> f32 {
+        self.request.speed.filter(|_| !self.lead.family.info().changes_speed).unwrap_or(1.0)
+    }
+
+    /// Finds any mistake in a text's tags before a word of it is spoken.
+    pub fn read_through(&mut self, text: &str) -> Result<(), Error> {
+        voxhall_text::voices_named(text).try_for_each(|name| self.role(&name?).map(drop))
+    }
+
+    pub fn role(&mut self, name: &str) -> Result<Arc<Role>, Error> {
+        if let Some((_, role)) = self.others.iter().find(|(known, _)| known == name) {
+            return Ok(role.clone());
+        }
+        if self.others.len() == Request::MOST_VOICES {
+            return Err(Error::too_many_voices());
+        }
+        let (request, choice) = self.choose(name)?;
+        let role = self.stage.role(self.others.len() + 1, &request, choice)?;
+        let (lead, other) = (self.lead.family.info(), role.family.info());
+        let obstacle = match () {
+            _ if role.model == self.lead.model => None,
+            _ if other.sample_rate != lead.sample_rate => Some("their sample rates differ"),
+            _ if request.as_codes => Some("their codes differ"),
+            _ if other.changes_speed != lead.changes_speed
+                && request.speed.is_some_and(|speed| speed != 1.0) =>
+            {
+                Some("they change speed in different ways")
+            }
+            _ => None,
+        };
+        if let Some(obstacle) = obstacle {
+            return Err(Error::invalid(
+                "input",
+                format!("{} cannot share a text with {}: {obstacle}", other.id, lead.id),
+            ));
+        }
+        self.others.push((name.to_owned(), role.clone()));
+        Ok(role)
+    }
+
+    /// A voice keeps the request's model and language where it can.
+    fn choose(&self, name: &str) -> Result<(Request, Choice), Error> {
+        let own = self.request.cast.iter().find(|(known, _)| known == name).map(|(_, own)| own.clone());
+        let own = own.unwrap_or_else(|| Request { voice: Some(name.to_owned()), ..Request::default() });
+        let mut request = Request { voice: own.voice, reference: own.reference, ..self.request.clone() };
+        request.instructions = own.instructions.or(request.instructions);
+        request.sampling.max_tokens = request.sampling.max_tokens.or(own.sampling.max_tokens);
+        let language = own.language.clone().or(request.language.take());
+        request.check(0)?;
+
+        let models: Vec<_> = self.stage.families.iter().map(|family| family.info()).collect();
+        let lead = self.lead.family.info();
+        // A fine-tune would take another model's voice for one of its own.
+        let model = (!lead.takes_any_voice).then(|| lead.id.clone());
+        let mut attempt = |model: Option<String>, language: Option<String>| {
+            (request.model, request.language) = (model, language);
+            catalog::choose(&models, &request)
+        };
+        let choice = attempt(model, language.clone())
+            .or_else(|_| attempt(None, language))
+            .or_else(|_| attempt(None, own.language))?;
+        Ok((request, choice))
+    }
+}
+
+impl Stage {
+    fn role(&self, number: usize, request: &Request, choice: Choice) -> Result<Arc<Role>, Error> {
+        let family = self.families[choice.model].clone();
+        let (model, mut options) = (family.info(), request.options(choice.voice, choice.language));
+        let known_language = choice
+            .language
+            .or((model.languages.len() == 1).then_some(0))
+            .map(|index| model.languages[index].code.clone());
+        options.unlisted_voice = choice.unlisted_voice;
+        if !model.changes_speed {
+            options.speed = 1.0;
+        }
+        let mut style = request.style(model.tags);
+        style.language = known_language.clone().or(style.language);
+        let reviewer = self.reviewer(request, model, known_language)?;
+        Ok(Arc::new(Role { number, model: choice.model, family, options, style, reviewer }))
+    }
+
+    fn reviewer(
+        &self,
+        request: &Request,
+        model: &ModelInfo,
+        language: Option<String>,
+    ) -> Result<Option<Reviewer>, Error> {
+        let (verifies, aligns) = (request.verify, request.timestamps && !model.times_words);
+        let desk = (verifies || aligns).then(|| self.recogniser.clone().ok_or(NO_RECOGNISER)).transpose()?;
+        Ok(desk.map(|desk| Reviewer { desk, language, sample_rate: model.sample_rate, verifies, aligns }))
+    }
+}

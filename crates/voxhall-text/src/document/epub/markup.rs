@@ -1,0 +1,67 @@
+//! The tags and texts of XML or HTML. Many books are not well-formed, so both are read as a browser reads HTML.
+
+use html5gum::{StartTag, Token, Tokenizer};
+
+pub(super) enum Node {
+    Open(Element),
+    /// Follows at once an element that closes itself.
+    Close(String),
+    Text(String),
+}
+
+pub(super) struct Element {
+    /// In lower case, and without a namespace's prefix.
+    pub name: String,
+    tag: StartTag<()>,
+}
+
+impl Element {
+    /// With any prefix.
+    pub fn attribute(&self, name: &str) -> Option<&str> {
+        let (_, value) = self.tag.attributes.iter().find(|(key, _)| unprefixed(key) == name.as_bytes())?;
+        str::from_utf8(value).ok()
+    }
+
+    /// Whether an attribute that is a list of words has this one.
+    pub fn has(&self, attribute: &str, word: &str) -> bool {
+        self.attribute(attribute)
+            .is_some_and(|words| words.split_whitespace().any(|own| own.eq_ignore_ascii_case(word)))
+    }
+}
+
+pub(super) fn nodes(markup: &str) -> impl Iterator<Item = Node> {
+    let name = |name: &[u8]| String::from_utf8_lossy(unprefixed(name)).into_owned();
+    let mut tokens = Tokenizer::new(markup);
+    let mut closing = None;
+    std::iter::from_fn(move || {
+        loop {
+            if let Some(name) = closing.take() {
+                return Some(Node::Close(name));
+            }
+            let Ok(token) = tokens.next()?;
+            return Some(match token {
+                Token::StartTag(tag) => {
+                    let name = name(&tag.name);
+                    let is_void = ["br", "hr", "img", "input", "link", "meta"].contains(&name.as_str());
+                    if tag.self_closing || is_void {
+                        closing = Some(name.clone());
+                    } else if name == "script" || name == "style" {
+                        tokens.set_state(html5gum::State::RawText);
+                    }
+                    Node::Open(Element { name, tag })
+                }
+                Token::EndTag(tag) => Node::Close(name(&tag.name)),
+                Token::String(text) => Node::Text(String::from_utf8_lossy(&text).into_owned()),
+                _ => continue,
+            });
+        }
+    })
+}
+
+pub(super) fn elements(markup: &str) -> impl Iterator<Item = Element> {
+    nodes(markup).filter_map(|node| if let Node::Open(element) = node { Some(element) } else { None })
+}
+
+fn unprefixed(name: &[u8]) -> &[u8] {
+    name.rsplit(|&byte| byte == b':').next().unwrap_or(name)
+}

@@ -1,0 +1,114 @@
+//! Rewrites written forms, such as `$5` and `Dr.`, into what a person would say.
+//!
+//! At each token the rules are tried in order, and the first that gives a reading takes the tokens it covers.
+
+mod abbreviations;
+mod addresses;
+mod amounts;
+mod capitals;
+mod codes;
+mod dates;
+mod language;
+mod money;
+mod number;
+mod numerals;
+mod pronunciations;
+mod roman;
+mod signs;
+#[cfg(test)]
+mod tests;
+mod times;
+mod token;
+mod units;
+mod verses;
+mod vocabulary;
+
+use std::ops::Range;
+
+pub(crate) use language::looks_english;
+pub use pronunciations::{PronunciationError, Pronunciations};
+pub(crate) use roman::value as roman_value;
+use token::{Reading, Sentence, Token};
+
+use crate::clean::RAISED_DIGITS;
+
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Edit {
+    /// In bytes.
+    pub range: Range<usize>,
+    pub said: String,
+}
+
+type Rule = fn(Token) -> Option<Reading>;
+
+/// From the narrowest form to the widest. `amounts::amount` takes any digits that are left.
+const NUMBER_RULES: &[Rule] = &[
+    dates::numeric,
+    codes::phone,
+    codes::lettered_phone,
+    verses::verse,
+    times::clock,
+    codes::version,
+    money::money,
+    dates::decade,
+    dates::day,
+    amounts::ordinal,
+    amounts::idiom,
+    codes::code,
+    amounts::amount,
+];
+const WORD_RULES: &[Rule] = &[
+    money::money,
+    dates::name,
+    abbreviations::abbreviation,
+    roman::numeral,
+    signs::letter,
+    capitals::dotted,
+    capitals::initial,
+    capitals::capitals,
+    vocabulary::without_diaeresis,
+];
+const SIGN_RULES: &[Rule] = &[codes::phone, money::money, dates::decade, amounts::amount, signs::sign];
+
+/// A word may follow these with no space.
+const OPENERS: &str = " ([{<\"'“‘«-‑–—/";
+
+/// The edits are in order and apart. `language` is an ISO 639 code, or empty if it is unknown.
+pub(crate) fn edits(text: &str, language: &str) -> Vec<Edit> {
+    let sentence = Sentence::new(text);
+    let (mut token, mut edits) = (sentence.first(), Vec::new());
+    while !token.is_edge() {
+        let rules = match language {
+            "en" if token.is_digits() => NUMBER_RULES,
+            "en" if token.is_word() => WORD_RULES,
+            "en" => SIGN_RULES,
+            _ => &[],
+        };
+        let reading =
+            addresses::address(token, language).or_else(|| rules.iter().find_map(|rule| rule(token)));
+        let reading = reading.unwrap_or_else(|| token.keep());
+        token = sentence.after(&reading);
+        for edit in reading.edits.into_iter().filter(|edit| edit.said != text[edit.range.clone()]) {
+            push_apart(&mut edits, edit, text);
+        }
+    }
+    edits
+}
+
+/// Adds the spaces that keep an edit from running into its neighbours.
+fn push_apart(edits: &mut Vec<Edit>, mut edit: Edit, text: &str) {
+    let needs_space = match edits.last().filter(|last| last.range.end == edit.range.start) {
+        Some(last) => last.said.ends_with(|c| !OPENERS.contains(c)),
+        None => text[..edit.range.start].ends_with(|c| !OPENERS.contains(c)),
+    };
+    if needs_space && edit.said.starts_with(char::is_alphanumeric) {
+        edit.said.insert(0, ' ');
+    }
+    if text[edit.range.end..]
+        .starts_with(|c: char| c.is_alphanumeric() && !RAISED_DIGITS.contains(&c) || c == '(')
+        && edit.said.ends_with(|c| !OPENERS.contains(c))
+    {
+        edit.said.push(' ');
+    }
+    edits.push(edit);
+}

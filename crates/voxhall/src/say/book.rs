@@ -1,0 +1,167 @@
+//! Records a long text, in one file or several, so that an interruption loses nothing.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use indicatif::FormattedDuration;
+use voxhall_engine::{Engine, Excerpt, Request, Word};
+
+use super::journal::{Entry, Head, Journal};
+use super::progress::Progress;
+use super::recording::{Destination, Plan, Recording};
+use crate::output::Replacement;
+
+/// How much of a flawed passage a warning quotes.
+const QUOTED_CHARS: usize = 60;
+
+/// One file's worth.
+pub struct Volume {
+    pub text: String,
+    pub audio: PathBuf,
+    pub subtitles: Option<PathBuf>,
+}
+
+struct Book {
+    volumes: Vec<Volume>,
+    plan: Plan,
+    sample_rate: u32,
+    stretch: f32,
+    journal: Journal,
+    /// It counts the excerpts and flaws of the open volume too.
+    head: Head,
+    recording: Option<Recording>,
+    /// In characters: the complete volumes, and what has been recorded of the open one.
+    done: (usize, usize),
+}
+
+/// `settings` is whatever else the audio depends on.
+pub fn record(
+    engine: &Engine,
+    request: Request,
+    volumes: Vec<Volume>,
+    plan: Plan,
+    settings: &str,
+) -> Result<()> {
+    let (fingerprint, length) = (fingerprint(&request, &volumes, settings), request.text.chars().count());
+    let mut recital = engine.recite(request, volumes.iter().map(|volume| volume.text.clone()).collect())?;
+    super::report_ignored(&recital.ignored_fields());
+    let mut book = Book {
+        journal: Journal::open(volumes[0].audio.with_added_extension("resume"))?,
+        volumes,
+        plan,
+        sample_rate: recital.sample_rate(),
+        stretch: recital.stretch(),
+        head: Head { fingerprint, ..Head::default() },
+        recording: None,
+        done: (0, 0),
+    };
+    book.take_up()?;
+    if book.head.excerpts > 0 {
+        tracing::info!("resuming from {}%", 100 * book.characters() / length);
+    }
+
+    recital.start_after(book.head.excerpts);
+    let mut progress = Progress::new(book.characters(), length);
+    for excerpt in recital {
+        let excerpt = excerpt?;
+        progress.log(|| book.report(&excerpt));
+        book.add(excerpt)?;
+        progress.advance(book.characters());
+    }
+    drop(progress);
+    book.journal.remove()?;
+    ensure!(
+        book.head.flaws == 0,
+        "all the audio was written, but it is flawed in {} places",
+        book.head.flaws
+    );
+    Ok(())
+}
+
+fn fingerprint(request: &Request, volumes: &[Volume], settings: &str) -> String {
+    let (mut hasher, mut request) = (DefaultHasher::new(), request.clone());
+    (env!("CARGO_PKG_VERSION"), settings, std::mem::take(&mut request.pronunciations)).hash(&mut hasher);
+    // The same files may be named from another folder.
+    volumes.iter().for_each(|volume| (&volume.text, volume.audio.file_name()).hash(&mut hasher));
+    format!("{request:?}").hash(&mut hasher);
+    format!("{:016x}", hasher.finish())
+}
+
+impl Book {
+    fn take_up(&mut self) -> Result<()> {
+        let Some((head, _)) = self.journal.read::<Head>()? else { return self.journal.restart(&self.head) };
+        let complete = self.volumes.get(..head.volumes).filter(|_| head.fingerprint == self.head.fingerprint);
+        let Some(complete) = complete else {
+            tracing::warn!(
+                "the text or the settings have changed since the last run, so this one starts afresh"
+            );
+            return self.journal.restart(&self.head);
+        };
+        for Volume { audio, .. } in complete.iter().filter(|volume| !volume.audio.exists()) {
+            tracing::warn!("{} was finished before, and is not made again", audio.display());
+        }
+        (self.head, self.done.0) = (head, complete.iter().map(|volume| volume.text.chars().count()).sum());
+        while let Some((entry, samples)) = self.journal.read()? {
+            self.write(entry, &samples)?;
+        }
+        Ok(())
+    }
+
+    fn characters(&self) -> usize {
+        self.done.0 + self.done.1
+    }
+
+    fn report(&self, excerpt: &Excerpt) {
+        excerpt.unverified.iter().for_each(|text| super::report_unverified(text));
+        if let Some(flaw) = &excerpt.flaw {
+            let Volume { text, audio, .. } = &self.volumes[excerpt.chapter];
+            let start: String = text.chars().skip(excerpt.span.start).take(QUOTED_CHARS).collect();
+            let seconds = self.recording.as_ref().map_or(0.0, Recording::seconds);
+            let time = FormattedDuration(std::time::Duration::from_secs_f64(seconds));
+            tracing::warn!(
+                "{flaw}, in the passage from {:?}, at {time} in {}",
+                start.trim(),
+                audio.display()
+            );
+        }
+    }
+
+    fn add(&mut self, excerpt: Excerpt) -> Result<()> {
+        let entry = Entry {
+            end: excerpt.span.end,
+            ends_volume: excerpt.ends_chapter,
+            flaws: excerpt.unverified.len() + usize::from(excerpt.flaw.is_some()),
+            words: excerpt.words.into_iter().map(|word| (word.text, word.span, word.time)).collect(),
+        };
+        let samples = self.journal.add(&entry, &excerpt.samples)?;
+        self.write(entry, &samples)
+    }
+
+    fn write(&mut self, entry: Entry, samples: &[f32]) -> Result<()> {
+        let volume = &self.volumes[self.head.volumes];
+        let begin = || {
+            let scratch = format!("{}.partial", volume.audio.file_name().unwrap_or_default().display());
+            let file = Replacement::begin(&volume.audio, Some(&scratch))?;
+            Recording::begin(Destination::File(file), &self.plan, self.sample_rate, self.stretch)
+        };
+        let mut recording = self.recording.take().map_or_else(begin, Ok)?;
+        let start = recording.seconds();
+        let words = entry.words.into_iter();
+        recording.words.extend(words.map(|(text, span, time)| Word {
+            text,
+            span,
+            time: start + time.start..start + time.end,
+        }));
+        recording.push(samples)?;
+        (self.head.excerpts, self.head.flaws) = (self.head.excerpts + 1, self.head.flaws + entry.flaws);
+        if !entry.ends_volume {
+            (self.recording, self.done.1) = (Some(recording), entry.end);
+            return Ok(());
+        }
+        recording.finish(&volume.text, volume.subtitles.as_deref())?;
+        (self.head.volumes, self.done) =
+            (self.head.volumes + 1, (self.done.0 + volume.text.chars().count(), 0));
+        self.journal.restart(&self.head)
+    }
+}

@@ -1,0 +1,104 @@
+//! Long documents, through `say`.
+
+use std::fs;
+use std::process::{Child, Command, Stdio};
+
+use tempfile::TempDir;
+
+use crate::commands::succeed;
+use crate::support::{NATIVE_RATE, eventually, path, samples, small_qwen3, story, voxhall, wav_header};
+
+fn with_book(text: &str) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("book.md"), text).unwrap();
+    folder
+}
+
+fn say(folder: &TempDir, flags: &[&str]) -> Command {
+    let mut command = voxhall(&["say", "--file", "book.md"]);
+    command.args(flags).current_dir(folder);
+    command
+}
+
+/// The names and bytes of all but the book.
+fn files(folder: &TempDir) -> Vec<(String, Vec<u8>)> {
+    let paths = folder.path().read_dir().unwrap().map(|entry| entry.unwrap().path());
+    let read =
+        |path: std::path::PathBuf| (path.file_name().unwrap().display().to_string(), fs::read(path).unwrap());
+    let mut files: Vec<_> = paths.filter(|path| !path.ends_with("book.md")).map(read).collect();
+    files.sort();
+    files
+}
+
+/// Leaves it running once a file has so many bytes.
+fn run_until(folder: &TempDir, flags: &[&str], name: &str, bytes: u64) -> Child {
+    let child = say(folder, flags).args(["--max-streams", "2"]).stderr(Stdio::null()).spawn().unwrap();
+    eventually(name, || folder.path().join(name).metadata().is_ok_and(|file| file.len() > bytes));
+    child
+}
+
+fn kill(mut child: Child) {
+    child.kill().unwrap();
+    assert!(!child.wait().unwrap().success(), "it ended before it was killed");
+}
+
+#[test]
+fn a_document_spoken_in_batches_is_the_text_spoken_in_one_stream() {
+    let folder = with_book(&format!(
+        "# Rain\n\n{}\n\n<break time='1s'/>{}The last word is marmalade.",
+        story(15),
+        story(15)
+    ));
+    let flags = ["--temperature", "0", "--speed", "4", "--lead-in-ms", "100", "--subtitles"];
+    succeed(say(&folder, &flags).args(["a.srt", "-o", "a.wav"]));
+    let streamed = succeed(say(&folder, &flags).args(["b.srt", "--format", "pcm"])).0;
+    let [(_, subtitles), (_, wav), (_, streamed_subtitles)] = &files(&folder)[..] else {
+        panic!("files are left over")
+    };
+    assert_eq!(wav_header(wav), [wav.len() - 8, wav.len() - 44, NATIVE_RATE]);
+    assert!(samples(&wav[44..]) == samples(&streamed));
+    assert!(subtitles == streamed_subtitles && subtitles.ends_with(b"The last word is marmalade.\n\n"));
+}
+
+#[test]
+fn a_killed_book_is_taken_up_where_it_stopped_and_sounds_the_same() {
+    let text = format!("# The/Mill\n\n{}\n\n# ***\n\n{}\n\n# Sea\n\nThe end.", story(3), story(70));
+    let (whole, killed) = (with_book(&text), with_book(&text));
+    let flags = ["--speed", "4", "--chapters", "-o", "a.mp3", "--subtitles", "a.vtt"];
+    succeed(&mut say(&whole, &flags));
+    let names: Vec<_> = files(&whole).into_iter().map(|(name, _)| name).collect();
+    assert_eq!(
+        names.join(" "),
+        "a-01-the-mill.mp3 a-01-the-mill.vtt a-02.mp3 a-02.vtt a-03-sea.mp3 a-03-sea.vtt"
+    );
+
+    kill(run_until(&killed, &flags, "a-02.mp3.partial", 50_000));
+    let written_at = || killed.path().join(&names[0]).metadata().unwrap().modified().unwrap();
+    let (before, log) = (written_at(), succeed(&mut say(&killed, &flags)).1);
+    let percent: u8 = log.split_once("resuming from ").unwrap().1.split_once('%').unwrap().0.parse().unwrap();
+    assert!(percent > 10 && written_at() == before, "{log}");
+    assert!(files(&killed) == files(&whole));
+}
+
+#[test]
+fn work_on_another_text_is_never_taken_up() {
+    let (folder, flags) = (with_book(&story(200)), ["--speed", "4", "-o", "a.wav"]);
+    kill(run_until(&folder, &flags, "a.wav.resume", 500_000));
+    let (text, fresh) = ("Another text. ".repeat(80), with_book(&"Another text. ".repeat(80)));
+    fs::write(folder.path().join("book.md"), text).unwrap();
+    assert!(succeed(&mut say(&folder, &flags)).1.contains("starts afresh"));
+    succeed(&mut say(&fresh, &flags));
+    assert!(files(&folder) == files(&fresh));
+}
+
+#[test]
+fn a_designed_voice_is_the_same_after_an_interruption() {
+    let (model, text) = (small_qwen3("design-wide"), format!("{}. ", "Abcdefghij".repeat(26)).repeat(12));
+    let (whole, killed) = (with_book(&text), with_book(&text));
+    let flags = ["--model", path(&model), "--instructions", "Calm.", "--temperature", "2", "-o", "a.wav"];
+    let status = say(&whole, &flags).output().unwrap().status;
+    let length = files(&whole)[0].1.len() as u64;
+    kill(run_until(&killed, &flags, "a.wav.resume", length / 4));
+    assert_eq!(say(&killed, &flags).output().unwrap().status, status);
+    assert!(files(&killed) == files(&whole) && files(&whole).len() == 1);
+}
