@@ -7,7 +7,7 @@ CHECKPOINTS := $(TARGET)/checkpoints
 FISH_SOURCES = $(or $(FISH),$(error set FISH to a checkout of fish-speech)) $(or $(S2CPP),$(error set S2CPP to a checkout of s2.cpp))
 WITH_FISH = $(if $(FISH),$(MAKE) $(1),@echo "Skipping $(1): set FISH and S2CPP to checkouts of fish-speech and s2.cpp.")
 
-.PHONY: run build test lint clients bench bench-piper bench-qwen3 bench-orpheus bench-fish bench-whisper parity parity-qwen3 parity-orpheus parity-fish quality goldens goldens-fish
+.PHONY: run build test lint clients bench bench-piper bench-book bench-qwen3 bench-orpheus bench-fish bench-whisper parity parity-qwen3 parity-orpheus parity-fish quality goldens goldens-fish
 
 run: build
 	$(TARGET)/release/voxhall serve $(ARGS)
@@ -40,6 +40,7 @@ clients: build $(VENVS)/agents/installed $(VENVS)/quality/installed
 # Speed beside each family's own Python package. Run it on an otherwise idle machine.
 bench:
 	$(MAKE) bench-piper
+	$(MAKE) bench-book
 	$(MAKE) bench-qwen3
 	$(MAKE) bench-orpheus
 	$(MAKE) bench-whisper
@@ -47,6 +48,9 @@ bench:
 
 bench-piper: build $(VENVS)/bench/installed
 	$(VENVS)/bench/bin/python tools/piper_bench.py $(ARGS)
+
+bench-book: build $(VENVS)/bench/installed
+	$(VENVS)/bench/bin/python tools/book_bench.py $(ARGS)
 
 bench-qwen3: build $(VENVS)/qwen3/installed
 	cargo build --release --locked --example machine_limits
