@@ -385,6 +385,7 @@ fn run_engine(shared: &Shared, mut scheduler: Scheduler, inbox: &Receiver<Box<dy
             let mut stats = lock(&shared.stats);
             (stats.active, stats.queued, stats.load) =
                 (scheduler.active(), scheduler.queued(), scheduler.load());
+            stats.fullness = scheduler.fullness();
         }
         lock(&shared.paces).splice(.., scheduler.paces());
         if let Turn::Idle(until) = turn {

@@ -39,5 +39,5 @@ pub use reference::{Clip, Reference, Source};
 pub use request::{Delivery, Options, Request, Sampling};
 pub use service::{Due, Reply, Service, Worker};
 pub use speech::{Event, Speech};
-pub use stats::{PoolUse, Stats};
+pub use stats::{Histogram, PoolUse, Stats};
 pub use voxhall_text::{Pronunciations, Tags, Word};

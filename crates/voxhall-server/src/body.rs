@@ -12,6 +12,7 @@ use serde::{Serialize, Serializer};
 
 use crate::blocking;
 use crate::error::ApiError;
+use crate::visit::Visit;
 
 /// Room for the 25 MB recordings that OpenAI takes.
 pub(crate) const MAX_BYTES: usize = 32 << 20;
@@ -19,6 +20,7 @@ pub(crate) const MAX_BYTES: usize = 32 << 20;
 const QUICK_BYTES: usize = 64 << 10;
 const MAX_DEPTH: usize = 64;
 const MAX_PARTS: usize = 64;
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(5);
 const READ_TIMEOUT: Duration = Duration::from_secs(60);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -77,7 +79,9 @@ impl<S: Sync> FromRequest<S> for Unparsed {
     async fn from_request(request: Request, _: &S) -> Result<Self, ApiError> {
         let (head, body) = request.into_parts();
         let too_slow = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive");
-        let mut bytes = tokio::time::timeout(READ_TIMEOUT, collect(body)).await.map_err(too_slow)??;
+        let mut bytes = tokio::time::timeout(READ_TIMEOUT, collect(body, Visit::of(&head.extensions)))
+            .await
+            .map_err(too_slow)??;
         // `curl -d` gives JSON the type of a plain form.
         let syntax = Syntax::of(&head.headers).unwrap_or(Syntax::Json);
         if syntax == Syntax::Form {
@@ -171,7 +175,13 @@ async fn repack_form(content_type: &str, bytes: Bytes) -> Result<Bytes, ApiError
     Err(ApiError::violation("", format!("the form has more than {MAX_PARTS} parts")))
 }
 
-async fn collect(body: Body) -> Result<Bytes, ApiError> {
+/// A client that is still sending would see a reset, and not the advice to try again.
+pub(crate) async fn discard(body: Body) {
+    let chunks = body.into_data_stream().take_while(|chunk| std::future::ready(chunk.is_ok()));
+    drop(tokio::time::timeout(DISCARD_TIMEOUT, chunks.count()).await);
+}
+
+async fn collect(body: Body, visit: Option<&Visit>) -> Result<Bytes, ApiError> {
     let (mut chunks, mut bytes, mut received) = (body.into_data_stream(), Vec::new(), 0);
     // A client that is still sending when the connection closes sees a reset instead of the error, so
     // a body is read some way past the limit.
@@ -181,6 +191,13 @@ async fn collect(body: Body) -> Result<Bytes, ApiError> {
         let chunk = chunk.map_err(|_| ApiError::new(StatusCode::BAD_REQUEST, "the body was cut short"))?;
         received += chunk.len();
         if received <= MAX_BYTES {
+            if received > QUICK_BYTES && visit.is_some_and(|visit| !visit.reserve(chunk.len())) {
+                drop(bytes);
+                discard(Body::from_stream(chunks)).await;
+                return Err(ApiError::unavailable(
+                    "too many large requests are in progress; try again shortly",
+                ));
+            }
             bytes.extend_from_slice(&chunk);
         }
     }

@@ -33,5 +33,5 @@ pub(crate) fn describe(routes: Routes) -> Router<Server> {
     let page = SwaggerUi::new("/docs")
         .url("/openapi.json", api)
         .config(Config::from("/openapi.json").validator_url("none"));
-    router.merge(page).route("/json", get(async || copy)).route("/redoc", to_docs.clone()).route("/", to_docs)
+    router.merge(page).route("/json", get(async || copy)).route("/redoc", to_docs)
 }

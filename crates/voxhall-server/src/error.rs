@@ -174,7 +174,11 @@ impl From<VoiceError> for ApiError {
     fn from(error: VoiceError) -> Self {
         match error {
             VoiceError::Request(error) => error.into(),
-            _ => Self::internal(error),
+            VoiceError::Taken => Self::new(StatusCode::CONFLICT, error.to_string()),
+            _ => Self {
+                message: "the voice store failed; the server's log has the cause".into(),
+                ..Self::internal(error)
+            },
         }
     }
 }

@@ -6,15 +6,16 @@ use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use serde_json::json;
-use subtle::ConstantTimeEq;
 
 use crate::dialect::is_fish_route;
 use crate::error::ApiError;
+use crate::visit::Visit;
 use crate::{Compat, Options, Server};
 
 /// Open WebUI sends no key to these two, and shows no voices if they refuse.
 const OPEN_LISTINGS: [&str; 2] = ["/v1/audio/models", "/v1/audio/voices"];
-const OPEN_PAGES: [&str; 6] = ["/", "/health", "/docs", "/redoc", "/json", "/openapi.json"];
+const OPEN_PAGES: [&str; 8] =
+    ["/", "/health", "/livez", "/readyz", "/docs", "/redoc", "/json", "/openapi.json"];
 const PREFLIGHT_SECONDS: u32 = 600;
 
 /// Whether the caller may see the user's own voices.
@@ -25,26 +26,34 @@ pub(crate) async fn guard(State(server): State<Server>, mut request: Request, ne
     let (options, headers) = (&server.options, request.headers());
     let origin = headers.get(header::ORIGIN).filter(|origin| !is_own(origin, headers)).cloned();
     let is_welcome = origin.as_ref().is_none_or(|origin| options.welcomes(origin));
-    let (has_key, asked_for) =
-        (options.accepts(headers), headers.get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned());
+    let (seen, asked_for) =
+        (server.as_seen_by(&request), headers.get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned());
 
     let refusal = match () {
         () if !is_welcome => {
             let message = "requests from this web page are not allowed; see --cors-origin";
             Some(ApiError::new(StatusCode::FORBIDDEN, message))
         }
-        () if !has_key && !is_open(&request, options.compat) => {
+        () if seen.is_none() && !is_open(&request, options.compat) => {
             let message = "a valid API key is needed, as Authorization: Bearer KEY";
             Some(ApiError::new(StatusCode::UNAUTHORIZED, message).with_code("invalid_api_key"))
         }
-        () => None,
+        () => seen
+            .as_ref()
+            .and_then(|seen| Visit::of(request.extensions())?.admit(seen, is_work(&request)).err()),
     };
     let mut response = match refusal {
         _ if request.method() == Method::OPTIONS => Json(json!({"status": "ok"})).into_response(),
-        Some(error) if is_fish_route(request.uri().path()) => error.into_fish_response(),
-        Some(error) => error.into_response(),
+        Some(error) => {
+            let is_fish = is_fish_route(request.uri().path());
+            if error.status == StatusCode::TOO_MANY_REQUESTS {
+                crate::body::discard(request.into_body()).await;
+            }
+            if is_fish { error.into_fish_response() } else { error.into_response() }
+        }
         None => {
-            request.extensions_mut().insert(Trusted(has_key));
+            request.extensions_mut().insert(Trusted(seen.is_some()));
+            request.extensions_mut().insert(seen.unwrap_or_else(|| server.clone()));
             next.run(request).await
         }
     };
@@ -73,8 +82,14 @@ fn is_open(request: &Request, compat: Compat) -> bool {
     match request.uri().path() {
         "/v1/health" => compat != Compat::Fish,
         path if OPEN_LISTINGS.contains(&path) => request.method() == Method::GET,
-        path => OPEN_PAGES.contains(&path) || path.starts_with("/docs/"),
+        "/playground/catalog.json" => false,
+        path => OPEN_PAGES.contains(&path) || path.starts_with("/docs/") || path.starts_with("/playground/"),
     }
+}
+
+/// A socket takes its stream for each utterance instead.
+fn is_work(request: &Request) -> bool {
+    request.method() == Method::POST && request.uri().path() != "/v1/health"
 }
 
 impl Options {
@@ -83,14 +98,5 @@ impl Options {
             allowed == "*" || allowed.trim_end_matches('/').as_bytes().eq_ignore_ascii_case(origin.as_bytes())
         };
         self.compat.allows_any_origin() || self.cors_origins.iter().any(matches)
-    }
-
-    fn accepts(&self, headers: &HeaderMap) -> bool {
-        let value = headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
-        let given =
-            value.filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer")).map(|(_, key)| key.trim());
-        let is_given =
-            |key: &String| given.is_some_and(|given| given.as_bytes().ct_eq(key.as_bytes()).into());
-        self.api_keys.is_empty() || self.api_keys.iter().any(is_given)
     }
 }

@@ -1,7 +1,6 @@
 //! Readiness and counters, with the keys of every replaced server. They answer at once in every state.
 
 use axum::Json;
-use axum::extract::State;
 use axum::http::StatusCode;
 use serde_json::{Value, json};
 use utoipa_axum::routes;
@@ -11,12 +10,31 @@ use crate::error::ApiError;
 use crate::{Compat, Routes, Server};
 
 pub(crate) fn routes() -> Routes {
-    Routes::new().routes(routes!(health)).routes(routes!(short_health)).routes(routes!(stats))
+    Routes::new().routes(routes!(health)).routes(routes!(short_health)).routes(routes!(stats)).merge(probes())
+}
+
+pub(crate) fn probes() -> Routes {
+    Routes::new().routes(routes!(live)).routes(routes!(ready)).merge(crate::metrics::routes())
+}
+
+/// Liveness: whether the process should be kept
+#[utoipa::path(get, path = "/livez", tag = "Health", responses((status = OK, body = String), (status = SERVICE_UNAVAILABLE)))]
+async fn live(server: Server) -> (StatusCode, &'static str) {
+    match server.engine() {
+        Ok(engine) if engine.is_stuck() => (StatusCode::SERVICE_UNAVAILABLE, "stuck"),
+        _ => (StatusCode::OK, "ok"),
+    }
+}
+
+/// Readiness: whether requests should be sent here
+#[utoipa::path(get, path = "/readyz", tag = "Health", responses((status = OK, body = String), (status = SERVICE_UNAVAILABLE)))]
+async fn ready(server: Server) -> (StatusCode, &'static str) {
+    readiness(&server)
 }
 
 /// Readiness and counters
 #[utoipa::path(get, path = "/health", tag = "Health", responses((status = OK), (status = SERVICE_UNAVAILABLE)))]
-async fn health(State(server): State<Server>) -> (StatusCode, Json<Value>) {
+async fn health(server: Server) -> (StatusCode, Json<Value>) {
     let (engine, models, (code, status)) =
         (server.engine().ok(), server.models().unwrap_or_default(), readiness(&server));
     let body = json!({
@@ -33,21 +51,22 @@ async fn health(State(server): State<Server>) -> (StatusCode, Json<Value>) {
 
 /// Readiness alone
 #[utoipa::path(method(get, post), path = "/v1/health", tag = "Health", responses((status = OK), (status = SERVICE_UNAVAILABLE)))]
-async fn short_health(State(server): State<Server>) -> (StatusCode, Json<Value>) {
+async fn short_health(server: Server) -> (StatusCode, Json<Value>) {
     let (models, (code, status)) = (server.models().unwrap_or_default(), readiness(&server));
     (code, Json(json!({"status": status, "model": models.first().map(|model| &model.id)})))
 }
 
 /// The scheduler's counters
 #[utoipa::path(get, path = "/v1/stats", tag = "Health", responses((status = OK)))]
-async fn stats(State(server): State<Server>) -> Result<Json<Value>, ApiError> {
+async fn stats(server: Server) -> Result<Json<Value>, ApiError> {
     Ok(Json(engine_stats(server.engine()?)))
 }
 
-fn readiness(server: &Server) -> (StatusCode, &'static str) {
+pub(crate) fn readiness(server: &Server) -> (StatusCode, &'static str) {
     match server.engine() {
         Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "starting"),
         Ok(engine) if engine.is_stuck() => (StatusCode::SERVICE_UNAVAILABLE, "stuck"),
+        Ok(_) if server.is_leaving() => (StatusCode::SERVICE_UNAVAILABLE, "draining"),
         Ok(_) => (StatusCode::OK, "ok"),
     }
 }

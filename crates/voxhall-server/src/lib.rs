@@ -11,31 +11,46 @@ mod fields;
 mod gate;
 mod health;
 mod hearing;
+mod keys;
 mod lenient;
+mod lifecycle;
+mod metrics;
 mod notes;
 mod options;
 mod order;
 mod pieces;
+mod playground;
 mod reply;
-mod request_id;
 mod session;
 mod socket;
 mod spool;
+mod visit;
 
+use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
 use axum::http::{Method, StatusCode, Uri};
-use axum::middleware;
+use axum::{Router, middleware};
 use tokio::net::TcpListener;
+use tokio::sync::{Semaphore, watch};
 use utoipa_axum::router::OpenApiRouter;
 use voxhall_engine::{Engine, ModelInfo};
 use voxhall_voices::Voices;
 
+#[doc(hidden)]
+pub use dialect::wyoming::count_events as count_wyoming_events;
 use error::ApiError;
-pub use options::{Compat, Options};
+pub use options::{ApiKey, Compat, Options};
 
 type Routes = OpenApiRouter<Server>;
+
+const USUAL_CONNECTIONS: usize = 4096;
+/// For probes and metrics, which must be answered when the other port is full.
+const PROBE_CONNECTIONS: usize = 64;
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 
 /// It answers from the start, and speaks once it has been given an engine.
 #[derive(Clone)]
@@ -43,6 +58,13 @@ pub struct Server {
     engine: Arc<OnceLock<Engine>>,
     voices: Arc<Voices>,
     options: Arc<Options>,
+    keys: Arc<[Arc<keys::Key>]>,
+    /// In a handler: the caller's, whose voices `voices` then has.
+    key: Option<Arc<keys::Key>>,
+    phase: Arc<watch::Sender<lifecycle::Phase>>,
+    places: connection::Places,
+    responses: Arc<metrics::Responses>,
+    body_budget: Arc<Semaphore>,
     spool_budget: spool::Budget,
     hearing_budget: hearing::Budget,
     coding_budget: coding::Budget,
@@ -58,11 +80,26 @@ impl Default for Server {
     }
 }
 
+/// As the caller sees it.
+impl FromRequestParts<Self> for Server {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, server: &Self) -> Result<Self, Infallible> {
+        Ok(parts.extensions.get().unwrap_or(server).clone())
+    }
+}
+
 impl Server {
     pub fn new(voices: Arc<Voices>, options: Options) -> Self {
         let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         Self {
             engine: Arc::default(),
+            keys: options.api_keys.iter().map(|key| keys::Key::new(key, &voices).into()).collect(),
+            key: None,
+            phase: watch::Sender::new(Default::default()).into(),
+            places: connection::Places::new(options.max_connections.unwrap_or(USUAL_CONNECTIONS)),
+            responses: Arc::default(),
+            body_budget: Semaphore::new(visit::BODY_BUDGET_BYTES).into(),
             voices,
             options: options.into(),
             spool_budget: spool::Budget::default(),
@@ -78,23 +115,55 @@ impl Server {
         self.engine.get_or_init(|| engine);
     }
 
-    /// Serves HTTP until `shutdown` completes and the replies in progress have ended.
+    /// Serves HTTP until `shutdown` completes and the replies and sockets in progress have ended.
     pub async fn run(
         self,
         listener: TcpListener,
         shutdown: impl Future<Output = ()> + Send + 'static,
     ) -> std::io::Result<()> {
-        let router = docs::describe(dialect::routes().merge(health::routes()))
+        let router = docs::describe(dialect::routes().merge(health::routes()).merge(playground::routes()))
             .fallback(no_such_route)
             .method_not_allowed_fallback(wrong_method)
-            .layer(middleware::from_fn_with_state(self.clone(), gate::guard))
-            .layer(middleware::from_fn(request_id::tag))
-            .with_state(self);
-        let service = router.into_make_service_with_connect_info::<connection::Line>();
-        axum::serve(connection::Listener(listener), service).with_graceful_shutdown(shutdown).await
+            .layer(middleware::from_fn_with_state(self.clone(), gate::guard));
+        let server = self.clone();
+        let shutdown = async move {
+            shutdown.await;
+            server.enter(lifecycle::Phase::Closing);
+        };
+        self.serve(router, self.listener(listener), shutdown).await?;
+        self.places.all_free().await;
+        Ok(())
     }
 
-    /// Serves Home Assistant's Wyoming protocol, which has no API keys, until this future is dropped.
+    /// Serves only `/metrics`, `/livez` and `/readyz`, to anyone.
+    pub async fn run_probes(self, listener: TcpListener) -> std::io::Result<()> {
+        let places = connection::Places::new(PROBE_CONNECTIONS);
+        let listener = connection::Listener { socket: listener, places, idle_timeout: PROBE_TIMEOUT };
+        self.serve(health::probes().into(), listener, std::future::pending()).await
+    }
+
+    async fn serve(
+        &self,
+        router: Router<Self>,
+        listener: connection::Listener,
+        shutdown: impl Future<Output = ()> + Send + 'static,
+    ) -> std::io::Result<()> {
+        let router = router
+            .layer(middleware::from_fn_with_state(self.clone(), visit::attend))
+            .with_state(self.clone());
+        let service = router.into_make_service_with_connect_info::<connection::Line>();
+        axum::serve(listener, service).with_graceful_shutdown(shutdown).await
+    }
+
+    fn listener(&self, socket: TcpListener) -> connection::Listener {
+        connection::Listener {
+            socket,
+            places: self.places.clone(),
+            idle_timeout: self.options.idle_timeout(),
+        }
+    }
+
+    /// Serves Home Assistant's Wyoming protocol, which has no API keys, until [`run`](Self::run) is shut down.
     pub async fn run_wyoming(self, listener: TcpListener) {
         dialect::wyoming::serve(self, listener).await;
     }

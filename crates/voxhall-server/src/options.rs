@@ -1,6 +1,7 @@
 //! What the operator decides.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use voxhall_text::Pronunciations;
 
@@ -19,10 +20,20 @@ pub enum Compat {
 
 #[derive(Clone, Default)]
 #[non_exhaustive]
+pub struct ApiKey {
+    pub secret: String,
+    /// Whose voices it adds, and what the log calls it. Without one, a name is made from its digest.
+    pub name: Option<String>,
+    /// The most requests that it may have in progress.
+    pub streams: Option<usize>,
+}
+
+#[derive(Clone, Default)]
+#[non_exhaustive]
 pub struct Options {
     pub compat: Compat,
     /// With any, a request needs one of them.
-    pub api_keys: Vec<String>,
+    pub api_keys: Vec<ApiKey>,
     /// The web pages that may use this server, or `*` for all.
     pub cors_origins: Vec<String>,
     /// The most frames in a sentence, whatever a request asks for.
@@ -31,6 +42,18 @@ pub struct Options {
     pub max_samples: Option<usize>,
     /// For every request, after its own.
     pub pronunciations: Option<Arc<Pronunciations>>,
+    /// How long a connection may say nothing while nothing is being said to it. `None` is two minutes.
+    pub idle_timeout: Option<Duration>,
+    /// `None` is 4096.
+    pub max_connections: Option<usize>,
+    /// Whether each request gets a line in the log.
+    pub logs_requests: bool,
+}
+
+impl Options {
+    pub(crate) fn idle_timeout(&self) -> Duration {
+        self.idle_timeout.unwrap_or(Duration::from_secs(120))
+    }
 }
 
 impl Compat {

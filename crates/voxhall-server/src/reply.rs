@@ -44,8 +44,8 @@ impl FromRequestParts<Server> for Caller {
 
     async fn from_request_parts(parts: &mut Parts, server: &Server) -> Result<Self, Infallible> {
         Ok(Self {
-            server: server.clone(),
-            line: Line::of(parts),
+            server: Server::from_request_parts(parts, server).await?,
+            line: Line::of(&parts.extensions),
             version: parts.version,
             arrived: Instant::now(),
         })
@@ -95,7 +95,7 @@ impl Caller {
                     Vec::new()
                 }
                 Ok(Piece::Sentence(_)) => Vec::new(),
-Ok(Piece::Note(note)) => vec![line(note.event("type", "speech.audio."))],
+                Ok(Piece::Note(note)) => vec![line(note.event("type", "speech.audio."))],
                 Ok(Piece::End { is_truncated }) => {
                     let frames = frames(seconds);
                     let usage = json!({"input_tokens": characters, "output_tokens": frames, "total_tokens": characters + frames});

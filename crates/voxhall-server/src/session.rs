@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::StreamExt;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, timeout_at};
 use voxhall_engine::{Delivery, Dictation, Reference, Source};
 
@@ -27,6 +28,8 @@ const MAX_WAITING_BYTES: usize = MAX_BYTES;
 pub(crate) struct Session {
     server: Server,
     speaking: Option<Pieces>,
+    /// One of the key's, for as long as the engine is at work.
+    stream: Option<OwnedSemaphorePermit>,
     /// For the utterance being spoken, until it is flushed.
     dictating: Option<Dictating>,
     /// Whether the first of `waiting` is the rest of the utterance being spoken.
@@ -56,6 +59,7 @@ impl Session {
         Self {
             server,
             speaking,
+            stream: None,
             dictating,
             is_suspended,
             waiting,
@@ -71,6 +75,13 @@ impl Session {
 
     pub fn is_idle(&self) -> bool {
         self.speaking.is_none() && self.waiting.is_empty()
+    }
+
+    /// Whether there is something to say without more text.
+    pub fn is_speaking(&self) -> bool {
+        let lacks_text = |next: &Utterance| next.is_open && next.plan.request.text.is_empty();
+        self.speaking.is_some()
+            || self.waiting.front().is_some_and(|next| !next.as_ref().is_ok_and(lacks_text))
     }
 
     /// Adds text to the open utterance, or starts one with these settings. Text that is refused fails it.
@@ -92,6 +103,10 @@ impl Session {
             return Err(too_much());
         }
         if !self.is_open() {
+            // A client that always kept one waiting would be cut off in the middle of it.
+            if self.server.is_closing() && !self.is_idle() {
+                return Err(ApiError::unavailable("the server is stopping"));
+            }
             self.waiting.push_back(Ok(Utterance {
                 plan: plan.clone(),
                 filing: filing.clone(),
@@ -142,7 +157,7 @@ impl Session {
 
     /// Drops all text and audio that has not been given out.
     pub fn cancel(&mut self) {
-        (self.speaking, self.dictating, self.is_suspended) = (None, None, false);
+        (self.speaking, self.stream, self.dictating, self.is_suspended) = (None, None, None, false);
         self.waiting.clear();
     }
 
@@ -183,7 +198,7 @@ impl Session {
             {
                 return Ok(piece);
             }
-            (self.speaking, self.dictating) = (None, None);
+            (self.speaking, self.stream, self.dictating) = (None, None, None);
             match (piece, std::mem::take(&mut self.is_suspended)) {
                 (None, _) | (Some(Ok(Piece::End { is_truncated: false })), true) => {}
                 (Some(end), _) => return end,
@@ -195,7 +210,9 @@ impl Session {
         let text = std::mem::take(&mut rest.plan.request.text);
         let (bytes, mut request) = (text.len(), rest.plan.request.clone());
         (request.text, request.delivery) = (text, Delivery::Live);
+        let stream = self.server.take_stream()?;
         let (speech, dictation) = self.server.engine()?.dictate(request)?;
+        self.stream = stream;
         self.speaking =
             Some(pieces::encode(self.server.clone(), speech, rest.plan.encoding, rest.filing.clone()));
         self.dictating = rest.is_open.then_some(Dictating { dictation, bytes, rest });

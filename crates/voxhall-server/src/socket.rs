@@ -13,7 +13,7 @@ use tracing::Instrument;
 
 use crate::Server;
 use crate::body::MAX_BYTES;
-use crate::connection::Line;
+use crate::connection::{Busy, Line};
 use crate::error::ApiError;
 use crate::pieces::Piece;
 use crate::session::Session;
@@ -22,15 +22,16 @@ use crate::session::Session;
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// `None` for a plain request.
-pub(crate) struct Upgrade(Option<WebSocketUpgrade>);
+pub(crate) struct Upgrade(Option<WebSocketUpgrade>, Busy);
 
 impl FromRequestParts<Server> for Upgrade {
     type Rejection = Infallible;
 
     async fn from_request_parts(parts: &mut Parts, server: &Server) -> Result<Self, Infallible> {
         // A WebSocket has its own way to end, and a reset would discard audio that a slow reader has yet to get.
-        Line::of(parts).close_in_order();
-        Ok(Self(WebSocketUpgrade::from_request_parts(parts, server).await.ok()))
+        let line = Line::of(&parts.extensions);
+        line.close_in_order();
+        Ok(Self(WebSocketUpgrade::from_request_parts(parts, server).await.ok(), line.busy()))
     }
 }
 
@@ -79,20 +80,27 @@ impl Link {
     }
 }
 
-pub(crate) fn accept<P: Protocol>(server: Server, upgrade: Upgrade) -> Result<Response, ApiError> {
-    let upgrade = upgrade.0.ok_or_else(|| ApiError::invalid("", "this route is a WebSocket"))?;
+pub(crate) fn accept<P: Protocol>(
+    server: Server,
+    Upgrade(upgrade, busy): Upgrade,
+) -> Result<Response, ApiError> {
+    let upgrade = upgrade.ok_or_else(|| ApiError::invalid("", "this route is a WebSocket"))?;
     server.engine()?;
+    let held = (busy, server.take_socket()?);
     let link = Link { session: Session::new(server.clone()), server, is_closing: false, outbox: Vec::new() };
     // A client that is cut off while sending sees no error, so a message is read some way past the limit.
     let (upgrade, span) =
         (upgrade.max_message_size(2 * MAX_BYTES).max_frame_size(2 * MAX_BYTES), tracing::Span::current());
     // A failure to send means that the client has gone.
-    Ok(upgrade.on_upgrade(|socket| async { drop(run(socket, P::default(), link).await) }.instrument(span)))
+    Ok(upgrade
+        .on_upgrade(|socket| async { drop((run(socket, P::default(), link).await, held)) }.instrument(span)))
 }
 
 async fn run(mut socket: WebSocket, mut protocol: impl Protocol, mut link: Link) -> Result<(), axum::Error> {
-    while !(link.is_closing && link.session.is_idle()) {
+    let mut farewell = None;
+    while farewell.is_none() && !(link.is_closing && link.session.is_idle()) {
         tokio::select! {
+            reason = link.server.dismissal(false, link.session.is_speaking()) => farewell = Some(reason),
             message = socket.recv() => match message {
                 None | Some(Ok(Message::Close(_))) => return socket.recv().await.transpose().map(drop),
                 Some(Ok(message @ (Message::Text(_) | Message::Binary(_)))) if !link.is_closing => {
@@ -114,8 +122,12 @@ async fn run(mut socket: WebSocket, mut protocol: impl Protocol, mut link: Link)
         link.deliver(&mut socket).await?;
     }
     link.session.cancel();
-    protocol.finish(&mut link).await;
-    link.outbox.push(Message::Close(Some(CloseFrame { code: close_code::NORMAL, reason: "".into() })));
+    // Its last words would tell a client that was sent away that all was said.
+    if farewell.is_none() {
+        protocol.finish(&mut link).await;
+    }
+    let code = if farewell.is_some() { close_code::AWAY } else { close_code::NORMAL };
+    link.outbox.push(Message::Close(Some(CloseFrame { code, reason: farewell.unwrap_or_default().into() })));
     link.deliver(&mut socket).await?;
     drop(tokio::time::timeout(CLOSE_TIMEOUT, async { while let Some(Ok(_)) = socket.recv().await {} }).await);
     Ok(())

@@ -3,6 +3,7 @@
 //! [`Voices`] puts them behind one set of names, and turns a name into what the engine needs.
 
 mod decoded;
+mod location;
 mod material;
 mod presets;
 mod profile;
@@ -24,6 +25,8 @@ pub enum VoiceError {
     /// The caller's mistake.
     #[error(transparent)]
     Request(#[from] voxhall_engine::Error),
+    #[error("that name is taken")]
+    Taken,
     /// Names a file, so it is for the operator.
     #[error("{0}")]
     Storage(String),

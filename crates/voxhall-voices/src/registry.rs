@@ -1,6 +1,7 @@
 //! One set of names for every kind of voice.
 
 use std::path::Path;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use indexmap::{IndexMap, IndexSet};
@@ -15,11 +16,11 @@ use crate::{Description, Material, Profile, Result, Store, StoredVoice, blocking
 /// takes effect at once.
 #[derive(Default)]
 pub struct Voices {
-    presets: IndexMap<String, Preset>,
-    profiles: IndexMap<String, Profile>,
+    presets: Arc<IndexMap<String, Preset>>,
+    profiles: Arc<IndexMap<String, Profile>>,
     store: Option<Store>,
     references: Option<Folder>,
-    decoded: Decoded,
+    decoded: Arc<Decoded>,
     cloned_count: AtomicUsize,
 }
 
@@ -50,16 +51,28 @@ impl Voices {
     }
 
     pub fn with_presets(self, file: &Path) -> Result<Self> {
-        Ok(Self { presets: Preset::read_file(file)?, ..self })
+        Ok(Self { presets: Preset::read_file(file)?.into(), ..self })
     }
 
     pub fn with_profiles(self, folder: &Path) -> Result<Self> {
-        Ok(Self { profiles: Profile::read_folder(folder)?, ..self })
+        Ok(Self { profiles: Profile::read_folder(folder)?.into(), ..self })
     }
 
     /// A folder of Fish Speech's, with a folder in it for each voice. It is never written to.
     pub fn with_references(self, folder: &Path) -> Result<Self> {
         Ok(Self { references: Some(Folder::open(folder)?), ..self })
+    }
+
+    /// The same, with a [view of the store](Store::of_owner) that is this owner's.
+    pub fn of_owner(&self, owner: &str) -> Self {
+        Self {
+            presets: self.presets.clone(),
+            profiles: self.profiles.clone(),
+            store: self.store.as_ref().map(|store| store.of_owner(owner)),
+            references: self.references.clone(),
+            decoded: self.decoded.clone(),
+            cloned_count: AtomicUsize::default(),
+        }
     }
 
     /// The voices in the references folder.

@@ -7,24 +7,29 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use object_store::local::LocalFileSystem;
+use futures_util::{StreamExt, stream};
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt};
+use object_store::{ObjectStore, ObjectStoreExt, PutMode};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use crate::{Material, Recording, Result, VoiceError};
 
 const VERSION: u32 = 1;
+const VOICES: &str = "voices";
+const OWNERS: &str = "owners";
 const MANIFEST: &str = "voice.json";
 const MAX_NAME_CHARS: usize = 255;
 const ORPHAN_SECONDS: i64 = 3600;
 const SLUG_CHARS: usize = 40;
+const READS_AT_ONCE: usize = 16;
 
 #[derive(Clone)]
 pub struct Store {
     objects: Arc<dyn ObjectStore>,
     root: Path,
+    shared: Path,
+    own: Option<Path>,
 }
 
 /// Free text about a voice, such as `description`.
@@ -43,6 +48,8 @@ pub struct StoredVoice {
     pub(crate) clips: Vec<StoredClip>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) embedding: Option<Vec<f32>>,
+    #[serde(skip)]
+    folder: Path,
 }
 
 #[derive(Clone, Debug, Deserialize, Serialize)]
@@ -85,24 +92,32 @@ impl StoredVoice {
 }
 
 impl Store {
-    /// Nothing is created until a voice is added.
-    pub fn in_folder(data_dir: &std::path::Path) -> Result<Self> {
-        let fail = |cause: &dyn std::fmt::Display| VoiceError::in_file(data_dir.display(), cause);
-        if data_dir.is_file() {
-            return Err(fail(&"this is a file, and a folder is needed"));
-        }
-        // `..` is not allowed in an object's path, and only a folder that exists can be resolved.
-        let absolute = std::path::absolute(data_dir).map_err(|error| fail(&error))?;
-        let resolve = |above: &std::path::Path| {
-            Some(above.canonicalize().ok()?.join(absolute.strip_prefix(above).ok()?))
-        };
-        let folder = absolute.ancestors().find_map(resolve).ok_or_else(|| fail(&"it cannot be reached"))?;
-        let root = Path::from_absolute_path(folder.join("voices")).map_err(|error| fail(&error))?;
-        Ok(Self { objects: Arc::new(LocalFileSystem::new().with_fsync(true)), root })
+    pub(crate) fn new(objects: impl ObjectStore, root: Path) -> Self {
+        Self { objects: Arc::new(objects), shared: root.clone().join(VOICES), own: None, root }
+    }
+
+    /// A view that adds and removes only this owner's voices, and sees those and the shared ones.
+    pub fn of_owner(&self, owner: &str) -> Self {
+        Self { own: Some(self.root.clone().join(OWNERS).join(folder_name(owner))), ..self.clone() }
     }
 
     /// Adds a voice, or replaces the one whose name differs at most in case. Tells whether there was one.
     pub async fn put(&self, name: &str, material: Material, metadata: Description) -> Result<bool> {
+        self.write(name, material, metadata, PutMode::Overwrite).await
+    }
+
+    /// Fails with [`VoiceError::Taken`] if there is such a voice, though it came only a moment before.
+    pub async fn create(&self, name: &str, material: Material, metadata: Description) -> Result<()> {
+        self.write(name, material, metadata, PutMode::Create).await.map(drop)
+    }
+
+    async fn write(
+        &self,
+        name: &str,
+        material: Material,
+        metadata: Description,
+        mode: PutMode,
+    ) -> Result<bool> {
         let is_tidy = name == name.trim() && !name.contains(char::is_control);
         if !is_tidy || !(1..=MAX_NAME_CHARS).contains(&name.chars().count()) {
             let message =
@@ -110,7 +125,7 @@ impl Store {
             return Err(VoiceError::invalid("name", message));
         }
         material.clone().into_reference().await?;
-        let (folder, old) = (self.folder(name), self.get(name).await?);
+        let (folder, old) = (self.folder(name), self.read_manifest(self.folder(name)).await?);
         let created_at = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
         let mut voice = StoredVoice {
             version: VERSION,
@@ -119,6 +134,7 @@ impl Store {
             metadata,
             clips: Vec::new(),
             embedding: None,
+            folder: folder.clone(),
         };
         match material {
             Material::Embedding(values) => voice.embedding = Some(values),
@@ -137,50 +153,90 @@ impl Store {
         }
         let manifest =
             serde_json::to_vec_pretty(&voice).map_err(|error| VoiceError::Storage(error.to_string()))?;
-        self.objects.put(&folder.clone().join(MANIFEST), manifest.into()).await?;
-        for file in self.objects.list_with_delimiter(Some(&folder)).await?.objects {
-            let is_in = |voice: &StoredVoice| {
-                voice.clips.iter().any(|clip| file.location.filename() == Some(&clip.file))
-            };
-            // A recent clip that no voice names may be that of a writer who has not finished.
-            let is_stale = file.last_modified.timestamp() < created_at as i64 - ORPHAN_SECONDS;
-            if old.as_ref().is_some_and(is_in)
-                || is_stale && !is_in(&voice) && file.location.filename() != Some(MANIFEST)
-            {
+        match self.objects.put_opts(&folder.clone().join(MANIFEST), manifest.into(), mode.into()).await {
+            Err(object_store::Error::AlreadyExists { .. }) => {
+                return self.delete_clips(&voice).await.and(Err(VoiceError::Taken));
+            }
+            written => drop(written?),
+        }
+        if let Some(old) = &old {
+            self.delete_clips(old).await?;
+        }
+        self.sweep(&folder, &voice.clips).await?;
+        Ok(old.is_some())
+    }
+
+    async fn delete_clips(&self, voice: &StoredVoice) -> Result<()> {
+        for clip in &voice.clips {
+            found(self.objects.delete(&voice.folder.clone().join(&*clip.file)).await)?;
+        }
+        Ok(())
+    }
+
+    /// A recent clip that no voice names may be that of a writer who has not finished, and so is left.
+    async fn sweep(&self, folder: &Path, kept: &[StoredClip]) -> Result<()> {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs() as i64;
+        for file in self.objects.list_with_delimiter(Some(folder)).await?.objects {
+            let name = file.location.filename().unwrap_or_default();
+            let is_kept = name == MANIFEST || kept.iter().any(|clip| clip.file == name);
+            if !is_kept && file.last_modified.timestamp() < now - ORPHAN_SECONDS {
                 found(self.objects.delete(&file.location).await)?;
             }
         }
-        Ok(old.is_some())
+        Ok(())
     }
 
     /// Ignores case.
     pub async fn get(&self, name: &str) -> Result<Option<StoredVoice>> {
-        self.read_manifest(self.folder(name)).await
+        match self.read_manifest(self.folder(name)).await? {
+            None if self.own.is_some() => {
+                self.read_manifest(self.shared.clone().join(folder_name(name))).await
+            }
+            voice => Ok(voice),
+        }
+    }
+
+    /// Whether the name means a voice that this view can use, but not change.
+    pub async fn is_borrowed(&self, name: &str) -> bool {
+        self.get(name).await.is_ok_and(|voice| voice.is_some_and(|voice| voice.folder != self.folder(name)))
     }
 
     /// By name. One that cannot be read is logged and left out.
     pub async fn list(&self) -> Result<Vec<StoredVoice>> {
-        let mut voices = Vec::new();
-        for folder in self.objects.list_with_delimiter(Some(&self.root)).await?.common_prefixes {
-            match self.read_manifest(folder).await {
+        let (mut folders, mut voices) = (Vec::new(), Vec::<StoredVoice>::new());
+        for place in self.own.iter().chain([&self.shared]) {
+            folders.extend(self.objects.list_with_delimiter(Some(place)).await?.common_prefixes);
+        }
+        let mut manifests =
+            stream::iter(folders).map(|folder| self.read_manifest(folder)).buffered(READS_AT_ONCE);
+        while let Some(manifest) = manifests.next().await {
+            match manifest {
                 Ok(voice) => voices.extend(voice),
                 Err(error) => tracing::warn!("{error}"),
             }
         }
         voices.sort_by_cached_key(|voice| voice.name.to_lowercase());
+        voices.dedup_by_key(|voice| voice.name.to_lowercase());
         Ok(voices)
     }
 
     /// Works on a damaged voice too. Tells whether there was one.
     pub async fn remove(&self, name: &str) -> Result<bool> {
-        let folder = self.folder(name);
-        let files = self.objects.list_with_delimiter(Some(&folder)).await?.objects;
-        let (manifest, clips): (Vec<_>, _) =
-            files.into_iter().partition(|file| file.location.filename() == Some(MANIFEST));
-        for file in manifest.iter().chain(&clips) {
+        let (folder, manifest) = (self.folder(name), self.folder(name).join(MANIFEST));
+        let voice = match self.read_manifest(folder.clone()).await {
+            Ok(None) => return self.sweep(&folder, &[]).await.map(|()| false),
+            voice => voice.ok().flatten(),
+        };
+        found(self.objects.delete(&manifest).await)?;
+        if let Some(voice) = voice {
+            self.delete_clips(&voice).await?;
+            return self.sweep(&folder, &[]).await.map(|()| true);
+        }
+        // Nothing can be added over a voice that cannot be read, so all that is left is its own.
+        for file in self.objects.list_with_delimiter(Some(&folder)).await?.objects {
             found(self.objects.delete(&file.location).await)?;
         }
-        Ok(!manifest.is_empty())
+        Ok(true)
     }
 
     pub async fn material(&self, voice: &StoredVoice) -> Result<Material> {
@@ -189,7 +245,7 @@ impl Store {
         }
         let mut recordings = Vec::new();
         for clip in &voice.clips {
-            let path = self.folder(&voice.name).join(&*clip.file);
+            let path = voice.folder.clone().join(&*clip.file);
             let bytes = self.read(&path).await?.filter(|bytes| sha256(bytes) == clip.sha256);
             let bytes = bytes
                 .ok_or_else(|| VoiceError::in_file(format!("/{path}"), "the clip is missing or damaged"))?;
@@ -198,11 +254,9 @@ impl Store {
         Ok(Material::Recordings(recordings))
     }
 
-    /// Readable, and safe on any file system whatever the name is.
+    /// Where a voice of this name is written.
     fn folder(&self, name: &str) -> Path {
-        let name = name.to_lowercase();
-        let slug: String = name.chars().filter(char::is_ascii_alphanumeric).take(SLUG_CHARS).collect();
-        self.root.clone().join(format!("{slug}_{}", &sha256(name.as_bytes())[..16]))
+        self.own.as_ref().unwrap_or(&self.shared).clone().join(folder_name(name))
     }
 
     async fn read(&self, path: &Path) -> Result<Option<Vec<u8>>> {
@@ -215,15 +269,22 @@ impl Store {
         struct Versioned {
             version: u32,
         }
-        let path = folder.join(MANIFEST);
+        let path = folder.clone().join(MANIFEST);
         let Some(bytes) = self.read(&path).await? else { return Ok(None) };
         let fail = |cause: String| VoiceError::in_file(format!("/{path}"), cause);
         let damaged = |error| fail(format!("the voice is damaged ({error}); mend or remove it"));
         match serde_json::from_slice::<Versioned>(&bytes).map_err(damaged)?.version {
-            VERSION => serde_json::from_slice(&bytes).map_err(damaged),
+            VERSION => Ok(Some(StoredVoice { folder, ..serde_json::from_slice(&bytes).map_err(damaged)? })),
             version => Err(fail(format!("the voice is in format {version}, which needs a newer Voxhall"))),
         }
     }
+}
+
+/// Readable, and safe on any file system whatever the name is.
+fn folder_name(name: &str) -> String {
+    let name = name.to_lowercase();
+    let slug: String = name.chars().filter(char::is_ascii_alphanumeric).take(SLUG_CHARS).collect();
+    format!("{slug}_{}", &sha256(name.as_bytes())[..16])
 }
 
 fn found<T>(result: object_store::Result<T>) -> Result<Option<T>> {

@@ -229,3 +229,19 @@ async fn a_stored_voice_takes_over_a_stock_name_only_if_it_can_be_cloned() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_removal_spares_an_upload_in_progress_and_only_one_creation_wins() {
+    let folder = tempfile::tempdir().unwrap();
+    let store = Store::in_folder(folder.path()).unwrap();
+    let create = |value| store.create("pat", Material::Embedding(vec![value]), Description::new());
+    let outcomes = tokio::join!(create(1.0), create(2.0));
+    assert!(matches!(
+        outcomes,
+        (Ok(()), Err(crate::VoiceError::Taken)) | (Err(crate::VoiceError::Taken), Ok(()))
+    ));
+
+    let voice = folder.path().join("voices").read_dir().unwrap().next().unwrap().unwrap().path();
+    std::fs::write(voice.join("new.wav"), "on its way").unwrap();
+    assert!(store.remove("pat").await.unwrap() && voice.join("new.wav").exists());
+}

@@ -174,7 +174,7 @@ pub fn from_file(keys: Map<String, Value>) -> Result<Settings> {
         let is_section = value.is_object();
         match Settings::from_key(&key, value) {
             Ok(setting) => settings = settings.or(setting),
-            Err(error) if server.is_none() || key == "api_key" => return Err(error),
+            Err(error) if server.is_none() || key.starts_with("api_key") => return Err(error),
             Err(_) if is_section => {}
             Err(error) => tracing::warn!("{error:#}; going on without it"),
         }

@@ -3,6 +3,8 @@
 mod bench;
 mod check;
 mod compat;
+mod keys;
+mod logging;
 mod output;
 mod say;
 mod serve;
@@ -11,12 +13,11 @@ mod startup;
 mod transcribe;
 mod voices;
 
-use std::io::{IsTerminal, Write};
+use std::io::Write;
 use std::process::ExitCode;
 
 use anyhow::Result;
-use clap::{Parser, Subcommand};
-use tracing_subscriber::EnvFilter;
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Model code makes and frees a buffer for every layer of every chunk, which the system allocator
 /// would turn into page faults.
@@ -50,20 +51,23 @@ enum Command {
         #[arg(default_value = voxhall_models::DEFAULT_MODEL)]
         models: Vec<String>,
     },
+    /// Print completions for a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 fn main() -> ExitCode {
     voxhall_text::isolate_espeak();
     let command = Cli::parse().command;
-    let filter =
-        EnvFilter::try_from_env("VOXHALL_LOG").unwrap_or_else(|_| "warn,voxhall=info,symphonia=off".into());
-    let log = tracing_subscriber::fmt().with_env_filter(filter).with_target(false);
-    log.with_ansi(std::io::stderr().is_terminal()).with_writer(std::io::stderr).init();
+    logging::start();
 
     match run(command) {
         Ok(()) => ExitCode::SUCCESS,
         // The reader of a pipe, such as `head`, has all that it wants.
         Err(error) if error.downcast_ref().is_some_and(is_broken_pipe) => ExitCode::SUCCESS,
+        Err(error) if logging::is_json() => {
+            tracing::error!("{error:#}");
+            ExitCode::FAILURE
+        }
         Err(error) => {
             eprintln!("error: {error:#}");
             ExitCode::FAILURE
@@ -79,6 +83,11 @@ fn run(command: Command) -> Result<()> {
         Command::Check(arguments) => check::run(arguments),
         Command::Bench(arguments) => bench::run(&arguments),
         Command::Voices(arguments) => voices::run(arguments),
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "voxhall", &mut script);
+            Ok(std::io::stdout().write_all(&script)?)
+        }
         Command::Pull { models } => models.iter().try_for_each(|model| {
             Ok(writeln!(
                 std::io::stdout(),

@@ -13,15 +13,20 @@ use voxhall_server::Server;
 use voxhall_voices::{Cloning, Voices};
 
 use crate::settings::Settings;
-use crate::startup;
+use crate::{logging, startup};
 
-/// How long replies in progress may take once the server has been told to stop.
-const DRAIN_TIME: Duration = Duration::from_secs(10);
+const USUAL_DRAIN_SECONDS: u32 = 30;
+/// The usual limit of 1024 is less than the connections that are allowed.
+const WANTED_FILES: u64 = 1 << 16;
 /// Cloned voices that are learnt before the server is ready. Any others are learnt when first used.
 const VOICES_LEARNT_AT_START: usize = 16;
 
 pub fn run(settings: Settings) -> Result<()> {
+    logging::set_format(settings.log_format);
     let (settings, runtime) = (settings.complete()?, startup::runtime()?);
+    logging::set_format(settings.log_format);
+    logging::keep_panics_short();
+    drop(rlimit::increase_nofile_limit(WANTED_FILES));
     let result = runtime.block_on(serve(settings));
     // A download in progress cannot be interrupted, and must not delay the exit.
     runtime.shutdown_background();
@@ -30,22 +35,37 @@ pub fn run(settings: Settings) -> Result<()> {
 
 async fn serve(settings: Settings) -> Result<()> {
     let ((host, port), voices) = (settings.address(), Arc::new(settings.sources.open()?));
-    let context = || format!("cannot listen on {host}:{port}; choose another --port or --host");
-    let listener = TcpListener::bind((host, port)).await.with_context(context)?;
-    let (address, server) = (listener.local_addr()?, Server::new(voices.clone(), settings.options()?));
-    let (stop, stopped) = oneshot::channel::<()>();
+    let bind = async |port: u16, flag: &str| {
+        let listener = TcpListener::bind((host, port)).await;
+        listener.with_context(|| format!("cannot listen on {host}:{port}; choose another {flag} or --host"))
+    };
+    let (options, listener) = (settings.options()?, bind(port, "--port").await?);
+    let (address, has_keys) = (listener.local_addr()?, !options.api_keys.is_empty());
+    if !has_keys && !address.ip().to_canonical().is_loopback() {
+        tracing::warn!(
+            "there is no --api-key, so anyone who can reach {address} can use this server and its voices"
+        );
+    }
+    let (server, (stop, stopped)) = (Server::new(voices.clone(), options), oneshot::channel::<()>());
     let serving = tokio::spawn(server.clone().run(listener, async { drop(stopped.await) }));
     if let Some(port) = settings.wyoming_port {
-        let context = || format!("cannot listen on {host}:{port}; choose another --wyoming-port");
-        let listener = TcpListener::bind((host, port)).await.with_context(context)?;
+        let listener = bind(port, "--wyoming-port").await?;
         tracing::info!("serving Wyoming on tcp://{}", listener.local_addr()?);
-        if !settings.api_key.is_empty() {
+        if has_keys {
             tracing::warn!("Wyoming has no API keys, so anyone who can reach its port can use it");
         }
         tokio::spawn(server.clone().run_wyoming(listener));
     }
+    if let Some(port) = settings.metrics_port {
+        let listener = bind(port, "--metrics-port").await?;
+        tracing::info!("serving metrics on http://{}", listener.local_addr()?);
+        tokio::spawn(server.clone().run_probes(listener));
+    }
     tracing::info!("listening on http://{address}");
 
+    let seconds = |seconds: u32| Duration::from_secs(seconds.into());
+    let delay = seconds(settings.drain_delay.unwrap_or(0));
+    let (timeout, leaving) = (seconds(settings.drain_timeout.unwrap_or(USUAL_DRAIN_SECONDS)), server.clone());
     let loading = tokio::task::spawn_blocking(move || {
         let limits = settings.limits();
         let mut engine = settings.loading.engine(&settings.model, limits)?;
@@ -65,8 +85,12 @@ async fn serve(settings: Settings) -> Result<()> {
         let cloned = tokio::runtime::Handle::current().block_on(learn_voices(&engine, &voices))?;
         let banner = banner(address, &engine, &engine.warm_up()?, cloned)?;
         server.set_engine(engine);
-        // A closed standard output is no reason to stop serving.
-        drop(std::io::stdout().write_all(banner.as_bytes()));
+        if logging::is_json() {
+            tracing::info!("ready");
+        } else {
+            // A closed standard output is no reason to stop serving.
+            drop(std::io::stdout().write_all(banner.as_bytes()));
+        }
         anyhow::Ok(())
     });
     let failure = async {
@@ -78,9 +102,17 @@ async fn serve(settings: Settings) -> Result<()> {
         signalled = stop_signal() => signalled?,
     }
 
-    drop(stop);
+    tracing::info!("stopping, once the replies in progress have ended");
+    leaving.leave();
+    let drain = async {
+        tokio::time::sleep(delay).await;
+        drop(stop);
+        if tokio::time::timeout(timeout, serving).await.is_err() {
+            tracing::warn!("some replies were cut off, since they outlasted --drain-timeout");
+        }
+    };
     tokio::select! {
-        _ = tokio::time::timeout(DRAIN_TIME, serving) => Ok(()),
+        () = drain => Ok(()),
         signalled_again = stop_signal() => Ok(signalled_again?),
     }
 }

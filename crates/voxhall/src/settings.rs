@@ -1,7 +1,7 @@
 //! The settings of `serve`. A flag beats its variable, which beats the YAML file, which beats
 //! the defaults of `--compat`.
 
-use std::num::NonZeroUsize;
+use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -13,6 +13,7 @@ use voxhall_server::Options;
 
 use crate::compat::{self, Dialect, Foreign, Mode};
 use crate::startup::{self, Loading, VoiceSources};
+use crate::{keys, logging};
 
 #[derive(clap::Args, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -43,6 +44,30 @@ pub struct Settings {
     #[arg(long, env = "VOXHALL_API_KEY", value_name = "KEY", value_delimiter = ',', hide_env_values = true)]
     #[serde(deserialize_with = "one_or_many")]
     pub api_key: Vec<String>,
+    /// A file of lines such as `KEY name=NAME streams=N`
+    #[arg(long, env = "VOXHALL_API_KEY_FILE", value_name = "FILE")]
+    pub api_key_file: Option<PathBuf>,
+    /// Requests that each key may have in progress [default: no limit]
+    #[arg(long, env = "VOXHALL_KEY_STREAMS", value_name = "N")]
+    pub key_streams: Option<NonZeroUsize>,
+    /// Also serve /metrics, /livez and /readyz on this port, with no key
+    #[arg(long, env = "VOXHALL_METRICS_PORT", value_name = "PORT")]
+    pub metrics_port: Option<u16>,
+    /// The form of the log [default: text]
+    #[arg(long, env = "VOXHALL_LOG_FORMAT")]
+    pub log_format: Option<logging::Format>,
+    /// How long to go on taking requests after SIGTERM, while saying that it is not ready [default: 0]
+    #[arg(long, env = "VOXHALL_DRAIN_DELAY", value_name = "SECONDS")]
+    pub drain_delay: Option<u32>,
+    /// How long replies in progress may take after that [default: 30]
+    #[arg(long, env = "VOXHALL_DRAIN_TIMEOUT", value_name = "SECONDS")]
+    pub drain_timeout: Option<u32>,
+    /// How long a connection or socket may be idle [default: 120]
+    #[arg(long, env = "VOXHALL_IDLE_TIMEOUT", value_name = "SECONDS")]
+    pub idle_timeout: Option<NonZeroU32>,
+    /// Connections open at once; more wait to be accepted [default: 4096]
+    #[arg(long, env = "VOXHALL_MAX_CONNECTIONS", value_name = "N")]
+    pub max_connections: Option<NonZeroUsize>,
     /// A web page that may use this server, such as https://example.org, or * for any; repeat for several
     #[arg(long, env = "VOXHALL_CORS_ORIGIN", value_name = "ORIGIN", value_delimiter = ',')]
     #[serde(deserialize_with = "one_or_many")]
@@ -117,7 +142,7 @@ impl Settings {
     /// One line of the file. Read alone, a wrong value can be blamed on its key.
     pub fn from_key(key: &str, mut value: Value) -> Result<Self> {
         if let Value::String(text) = &mut value
-            && (["compat", "precision"].contains(&key)
+            && (["compat", "precision", "log_format"].contains(&key)
                 || key == "asr_model" && text.eq_ignore_ascii_case("none"))
         {
             *text = text.trim().to_lowercase().replace('_', "-");
@@ -138,6 +163,14 @@ impl Settings {
             max_frames: self.max_frames.or(other.max_frames),
             priority_steps: self.priority_steps.or(other.priority_steps),
             pronunciations: self.pronunciations.or(other.pronunciations),
+            api_key_file: self.api_key_file.or(other.api_key_file),
+            key_streams: self.key_streams.or(other.key_streams),
+            metrics_port: self.metrics_port.or(other.metrics_port),
+            log_format: self.log_format.or(other.log_format),
+            drain_delay: self.drain_delay.or(other.drain_delay),
+            drain_timeout: self.drain_timeout.or(other.drain_timeout),
+            idle_timeout: self.idle_timeout.or(other.idle_timeout),
+            max_connections: self.max_connections.or(other.max_connections),
             host: self.host.or(other.host),
             port: self.port.or(other.port),
             max_streams: self.max_streams.or(other.max_streams),
@@ -154,6 +187,7 @@ impl Settings {
             },
             sources: VoiceSources {
                 data_dir: self.sources.data_dir.or(other.sources.data_dir),
+                voice_store: self.sources.voice_store.or(other.sources.voice_store),
                 voices: self.sources.voices.or(other.sources.voices),
                 profiles_dir: self.sources.profiles_dir.or(other.sources.profiles_dir),
                 references_dir: self.sources.references_dir.or(other.sources.references_dir),
@@ -172,7 +206,11 @@ impl Settings {
         (options.compat, options.max_frames) =
             (self.compat.unwrap_or_default().into(), self.max_frames.map(usize::from));
         options.max_samples = self.max_samples.map(usize::from);
-        (options.api_keys, options.cors_origins) = (self.api_key.clone(), self.cors_origin.clone());
+        options.api_keys =
+            keys::gather(&self.api_key, self.api_key_file.as_deref(), self.key_streams.map(usize::from))?;
+        options.idle_timeout = self.idle_timeout.map(|seconds| Duration::from_secs(seconds.get().into()));
+        options.max_connections = self.max_connections.map(usize::from);
+        (options.cors_origins, options.logs_requests) = (self.cors_origin.clone(), true);
         options.pronunciations = self.pronunciations.as_deref().map(startup::pronunciations).transpose()?;
         Ok(options)
     }
@@ -192,8 +230,11 @@ impl Settings {
 
 fn read_file(path: &Path) -> Result<Settings> {
     let read = || {
+        // A snippet of the file could show a key.
+        let (text, options) =
+            (voxhall_text::read_text(path)?, serde_saphyr::options! { with_snippet: false });
         compat::from_file(
-            serde_saphyr::from_str::<Option<_>>(&voxhall_text::read_text(path)?)?.unwrap_or_default(),
+            serde_saphyr::from_str_with_options::<Option<_>>(&text, options)?.unwrap_or_default(),
         )
     };
     read().with_context(|| format!("cannot read the settings in {}", path.display()))

@@ -46,6 +46,9 @@ pub struct VoiceSources {
     /// Where voices are stored [default: voxhall in the user's data folder]
     #[arg(long, env = "VOXHALL_DATA_DIR", value_name = "FOLDER")]
     pub data_dir: Option<PathBuf>,
+    /// A bucket to store voices in instead, as s3://BUCKET/PREFIX
+    #[arg(long, env = "VOXHALL_VOICE_STORE", value_name = "URL")]
+    pub voice_store: Option<String>,
     /// A JSON file of presets, each with a speaker, language, instruct and max_new_tokens
     #[arg(long, env = "VOXHALL_VOICES", value_name = "FILE")]
     pub voices: Option<PathBuf>,
@@ -101,8 +104,8 @@ impl VoiceSources {
     pub fn open(&self) -> Result<Voices> {
         let mut voices = Voices::default();
         // A service with no home folder can still speak in its models' own voices.
-        if let Some(folder) = self.data_dir.clone().or_else(default_data_dir) {
-            voices = voices.with_store(Store::in_folder(&folder)?);
+        if self.voice_store.is_some() || self.data_dir.is_some() || default_data_dir().is_some() {
+            voices = voices.with_store(store(self.voice_store.as_deref(), self.data_dir.as_deref())?);
         }
         if let Some(file) = &self.voices {
             voices = voices.with_presets(file)?;
@@ -122,7 +125,10 @@ pub fn pronunciations(path: &Path) -> Result<Arc<Pronunciations>> {
     read().with_context(|| format!("cannot read the pronunciations in {}", path.display()))
 }
 
-pub fn store(data_dir: Option<&Path>) -> Result<Store> {
+pub fn store(bucket: Option<&str>, data_dir: Option<&Path>) -> Result<Store> {
+    if let Some(url) = bucket {
+        return Ok(Store::in_bucket(url)?);
+    }
     let folder = data_dir.map(Path::to_owned).or_else(default_data_dir);
     Ok(Store::in_folder(&folder.context("there is no home folder to keep voices in; give --data-dir")?)?)
 }

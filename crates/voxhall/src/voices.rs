@@ -20,6 +20,12 @@ pub struct Arguments {
     /// Where voices are stored [default: voxhall in the user's data folder]
     #[arg(long, env = "VOXHALL_DATA_DIR", value_name = "FOLDER", global = true)]
     data_dir: Option<PathBuf>,
+    /// A bucket to store voices in instead, as s3://BUCKET/PREFIX
+    #[arg(long, env = "VOXHALL_VOICE_STORE", value_name = "URL", global = true)]
+    voice_store: Option<String>,
+    /// The name of an API key, whose voices are meant [default: those that all keys share]
+    #[arg(long, value_name = "NAME", global = true)]
+    owner: Option<String>,
 }
 
 #[derive(clap::Subcommand)]
@@ -60,7 +66,9 @@ enum Command {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let (store, out) = (startup::store(arguments.data_dir.as_deref())?, &mut io::stdout());
+    let store = startup::store(arguments.voice_store.as_deref(), arguments.data_dir.as_deref())?;
+    let (store, out) =
+        (arguments.owner.map(|owner| store.of_owner(&owner)).unwrap_or(store), &mut io::stdout());
     startup::runtime()?.block_on(async {
         match arguments.command {
             Command::List { json } => list(&store, json).await,

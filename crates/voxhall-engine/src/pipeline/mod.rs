@@ -163,6 +163,9 @@ impl SpeechJob {
             };
         }
 
+        if is_new && !self.order.is_dictated {
+            self.playback.record_queue_wait(conditions.now);
+        }
         if let Some(sentence) = next.sentence.take().filter(|_| self.order.is_dictated) {
             self.playback.outlet.send(Event::Sentence(sentence));
         }
@@ -346,6 +349,7 @@ impl Job for SpeechJob {
         loop {
             self.script.refill()?;
             if !self.playback.outlet.has_room() {
+                self.playback.is_held_up = true;
                 let until = self.playback.wait_for_reader(conditions.now, self.reader_timeout)?;
                 return Ok(Poll::Blocked(turn_again.or(Some(until))));
             }
@@ -375,6 +379,7 @@ impl Job for SpeechJob {
                 }
                 return self.flaw.take().map_or(Ok(Poll::Done), Err);
             } else {
+                self.playback.is_held_up |= self.order.is_dictated;
                 return Ok(Poll::Blocked(turn_again));
             }
         }
@@ -387,6 +392,7 @@ impl Job for SpeechJob {
         });
         let mut jobs: Vec<_> = std::iter::once(self).chain(followers).collect();
         jobs[0].playback.outlet.stats().batches += 1;
+        jobs[0].playback.outlet.stats().batch_sizes.record(jobs.len() as f64);
         match verb {
             ADVANCE => Self::advance(family.as_ref(), &mut jobs)?,
             _ => Self::render(family.as_ref(), &mut jobs, clock)?,

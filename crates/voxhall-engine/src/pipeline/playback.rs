@@ -13,6 +13,8 @@ const FIRST_AUDIO_TARGET: f64 = 0.05;
 const SILENT_CLIP: f64 = 0.1;
 /// The most silence in one event, in seconds.
 const SILENT_PIECE: f64 = 1.0;
+/// A player that runs dry for less is not heard to.
+const SHORTEST_GAP: f64 = 0.02;
 
 pub(super) struct Playback {
     pub outlet: Outlet,
@@ -32,6 +34,8 @@ pub(super) struct Playback {
     /// When a listener would reach the end of what has been sent.
     runs_dry_at: Option<Time>,
     is_paused: bool,
+    /// Whether the caller has held up the next event, by not reading or not sending text.
+    pub is_held_up: bool,
     pub last_step: Option<Time>,
 }
 
@@ -49,6 +53,7 @@ impl Playback {
             arrival,
             runs_dry_at: None,
             is_paused: false,
+            is_held_up: false,
             last_step: None,
         }
     }
@@ -175,6 +180,7 @@ impl Playback {
 
     /// Sends an event that plays for this many samples.
     pub fn deliver(&mut self, event: Event, samples: usize, now: Time) {
+        self.record_delay(now);
         let starts_at = match self.delivery {
             // A listener who ran dry resumes from now, and is owed nothing for the gap.
             Delivery::Live => self.runs_dry_at.map_or(now, |dry| dry.max(now)),
@@ -186,6 +192,21 @@ impl Playback {
         stats.audio_seconds += self.seconds(samples);
         stats.audio_chunks += 1;
         self.outlet.send(event);
+    }
+
+    fn record_delay(&mut self, now: Time) {
+        if std::mem::take(&mut self.is_held_up) || self.is_whole() {
+            return;
+        }
+        match self.runs_dry_at.map(|dry| now - dry + self.outlet.holdback()) {
+            None => self.outlet.stats().first_audio.record(now - self.arrival),
+            Some(gap) if gap > SHORTEST_GAP => self.outlet.stats().gaps.record(gap),
+            Some(_) => {}
+        }
+    }
+
+    pub fn record_queue_wait(&self, now: Time) {
+        self.outlet.stats().queue_wait.record(now - self.arrival);
     }
 
     /// When a sample of the current segment is played, given how many of them have been pushed.

@@ -48,6 +48,10 @@ impl Scheduler {
         self.load_with(None)
     }
 
+    pub fn fullness(&self) -> f64 {
+        policy::fullness(self.active(), self.queued(), self.limits.max_streams, self.load())
+    }
+
     pub fn paces(&self) -> impl Iterator<Item = f64> {
         self.paces.iter().map(|pace| pace.factor())
     }

@@ -110,6 +110,11 @@ pub(crate) fn admits(before: f64, after: f64) -> bool {
     after <= MAX_LOAD || before == 0.0 || after <= before
 }
 
+/// Whichever runs out first, the slots or the device, if those who queue are like those who are active.
+pub(crate) fn fullness(active: usize, queued: usize, slots: usize, load: f64) -> f64 {
+    (active + queued) as f64 * (slots.max(1) as f64).recip().max(load / MAX_LOAD / active.max(1) as f64)
+}
+
 /// The shortest first chunk, in seconds, that lasts until a second of its size is ready.
 pub(crate) fn first_chunk(load: f64) -> f64 {
     MARGIN / (1.0 - load.min(MAX_LOAD))
@@ -176,6 +181,14 @@ mod tests {
     #[test]
     fn a_step_that_is_mostly_shared_takes_everyone_however_long() {
         assert_eq!(next_batch(0.0, &[ticket(0, -1.0, false, 0.08, 0.01); 16], 64, false).len(), 16);
+    }
+
+    #[test]
+    fn a_device_can_be_full_before_its_slots_are() {
+        assert_eq!(
+            [fullness(8, 0, 16, 0.1), fullness(8, 8, 64, MAX_LOAD), fullness(0, 0, 4, 0.0)],
+            [0.5, 2.0, 0.0]
+        );
     }
 
     #[test]

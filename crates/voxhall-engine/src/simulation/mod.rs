@@ -11,7 +11,7 @@ use crate::catalog::Choice;
 use crate::pipeline::{Order, Reader, SpeechJob, TextTask};
 use crate::schedule::{Clock, Job, Scheduler, Time, Turn};
 use crate::speech::{BUFFERED_EVENTS, Outlet};
-use crate::{Delivery, Error, Event, Limits, Model, Request, Speech};
+use crate::{Delivery, Error, Event, Limits, Model, Request, Speech, Stats};
 use models::{Profile, RATE, TokenModel};
 
 /// Time passes only when a model works or nobody has anything to do.
@@ -95,6 +95,7 @@ struct World {
     scheduler: Scheduler,
     text_thread: (SyncSender<TextTask>, Receiver<TextTask>),
     callers: Vec<Caller>,
+    stats: Arc<Mutex<Stats>>,
 }
 
 impl World {
@@ -105,7 +106,7 @@ impl World {
             profiles.iter().enumerate().map(|(index, p)| Model::new(TokenModel::new(index, *p, &device)));
         let scheduler = Scheduler::new(limits, profiles.len() + 1);
         let (models, text_thread) = (models.collect(), mpsc::sync_channel(1024));
-        Self { device, limits, models, scheduler, text_thread, callers: Vec::new() }
+        Self { device, limits, models, scheduler, text_thread, callers: Vec::new(), stats: Arc::default() }
     }
 
     /// Adds a caller who asks for `sentences` sentences of `words` words. Their seed is their index.
@@ -145,7 +146,7 @@ impl World {
             let cast =
                 Cast::new(Stage { families, recogniser: None }, caller.request.clone(), choice).unwrap();
             let (outlet, speech) =
-                Outlet::open(cast.lead.family.info(), BUFFERED_EVENTS, Arc::default(), Arc::default());
+                Outlet::open(cast.lead.family.info(), BUFFERED_EVENTS, Arc::default(), self.stats.clone());
             caller.speech = Some(speech);
             let (order, reader) = (
                 Order { excerpt: caller.excerpt, ..Order::of(&cast) },

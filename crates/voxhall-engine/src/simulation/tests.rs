@@ -355,3 +355,20 @@ fn a_long_silence_keeps_nobody_waiting() {
     assert_eq!(world.callers[0].samples().len(), 3_000_000);
     assert!(world.callers[1].first_audio() < 0.1);
 }
+
+#[test]
+fn the_engine_counts_the_waits_and_gaps_that_its_callers_have() {
+    for (shared, has_gaps) in [(0.008, false), (0.15, true)] {
+        let profile = Profile { token: Cost { shared, own: 0.0004 }, ..BY_FRAME };
+        let mut world = World::new(&[profile], Limits { max_streams: 2, ..Limits::default() });
+        (0..3).for_each(|_| _ = world.call(0, 0.0, 1, 10));
+        world.run();
+        let stats = world.stats.lock().unwrap();
+        assert!(
+            (stats.first_audio.sum - world.listeners().map(Caller::first_audio).sum::<f64>()).abs() < 1e-6
+        );
+        assert_eq!((stats.gaps.count() > 0, world.callers[0].longest_gap() > 0.02), (has_gaps, has_gaps));
+        assert_eq!((stats.queue_wait.buckets().next(), stats.queue_wait.count()), (Some((0.005, 2)), 3));
+        assert_eq!(stats.batch_sizes.buckets().nth(1), Some((2.0, stats.batches)));
+    }
+}

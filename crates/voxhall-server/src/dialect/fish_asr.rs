@@ -1,7 +1,6 @@
 //! Fish's transcription route, in the schema of its 1.5 server and in that of its SDK.
 
 use axum::Json;
-use axum::extract::State;
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use half::f16;
@@ -42,10 +41,7 @@ pub(super) fn routes() -> Routes {
 
 /// Transcribe a recording, or several clips
 #[utoipa::path(post, path = "/v1/asr", tag = "Fish Speech", request_body = Recognition, responses((status = OK)))]
-async fn asr(
-    State(server): State<Server>,
-    Parsed(fields): Parsed<Recognition>,
-) -> Result<Response, ApiError> {
+async fn asr(server: Server, Parsed(fields): Parsed<Recognition>) -> Result<Response, ApiError> {
     let mut settings = Listening::default();
     settings.language = fields.language;
     match (fields.audios, fields.audio) {

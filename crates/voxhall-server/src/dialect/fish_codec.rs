@@ -1,6 +1,5 @@
 //! Fish Speech's codec routes, which answer in MessagePack however they are asked.
 
-use axum::extract::State;
 use axum::response::Response;
 use half::f16;
 use serde::{Deserialize, Serialize};
@@ -62,10 +61,7 @@ pub(super) fn routes() -> Routes {
     request_body(content((ClipsToEncode = "application/json"), (ClipsToEncode = "application/msgpack"))),
     responses((status = OK, body = EncodedClips, content_type = "application/msgpack"))
 )]
-async fn encode(
-    State(server): State<Server>,
-    Parsed(fields): Parsed<ClipsToEncode>,
-) -> Result<Response, ApiError> {
+async fn encode(server: Server, Parsed(fields): Parsed<ClipsToEncode>) -> Result<Response, ApiError> {
     let codec = server.engine()?.codec(fields.model.as_deref())?;
     let clips = server.encode_files(codec, required("audios", fields.audios)?).await?;
     Ok(fish::packed(&EncodedClips { tokens: clips.iter().map(Codes::rows).collect() }))
@@ -77,10 +73,7 @@ async fn encode(
     request_body(content((ClipsToDecode = "application/json"), (ClipsToDecode = "application/msgpack"))),
     responses((status = OK, body = DecodedClips, content_type = "application/msgpack"))
 )]
-async fn decode(
-    State(server): State<Server>,
-    Parsed(fields): Parsed<ClipsToDecode>,
-) -> Result<Response, ApiError> {
+async fn decode(server: Server, Parsed(fields): Parsed<ClipsToDecode>) -> Result<Response, ApiError> {
     let (codec, rate) = (server.engine()?.codec(fields.model.as_deref())?, fish::rate(fields.sample_rate)?);
     let clips = required("tokens", fields.tokens)?.into_iter().map(|rows| rows.into_codes("tokens", codec));
     let (clips, _lease) =

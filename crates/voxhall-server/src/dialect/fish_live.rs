@@ -1,7 +1,6 @@
 //! The WebSocket of Fish Audio's SDK: MessagePack events, and one audio stream for the whole session.
 
 use axum::body::Bytes;
-use axum::extract::State;
 use axum::response::Response;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
@@ -49,7 +48,7 @@ pub(super) fn routes() -> Routes {
 
 /// A WebSocket that takes text in pieces
 #[utoipa::path(get, path = "/v1/tts/live", tag = "Fish Speech", responses((status = SWITCHING_PROTOCOLS)))]
-async fn live(State(server): State<Server>, upgrade: Upgrade) -> Response {
+async fn live(server: Server, upgrade: Upgrade) -> Response {
     socket::accept::<Live>(server, upgrade).unwrap_or_else(ApiError::into_fish_response)
 }
 

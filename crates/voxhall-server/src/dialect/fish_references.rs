@@ -1,6 +1,6 @@
 //! Fish Speech's routes for stored voices, which answer in MessagePack unless JSON is asked for.
 
-use axum::extract::{Request, State};
+use axum::extract::Request;
 use axum::http::{StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
@@ -77,15 +77,12 @@ async fn negotiate(request: Request, next: Next) -> Response {
     post, path = "/v1/references/add", tag = "Fish Speech",
     request_body(content = NewReference, content_type = "multipart/form-data"), responses((status = OK))
 )]
-async fn add(
-    State(server): State<Server>,
-    Parsed(NewReference { id, audio, text }): Parsed<NewReference>,
-) -> Answer {
+async fn add(server: Server, Parsed(NewReference { id, audio, text }): Parsed<NewReference>) -> Answer {
     check_free(&server, &id).await?;
     if text.trim().is_empty() {
         return Err(ApiError::invalid("text", "text, the words in the clip, is empty"));
     }
-    let (_, warnings) = uploads::add(&server, &id, audio, Some(text), Description::new()).await?;
+    let (_, warnings) = uploads::add(&server, &id, audio, Some(text), Description::new(), false).await?;
     Ok(Extension(
         json!({"message": "the reference has been added", "reference_id": id, "warnings": warnings}),
     ))
@@ -93,7 +90,7 @@ async fn add(
 
 /// The stored voices, and those of the references folder
 #[utoipa::path(get, path = "/v1/references/list", tag = "Fish Speech", responses((status = OK)))]
-async fn list(State(server): State<Server>) -> Answer {
+async fn list(server: Server) -> Answer {
     let mut ids = server.voices.reference_names().await?;
     if let Some(store) = server.voices.store() {
         ids.extend(store.list().await?.into_iter().map(|voice| voice.name));
@@ -108,10 +105,7 @@ async fn list(State(server): State<Server>) -> Answer {
     delete, path = "/v1/references/delete", tag = "Fish Speech", operation_id = "delete_reference",
     request_body = ReferenceId, responses((status = OK))
 )]
-async fn delete(
-    State(server): State<Server>,
-    Parsed(ReferenceId { reference_id }): Parsed<ReferenceId>,
-) -> Answer {
+async fn delete(server: Server, Parsed(ReferenceId { reference_id }): Parsed<ReferenceId>) -> Answer {
     check_id(&reference_id)?;
     if !uploads::remove(&server, &reference_id).await? {
         return Err(not_stored(&server, &reference_id).await);
@@ -121,20 +115,24 @@ async fn delete(
 
 /// Rename a stored voice
 #[utoipa::path(post, path = "/v1/references/update", tag = "Fish Speech", request_body = Renaming, responses((status = OK)))]
-async fn update(State(server): State<Server>, Parsed(renaming): Parsed<Renaming>) -> Answer {
+async fn update(server: Server, Parsed(renaming): Parsed<Renaming>) -> Answer {
     let (store, Renaming { old_reference_id: old, new_reference_id: new }) = (store(&server)?, renaming);
     check_id(&old).and(check_id(&new))?;
     if old == new {
         return Err(ApiError::invalid("new_reference_id", "the two ids are the same"));
     }
     let Some(voice) = store.get(&old).await? else { return Err(not_stored(&server, &old).await) };
+    uploads::refuse_borrowed(&server, &old).await?;
     let is_same_voice = old.eq_ignore_ascii_case(&new);
     if !is_same_voice {
         check_free(&server, &new).await?;
     }
     uploads::check_name(&server, &new)?;
-    store.put(&new, store.material(&voice).await?, voice.metadata).await?;
-    if !is_same_voice {
+    let material = store.material(&voice).await?;
+    if is_same_voice {
+        store.put(&new, material, voice.metadata).await?;
+    } else {
+        store.create(&new, material, voice.metadata).await?;
         store.remove(&old).await?;
     }
     Ok(Extension(

@@ -1,7 +1,7 @@
 //! The lists of models and voices that OpenAI-style clients fill their pickers from.
 
+use axum::extract::Path;
 use axum::extract::rejection::PathRejection;
-use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use axum::routing::get;
 use axum::{Extension, Json};
@@ -26,14 +26,14 @@ pub(super) fn routes() -> Routes {
 
 /// The loaded models, then OpenAI's names
 #[utoipa::path(get, path = "/v1/models", tag = "OpenAI", responses((status = OK)))]
-async fn models(State(server): State<Server>) -> Result<Json<Value>, ApiError> {
+async fn models(server: Server) -> Result<Json<Value>, ApiError> {
     Ok(Json(listing(&server, &model_ids(&server, Trusted(true)).await?)))
 }
 
 /// The same, with the list that Open WebUI reads
 #[utoipa::path(get, path = "/v1/audio/models", tag = "OpenAI", responses((status = OK)))]
 async fn models_with_names(
-    State(server): State<Server>,
+    server: Server,
     Extension(trusted): Extension<Trusted>,
 ) -> Result<Json<Value>, ApiError> {
     let ids = model_ids(&server, trusted).await?;
@@ -42,10 +42,7 @@ async fn models_with_names(
     Ok(Json(body))
 }
 
-async fn model(
-    State(server): State<Server>,
-    id: Result<Path<String>, PathRejection>,
-) -> Result<Json<Value>, ApiError> {
+async fn model(server: Server, id: Result<Path<String>, PathRejection>) -> Result<Json<Value>, ApiError> {
     let found = model_ids(&server, Trusted(true))
         .await?
         .into_iter()
@@ -57,10 +54,7 @@ async fn model(
 
 /// The voices that the loaded models can speak in
 #[utoipa::path(get, path = "/v1/audio/voices", tag = "OpenAI", responses((status = OK)))]
-async fn voices(
-    State(server): State<Server>,
-    Extension(trusted): Extension<Trusted>,
-) -> Result<Json<Value>, ApiError> {
+async fn voices(server: Server, Extension(trusted): Extension<Trusted>) -> Result<Json<Value>, ApiError> {
     let ids = voice_ids(&server, trusted).await?;
     let stored = match server.voices.store().filter(|_| trusted.0) {
         Some(store) => store.list().await?,
@@ -73,9 +67,10 @@ async fn voices(
 
 async fn voice_ids(server: &Server, Trusted(is_trusted): Trusted) -> Result<Vec<String>, ApiError> {
     let models = server.models()?;
-    let mut names = server.voices.names(&models).await?;
-    names.retain(|name| is_trusted || models.iter().any(|model| model.voices.contains(name)));
-    Ok(names)
+    if is_trusted {
+        return Ok(server.voices.names(&models).await?);
+    }
+    Ok(models.iter().flat_map(|model| model.voices.clone()).collect())
 }
 
 async fn model_ids(server: &Server, trusted: Trusted) -> Result<Vec<String>, ApiError> {

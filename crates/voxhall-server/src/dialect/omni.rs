@@ -1,7 +1,6 @@
 //! vLLM-Omni's WebSocket, which takes text in pieces and answers in files or chunks.
 
 use axum::body::Bytes;
-use axum::extract::State;
 use axum::response::Response;
 use serde::Deserialize;
 use serde_json::json;
@@ -51,7 +50,7 @@ pub(super) fn routes() -> Routes {
 
 /// A WebSocket that takes text in pieces
 #[utoipa::path(get, path = "/v1/audio/speech/stream", tag = "vLLM-Omni", responses((status = SWITCHING_PROTOCOLS)))]
-async fn speech_stream(State(server): State<Server>, upgrade: Upgrade) -> Result<Response, ApiError> {
+async fn speech_stream(server: Server, upgrade: Upgrade) -> Result<Response, ApiError> {
     socket::accept::<Omni>(server, upgrade)
 }
 

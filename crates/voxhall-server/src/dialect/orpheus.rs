@@ -3,7 +3,6 @@
 use std::time::Instant;
 
 use axum::body::Bytes;
-use axum::extract::State;
 use axum::response::Response;
 use axum::{Json, middleware};
 use serde::Deserialize;
@@ -72,7 +71,7 @@ async fn generate(caller: Caller, Parsed(mut fields): Parsed<Speech>) -> Result<
 
 /// The voices, with descriptions
 #[utoipa::path(get, path = "/v1/voices", tag = "Orpheus", operation_id = "described_voices", responses((status = OK)))]
-async fn voices(State(server): State<Server>) -> Result<Json<Value>, ApiError> {
+async fn voices(server: Server) -> Result<Json<Value>, ApiError> {
     let voices = server.voices.catalogue(&server.models()?).await?.into_iter().map(|voice| {
         let mut letters = voice.name.chars();
         let name: String = letters.next().into_iter().flat_map(char::to_uppercase).chain(letters).collect();
@@ -83,7 +82,7 @@ async fn voices(State(server): State<Server>) -> Result<Json<Value>, ApiError> {
 
 /// A WebSocket that answers each text with PCM
 #[utoipa::path(get, path = "/v1/audio/stream", tag = "Orpheus", responses((status = SWITCHING_PROTOCOLS)))]
-async fn stream(State(server): State<Server>, upgrade: Upgrade) -> Result<Response, ApiError> {
+async fn stream(server: Server, upgrade: Upgrade) -> Result<Response, ApiError> {
     socket::accept::<Stream>(server, upgrade)
 }
 

@@ -1,6 +1,5 @@
 //! The Qwen3 speaker server, and the list that it shares with the CustomVoice server.
 
-use axum::extract::State;
 use axum::http::{HeaderValue, StatusCode};
 use axum::response::Response;
 use axum::{Json, middleware};
@@ -64,7 +63,7 @@ async fn plan(server: &Server, mut fields: Speech, format: Format) -> Result<Pla
 
 /// The voices: objects, or under `--compat qwen3-customvoice` their names
 #[utoipa::path(get, path = "/speakers", tag = "Qwen3", responses((status = OK)))]
-async fn speakers(State(server): State<Server>) -> Result<Json<Value>, ApiError> {
+async fn speakers(server: Server) -> Result<Json<Value>, ApiError> {
     let voices = server.voices.catalogue(&server.models()?).await?.into_iter().map(|voice| match server.compat() {
         Compat::Qwen3CustomVoice => json!(voice.name),
         _ => json!({"speaker_id": voice.name, "embedding_dim": voice.embedding_width, "metadata": voice.metadata}),

@@ -1,8 +1,8 @@
 //! Adding and deleting voices, as OpenAI and vLLM-Omni do it.
 
 use axum::Json;
+use axum::extract::Path;
 use axum::extract::rejection::PathRejection;
-use axum::extract::{Path, State};
 use axum::http::StatusCode;
 use serde::Deserialize;
 use serde_json::{Value, json};
@@ -40,10 +40,7 @@ pub(super) fn routes() -> Routes {
     post, path = "/v1/audio/voices", tag = "OpenAI",
     request_body(content = Upload, content_type = "multipart/form-data"), responses((status = OK))
 )]
-async fn upload(
-    State(server): State<Server>,
-    Parsed(upload): Parsed<Upload>,
-) -> Result<Json<Value>, ApiError> {
+async fn upload(server: Server, Parsed(upload): Parsed<Upload>) -> Result<Json<Value>, ApiError> {
     let notes = [("consent", upload.consent), ("description", upload.speaker_description)];
     let metadata: Description =
         notes.into_iter().filter_map(|(key, note)| Some((key.to_owned(), note?))).collect();
@@ -51,7 +48,7 @@ async fn upload(
         return Err(ApiError::invalid(key, format!("{key} is longer than {MAX_NOTE_BYTES} bytes")));
     }
     let (voice, warnings) =
-        add(&server, &upload.name, upload.audio_sample, upload.ref_text, metadata).await?;
+        add(&server, &upload.name, upload.audio_sample, upload.ref_text, metadata, true).await?;
     let (name, created_at) = (&voice.name, voice.created_at);
     Ok(Json(
         json!({"object": "audio.voice", "id": name, "name": name, "created_at": created_at, "success": true, "voice": entry(&voice), "warnings": warnings}),
@@ -61,7 +58,7 @@ async fn upload(
 /// Delete a stored voice
 #[utoipa::path(delete, path = "/v1/audio/voices/{name}", tag = "OpenAI", params(("name" = String, Path)), responses((status = OK), (status = NOT_FOUND)))]
 async fn delete(
-    State(server): State<Server>,
+    server: Server,
     name: Result<Path<String>, PathRejection>,
 ) -> Result<(StatusCode, Json<Value>), ApiError> {
     Ok(match name {
@@ -99,6 +96,7 @@ pub(super) async fn add(
     Audio(bytes): Audio,
     transcript: Option<String>,
     mut metadata: Description,
+    may_replace: bool,
 ) -> Result<(StoredVoice, Vec<String>), ApiError> {
     check_name(server, name)?;
     if !server.models()?.iter().any(|model| model.clones) {
@@ -108,14 +106,26 @@ pub(super) async fn add(
     metadata.insert("file_size".to_owned(), bytes.len().to_string());
     let mut material = Material::Recordings(vec![Recording { bytes, transcript }]);
     let warnings = material.add_transcripts(server.engine()?).await?;
-    store.put(name, material, metadata).await?;
+    match may_replace {
+        true => drop(store.put(name, material, metadata).await?),
+        false => store.create(name, material, metadata).await?,
+    }
     recount(server).await?;
     let deleted = || ApiError::new(StatusCode::CONFLICT, "the voice was deleted while it was being added");
     Ok((store.get(name).await?.ok_or_else(deleted)?, warnings))
 }
 
+pub(super) async fn refuse_borrowed(server: &Server, name: &str) -> Result<(), ApiError> {
+    let refusal = ApiError::new(
+        StatusCode::FORBIDDEN,
+        "that voice is shared by all keys; `voxhall voices` can change it",
+    );
+    if store(server)?.is_borrowed(name).await { Err(refusal) } else { Ok(()) }
+}
+
 /// Returns whether there was such a voice.
 pub(super) async fn remove(server: &Server, name: &str) -> Result<bool, ApiError> {
+    refuse_borrowed(server, name).await?;
     let was_stored = store(server)?.remove(name).await?;
     recount(server).await.map(|()| was_stored)
 }

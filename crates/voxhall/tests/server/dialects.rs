@@ -260,7 +260,7 @@ fn the_description_covers_the_routes_and_its_page_needs_no_network() {
             );
         }
     }
-    for path in ["/docs", "/redoc", "/"] {
+    for path in ["/docs", "/redoc"] {
         let page = String::from_utf8(api.get(path).audio()).unwrap();
         assert!(page.contains("swagger-ui") && !page.contains("https://"), "{path}");
     }

@@ -119,6 +119,7 @@ fn a_stuck_model_turns_health_off_until_it_recovers() {
     assert_eq!(api.speak(&pinned("Wait.")).status, 503);
     assert_eq!(api.get("/health").json()["status"], "stuck");
     assert_eq!([api.get("/health").status, api.speak(&pinned("Fine.")).status], [503, 503]);
+    assert_eq!(["/livez", "/readyz"].map(|path| api.get(path).status), [503, 503]);
     drop(closed);
     eventually("health recovered", || api.get("/health").status == 200);
 }

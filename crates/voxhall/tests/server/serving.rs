@@ -135,6 +135,7 @@ fn health_says_starting_while_loading_and_a_failed_load_ends_the_process() {
     );
     assert_eq!(server.api.speak(&pinned("Hello.")).status, 503);
     assert_eq!(["/v1/health", "/v1/stats"].map(|path| server.api.get(path).status), [503; 2]);
+    assert_eq!(["/livez", "/readyz", "/metrics"].map(|path| server.api.get(path).status), [200, 503, 200]);
     drop((hub, download));
     assert_eq!(server.child.wait().unwrap().code(), Some(1));
 }

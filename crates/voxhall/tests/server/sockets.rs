@@ -11,7 +11,7 @@ use crate::support::{Api, PATIENCE, Process, story, voxhall, wav_header, with};
 
 const PIECES: [&str; 5] = ["It costs $3.", "50 at Dr", ". Vale's. That is", " a fair price", "."];
 
-struct Socket(WebSocket<TcpStream>);
+pub struct Socket(pub WebSocket<TcpStream>);
 
 #[derive(Deserialize)]
 struct FishEvent {
@@ -21,13 +21,13 @@ struct FishEvent {
 }
 
 impl Socket {
-    fn open(api: &Api, path: &str) -> Self {
+    pub fn open(api: &Api, path: &str) -> Self {
         let stream = TcpStream::connect(&api.address).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
         Self(tungstenite::client(format!("ws://{}{path}", api.address), stream).unwrap().0)
     }
 
-    fn send(&mut self, message: Value) {
+    pub fn send(&mut self, message: Value) {
         self.0.send(Message::text(message.to_string())).unwrap();
     }
 
@@ -36,7 +36,7 @@ impl Socket {
     }
 
     /// The binary frames before the next text, and that text.
-    fn read(&mut self) -> (Vec<Vec<u8>>, Value) {
+    pub fn read(&mut self) -> (Vec<Vec<u8>>, Value) {
         let mut frames = Vec::new();
         loop {
             match self.0.read().unwrap() {

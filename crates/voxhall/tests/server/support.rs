@@ -2,6 +2,7 @@ use std::io::{BufRead, BufReader, Read, Write};
 use std::net::TcpStream;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
@@ -67,6 +68,8 @@ pub struct Process {
     pub child: Child,
     pub api: Api,
     pub wyoming: Option<String>,
+    /// What has been logged so far.
+    pub log: Arc<Mutex<Vec<String>>>,
 }
 
 impl Process {
@@ -77,15 +80,24 @@ impl Process {
     pub fn listening(command: &mut Command) -> Self {
         let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let mut log = BufReader::new(child.stderr.take().unwrap()).lines().map_while(Result::ok);
-        let mut wyoming = None;
+        let (mut wyoming, kept) = (None, Arc::<Mutex<Vec<_>>>::default());
         let address = log.find_map(|line| {
+            kept.lock().unwrap().push(line.clone());
             wyoming = wyoming
                 .take()
                 .or(line.split_once("Wyoming on tcp://").map(|(_, address)| address.to_owned()));
-            Some(line.split_once("listening on http://")?.1.to_owned())
+            Some(line.split_once("listening on http://")?.1.split('"').next()?.to_owned())
         });
-        std::thread::spawn(move || log.for_each(|line| eprintln!("{line}")));
-        Self { api: Api { address: address.expect("the server did not start") }, child, wyoming }
+        let later = kept.clone();
+        std::thread::spawn(move || {
+            for line in log {
+                if !line.contains("INFO") {
+                    eprintln!("{line}");
+                }
+                later.lock().unwrap().push(line);
+            }
+        });
+        Self { api: Api { address: address.expect("the server did not start") }, child, wyoming, log: kept }
     }
 
     pub fn once_ready(self) -> Self {

@@ -1,5 +1,6 @@
 //! Wyoming's framing: a line of JSON, more JSON, then a payload.
 
+use futures_util::FutureExt;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use serde::Deserialize;
 use serde_json::{Map, Value, json};
@@ -32,6 +33,12 @@ pub(super) fn events(
         Ok(read(&mut reader).await?.map(|event| (event, reader)))
     })
     .boxed()
+}
+
+/// How many events there are before the first fault. It is for fuzzing.
+pub fn count_events(bytes: Vec<u8>) -> usize {
+    let events = events(std::io::Cursor::new(bytes)).filter(|event| std::future::ready(event.is_ok()));
+    events.count().now_or_never().unwrap_or(0)
 }
 
 async fn read(reader: &mut BufReader<impl AsyncRead + Unpin>) -> Result<Option<Event>, ApiError> {

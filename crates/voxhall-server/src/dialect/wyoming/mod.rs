@@ -11,13 +11,14 @@ use voxhall_audio::Format;
 use voxhall_engine::{Delivery, Error};
 
 use crate::Server;
-use crate::connection::{Connection, Listener};
+use crate::connection::Connection;
 use crate::error::ApiError;
 use crate::fields::{Speech, USUAL_RATE};
 use crate::order::Plan;
 use crate::pieces::{Filing, Piece};
 use crate::session::Session;
 use frame::Event;
+pub use frame::count_events;
 
 struct Client {
     server: Server,
@@ -31,9 +32,12 @@ struct Client {
 }
 
 pub(crate) async fn serve(server: Server, listener: TcpListener) {
-    let mut listener = Listener(listener);
+    let mut listener = server.listener(listener);
     loop {
-        let (connection, server) = (listener.accept().await.0, server.clone());
+        let (connection, server) = tokio::select! {
+            (connection, _) = listener.accept() => (connection, server.clone()),
+            () = server.closing() => return,
+        };
         let session = Session::new(server.clone());
         let client = Client {
             server,
@@ -49,10 +53,12 @@ pub(crate) async fn serve(server: Server, listener: TcpListener) {
 
 impl Client {
     async fn run(mut self, connection: Connection) -> std::io::Result<()> {
+        let _busy = connection.busy();
         let (reader, mut writer) = tokio::io::split(connection);
         let mut events = frame::events(reader);
         loop {
             let outcome = tokio::select! {
+                _ = self.server.dismissal(self.streaming.is_some(), self.session.is_speaking()) => break,
                 event = events.next() => match event {
                     Some(Ok(event)) => self.receive(event).await,
                     Some(Err(error)) => Err(error),

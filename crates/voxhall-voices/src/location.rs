@@ -1,0 +1,49 @@
+//! Where a store is: in a folder, or in a bucket that several servers share.
+
+use std::time::Duration;
+
+use object_store::RetryConfig;
+use object_store::aws::AmazonS3Builder;
+use object_store::local::LocalFileSystem;
+use object_store::path::Path;
+
+use crate::{Result, Store, VoiceError};
+
+/// A caller is waiting, so a bucket that is down must be given up on soon.
+const RETRIES: usize = 3;
+const RETRY_TIME: Duration = Duration::from_secs(10);
+
+impl Store {
+    /// Nothing is created until a voice is added.
+    pub fn in_folder(data_dir: &std::path::Path) -> Result<Self> {
+        let fail = |cause: &dyn std::fmt::Display| VoiceError::in_file(data_dir.display(), cause);
+        if data_dir.is_file() {
+            return Err(fail(&"this is a file, and a folder is needed"));
+        }
+        // `..` is not allowed in an object's path, and only a folder that exists can be resolved.
+        let absolute = std::path::absolute(data_dir).map_err(|error| fail(&error))?;
+        let resolve = |above: &std::path::Path| {
+            Some(above.canonicalize().ok()?.join(absolute.strip_prefix(above).ok()?))
+        };
+        let folder = absolute.ancestors().find_map(resolve).ok_or_else(|| fail(&"it cannot be reached"))?;
+        let root = Path::from_absolute_path(folder).map_err(|error| fail(&error))?;
+        Ok(Self::new(LocalFileSystem::new().with_fsync(true), root))
+    }
+
+    /// `s3://BUCKET/PREFIX`, with the endpoint and keys of the usual `AWS_` variables.
+    pub fn in_bucket(url: &str) -> Result<Self> {
+        let wrong =
+            || VoiceError::Storage("a voice store is named as s3://BUCKET or s3://BUCKET/PREFIX".to_owned());
+        let place = url.strip_prefix("s3://").ok_or_else(wrong)?;
+        let (bucket, prefix) = place.split_once('/').unwrap_or((place, ""));
+        if bucket.is_empty() || !bucket.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c)) {
+            return Err(wrong());
+        }
+        let root = Path::parse(prefix).map_err(|_| wrong())?;
+        // This fails only if the program has chosen a provider already.
+        #[allow(deprecated, reason = "the other provider needs cmake")]
+        drop(rustls::crypto::ring::default_provider().install_default());
+        let retry = RetryConfig { max_retries: RETRIES, retry_timeout: RETRY_TIME, ..RetryConfig::default() };
+        Ok(Self::new(AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry).build()?, root))
+    }
+}
