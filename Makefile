@@ -7,7 +7,7 @@ CHECKPOINTS := $(TARGET)/checkpoints
 FISH_SOURCES = $(or $(FISH),$(error set FISH to a checkout of fish-speech)) $(or $(S2CPP),$(error set S2CPP to a checkout of s2.cpp))
 WITH_FISH = $(if $(FISH),$(MAKE) $(1),@echo "Skipping $(1): set FISH and S2CPP to checkouts of fish-speech and s2.cpp.")
 
-.PHONY: run build test lint clients bench bench-piper bench-book bench-qwen3 bench-orpheus bench-fish bench-whisper parity parity-qwen3 parity-orpheus parity-fish quality goldens goldens-fish
+.PHONY: run build test lint clients soak crash-test fuzz bench bench-piper bench-book bench-qwen3 bench-orpheus bench-fish bench-whisper parity parity-qwen3 parity-orpheus parity-fish quality goldens goldens-fish
 
 run: build
 	$(TARGET)/release/voxhall serve $(ARGS)
@@ -18,17 +18,23 @@ build:
 	cargo build --release --locked
 
 test: lint $(VENVS)/clients/installed
-	@tools/setup.sh espeak ffmpeg
+	@tools/setup.sh espeak ffmpeg chromium
 	cargo test --locked
 	PROFILE_FOLDER=debug $(VENVS)/clients/bin/python tools/clients.py
+	PROFILE_FOLDER=debug $(VENVS)/clients/bin/python tools/playground_test.py
 
-lint: $(VENVS)/lint/installed
+lint: $(VENVS)/lint/installed node_modules/.package-lock.json
 	@tools/setup.sh rust lint
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
 	$(VENVS)/lint/bin/ruff check
 	$(VENVS)/lint/bin/ruff format --check
 	$(VENVS)/lint/bin/mypy
+	npm run --silent lint
+
+node_modules/.package-lock.json: package-lock.json
+	@tools/setup.sh node
+	npm ci --ignore-scripts --no-audit --no-fund
 
 # Real clients, with Whisper listening to what they get; then requests made up from the API's description.
 clients: build $(VENVS)/agents/installed $(VENVS)/quality/installed
@@ -36,6 +42,13 @@ clients: build $(VENVS)/agents/installed $(VENVS)/quality/installed
 	$(VENVS)/agents/bin/python tools/clients.py --agents --save $(TARGET)/clients
 	$(VENVS)/quality/bin/python tools/transcripts.py $(TARGET)/clients
 	$(VENVS)/agents/bin/python tools/fuzz_api.py
+
+soak crash-test: build $(VENVS)/soak/installed
+	cargo build --release --locked --example small_checkpoint
+	$(VENVS)/soak/bin/python tools/$(subst -,_,$@).py $(ARGS)
+
+fuzz:
+	tools/fuzz.sh $(or $(ARGS),600 text onnx wyoming)
 
 # Speed beside each family's own Python package. Run it on an otherwise idle machine.
 bench:
@@ -98,3 +111,5 @@ $(VENVS)/%/installed: tools/requirements/%.txt
 	python3 -m venv --clear $(@D)
 	$(@D)/bin/pip install --quiet --disable-pip-version-check -r $<
 	touch $@
+
+include deploy/targets.mk
