@@ -168,6 +168,8 @@ fn damaged_files_are_refused_with_the_cause() {
         (&SMALL[..SMALL.len() / 2], CONFIG, "not a whole ONNX file"),
         (&b"version https://git-lfs.github.com/spec/v1\n"[..], CONFIG, "ONNX"),
         (&[][..], CONFIG, "not an ONNX model"),
+        // A name that claims to be 2^62 bytes long.
+        (b"\x12\x80\x80\x80\x80\x80\x80\x80\x80\x40a", CONFIG, "not a whole ONNX file"),
         (SMALL, "{}", "missing field `audio`"),
         (SMALL, &CONFIG.replace("[3]", "[12]"), "beyond the model's 12 symbols"),
     ] {

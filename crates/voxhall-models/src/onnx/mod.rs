@@ -3,13 +3,17 @@
 //! Exporters rename any weight that they fold, so a layer is found through its node, by whichever of
 //! its tensors kept its name.
 
+mod bounded;
+
 use std::collections::HashMap;
 use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use bounded::Bounded;
 use candle_core::{Device, Tensor};
 use rten_onnx::onnx::{DataType, ModelProto, NodeProto, TensorProto};
+use rten_onnx::protobuf::{DecodeMessage, ValueReader};
 
 use crate::nn::ConvWeights;
 
@@ -27,7 +31,9 @@ pub(crate) struct ConvNode {
 
 impl OnnxWeights {
     pub fn read(path: &Path) -> Result<Self> {
-        let model = ModelProto::parse_file(File::open(path)?);
+        let file = File::open(path)?;
+        let model =
+            ModelProto::decode(Bounded { end: file.metadata()?.len(), reader: ValueReader::from_file(file) });
         Self::new(model.map_err(|error| anyhow!("it is not a whole ONNX file ({error})"))?)
     }
 
