@@ -22,14 +22,14 @@ build:
 # Builds and lints the CUDA path, and packs it with a script that proves it on a card. ARCH is the card's architecture.
 gpu-bundle:
 	@tools/setup.sh rust lint
-	tools/gpu/bundle.sh $(TARGET) $(or $(ARCH),sm_90)
+	tools/packaging/gpu/bundle.sh $(TARGET) $(or $(ARCH),sm_90)
 
 test: lint $(VENVS)/clients/installed $(KOKORO_VOICES) $(if $(VOXHALL_TEST_DATA),$(LLAMA3_VOCABULARY))
 	@tools/setup.sh espeak ffmpeg chromium
 	cargo test --locked
 	$(if $(VOXHALL_TEST_DATA),cargo test --locked -- --ignored real_data:: official::)
-	PROFILE_FOLDER=debug $(VENVS)/clients/bin/python tools/clients.py
-	PROFILE_FOLDER=debug $(VENVS)/clients/bin/python tools/playground_test.py
+	PROFILE_FOLDER=debug $(VENVS)/clients/bin/python -m tools.e2e.clients
+	PROFILE_FOLDER=debug $(VENVS)/clients/bin/python -m tools.e2e.playground_test
 
 lint: $(VENVS)/lint/installed node_modules/.package-lock.json
 	@tools/setup.sh rust lint
@@ -64,16 +64,16 @@ kokoro-peer: build $(KOKORO_VOICES)
 # Real clients, with Whisper listening to what they get; then requests made up from the API's description.
 clients: build $(VENVS)/agents/installed $(VENVS)/quality/installed
 	@tools/setup.sh ffmpeg
-	$(VENVS)/agents/bin/python tools/clients.py --agents --save $(TARGET)/clients
-	$(VENVS)/quality/bin/python tools/transcripts.py $(TARGET)/clients
-	$(VENVS)/agents/bin/python tools/fuzz_api.py
+	$(VENVS)/agents/bin/python -m tools.e2e.clients --agents --save $(TARGET)/clients
+	$(VENVS)/quality/bin/python -m tools.e2e.transcripts $(TARGET)/clients
+	$(VENVS)/agents/bin/python -m tools.e2e.fuzz_api
 
 soak crash-test: build $(VENVS)/soak/installed
 	cargo build --release --locked --example small_checkpoint
-	$(VENVS)/soak/bin/python tools/$(subst -,_,$@).py $(ARGS)
+	$(VENVS)/soak/bin/python -m tools.e2e.$(subst -,_,$@) $(ARGS)
 
 fuzz:
-	tools/fuzz.sh $(or $(ARGS),600 text onnx wyoming)
+	tools/e2e/fuzz.sh $(or $(ARGS),600 text onnx wyoming)
 
 # Speed beside each family's own Python package. Run it on an otherwise idle machine.
 bench:
@@ -88,77 +88,77 @@ bench:
 	$(call WITH_FISH,bench-fish)
 
 bench-piper: build $(VENVS)/bench/installed
-	$(VENVS)/bench/bin/python tools/piper_bench.py $(ARGS)
+	$(VENVS)/bench/bin/python -m tools.bench.piper $(ARGS)
 
 # It also draws docs/listeners.svg.
 bench-listeners: build $(VENVS)/bench/installed
-	$(VENVS)/bench/bin/python tools/listener_bench.py $(ARGS)
+	$(VENVS)/bench/bin/python -m tools.bench.listeners $(ARGS)
 
 bench-sharing: build $(VENVS)/soak/installed
 	@tools/setup.sh ffmpeg
 	cargo build --release --locked --example small_checkpoint
-	$(VENVS)/soak/bin/python tools/sharing_bench.py $(ARGS)
+	$(VENVS)/soak/bin/python -m tools.bench.sharing $(ARGS)
 
 bench-kokoro: kokoro-peer $(VENVS)/bench/installed
-	$(VENVS)/bench/bin/python tools/kokoro_bench.py $(ARGS)
+	$(VENVS)/bench/bin/python -m tools.bench.kokoro $(ARGS)
 
 bench-book: build $(VENVS)/bench/installed
-	$(VENVS)/bench/bin/python tools/book_bench.py $(ARGS)
+	$(VENVS)/bench/bin/python -m tools.bench.book $(ARGS)
 
 bench-qwen3: build $(VENVS)/qwen3/installed
 	cargo build --release --locked --example machine_limits
-	$(VENVS)/qwen3/bin/python tools/qwen3_bench.py $(CHECKPOINTS)/qwen3/custom-0.6b $(ARGS)
+	$(VENVS)/qwen3/bin/python -m tools.bench.qwen3 $(CHECKPOINTS)/qwen3/custom-0.6b $(ARGS)
 
 bench-orpheus: build $(VENVS)/orpheus/installed
 	cargo build --release --locked --example machine_limits
-	$(VENVS)/orpheus/bin/python tools/orpheus_bench.py $(CHECKPOINTS)/orpheus-bench $(ARGS)
+	$(VENVS)/orpheus/bin/python -m tools.bench.orpheus $(CHECKPOINTS)/orpheus-bench $(ARGS)
 
 bench-fish: build $(VENVS)/fish/installed
 	cargo build --release --locked --example machine_limits
-	$(VENVS)/fish/bin/python tools/fish_bench.py $(FISH_SOURCES) $(CHECKPOINTS)/fish $(ARGS)
+	$(VENVS)/fish/bin/python -m tools.bench.fish $(FISH_SOURCES) $(CHECKPOINTS)/fish $(ARGS)
 
 bench-whisper: build $(VENVS)/quality/installed
-	$(VENVS)/quality/bin/python tools/whisper_bench.py $(ARGS)
+	$(VENVS)/quality/bin/python -m tools.bench.whisper $(ARGS)
 
 # Each family beside its makers' code at the real sizes. It keeps 15 GB of random weights.
 parity: parity-kokoro parity-qwen3 parity-orpheus $(if $(VOXHALL_TEST_DATA),parity-mimi)
 	$(call WITH_FISH,parity-fish)
 
 parity-kokoro: kokoro-peer $(VENVS)/quality/installed
-	$(VENVS)/quality/bin/python tools/kokoro_goldens.py $(CHECKPOINTS)/kokoro
+	$(VENVS)/quality/bin/python -m tools.goldens.kokoro $(CHECKPOINTS)/kokoro
 	VOXHALL_PARITY=$(abspath $(CHECKPOINTS)/kokoro) cargo test --locked -- --ignored --nocapture kokoro:: --skip real_data::
 
 parity-fish: SOURCES = $(FISH_SOURCES)
 parity-qwen3 parity-orpheus parity-fish: parity-%: $(VENVS)/%/installed
-	$(VENVS)/$*/bin/python tools/$*_goldens.py $(SOURCES) $(CHECKPOINTS)/$*
+	$(VENVS)/$*/bin/python -m tools.goldens.$* $(SOURCES) $(CHECKPOINTS)/$*
 	VOXHALL_PARITY=$(abspath $(CHECKPOINTS)/$*) cargo test --locked -- --ignored --nocapture $*:: --skip real_data:: --skip official:: --skip mimi::
 
 # Mimi's real weights in the encoder of Qwen3-TTS's codec, beside transformers. SPEECH is a folder of mono FLAC files.
 parity-mimi: SPEECH ?= $(or $(VOXHALL_TEST_DATA),$(error set SPEECH to a folder of FLAC recordings))/speech/ljspeech
 parity-mimi: $(VENVS)/qwen3/installed
 	rm -rf $(CHECKPOINTS)/mimi
-	$(VENVS)/qwen3/bin/python tools/mimi_goldens.py $(SPEECH) $(CHECKPOINTS)/mimi
+	$(VENVS)/qwen3/bin/python -m tools.goldens.mimi $(SPEECH) $(CHECKPOINTS)/mimi
 	VOXHALL_PARITY=$(abspath $(CHECKPOINTS)/mimi) cargo test --locked -- --ignored --nocapture mimi::
 
 # Word error rate beside piper-tts, and the waveform beside ONNX Runtime's.
 quality: kokoro-peer $(VENVS)/quality/installed
-	$(VENVS)/quality/bin/python tools/quality.py $(ARGS)
+	$(VENVS)/quality/bin/python -m tools.e2e.quality $(ARGS)
 
 # Rewrites the reference files that the tests compare with.
 goldens: kokoro-peer $(VENVS)/quality/installed $(VENVS)/qwen3/installed $(VENVS)/orpheus/installed
-	$(VENVS)/quality/bin/python tools/piper_goldens.py
-	$(VENVS)/quality/bin/python tools/kokoro_goldens.py
-	$(VENVS)/qwen3/bin/python tools/qwen3_goldens.py
-	$(VENVS)/qwen3/bin/python tools/smollm_goldens.py
-	$(VENVS)/qwen3/bin/python tools/mimi_goldens.py
-	$(VENVS)/orpheus/bin/python tools/llama3_goldens.py
-	$(VENVS)/orpheus/bin/python tools/orpheus_goldens.py
-	$(VENVS)/orpheus/bin/python tools/chat_goldens.py
-	$(VENVS)/quality/bin/python tools/whisper_goldens.py
+	$(VENVS)/quality/bin/python -m tools.goldens.piper
+	$(VENVS)/quality/bin/python -m tools.goldens.kokoro
+	$(VENVS)/qwen3/bin/python -m tools.goldens.qwen3
+	$(VENVS)/qwen3/bin/python -m tools.goldens.smollm
+	$(VENVS)/qwen3/bin/python -m tools.goldens.mimi
+	$(VENVS)/orpheus/bin/python -m tools.goldens.llama3
+	$(VENVS)/orpheus/bin/python -m tools.goldens.orpheus
+	$(VENVS)/orpheus/bin/python -m tools.goldens.chat
+	$(VENVS)/quality/bin/python -m tools.goldens.whisper
 	$(call WITH_FISH,goldens-fish)
 
 goldens-fish: $(VENVS)/fish/installed
-	$(VENVS)/fish/bin/python tools/fish_goldens.py $(FISH_SOURCES)
+	$(VENVS)/fish/bin/python -m tools.goldens.fish $(FISH_SOURCES)
 
 $(VENVS)/%/installed: tools/requirements/%.txt
 	@tools/setup.sh python

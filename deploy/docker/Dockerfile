@@ -8,7 +8,7 @@ RUN --mount=type=cache,target=/usr/local/cargo/registry --mount=type=cache,id=vo
     cargo build --release --locked \
     && install -D target/release/voxhall /out/bin/voxhall \
     && install -D -m 644 -t /out/share/doc/voxhall LICENSE-* \
-    && python3 tools/licences.py > /out/share/doc/voxhall/THIRD-PARTY-LICENSES
+    && python3 -m tools.packaging.licences > /out/share/doc/voxhall/THIRD-PARTY-LICENSES
 
 FROM debian:bookworm-slim
 RUN apt-get update \

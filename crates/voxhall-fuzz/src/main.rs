@@ -1,4 +1,4 @@
-//! `tools/fuzz.sh` builds and runs this.
+//! `tools/e2e/fuzz.sh` builds and runs this.
 
 #![no_main]
 

@@ -92,7 +92,7 @@ mod tests {
         Phonemizer::new(voice).unwrap().sentences(text).unwrap()
     }
 
-    /// `tools/piper_goldens.py` writes the file from `piper-tts`.
+    /// `tools/goldens/piper.py` writes the file from `piper-tts`.
     #[test]
     fn phonemes_equal_piper_tts() {
         let cases: Vec<_> = include_str!("piper_tts.tsv").lines().collect();

@@ -1,0 +1,1 @@
+"""Voxhall's scripts. Run each from the repository's root, as in `python -m tools.bench.piper`."""

@@ -1,0 +1,1 @@
+"""Speed and memory, beside each model's own Python package."""

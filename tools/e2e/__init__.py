@@ -1,0 +1,1 @@
+"""Tests that use a running server as its clients do."""

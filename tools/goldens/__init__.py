@@ -1,0 +1,1 @@
+"""Scripts that record what the makers' code gives, for the Rust tests to compare with."""

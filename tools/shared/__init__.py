@@ -1,0 +1,1 @@
+"""Modules that the scripts of several folders import."""
