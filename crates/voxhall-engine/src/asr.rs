@@ -1,5 +1,7 @@
 //! From speech to text.
 
+use std::time::Duration;
+
 use voxhall_text::Word;
 
 use crate::{Error, Language, Owner, Reply, Service};
@@ -21,8 +23,8 @@ pub struct TranscriptionRequest {
     pub wants_words: bool,
     /// What is said, if that is known and only the times of its words are wanted.
     pub known_text: Option<String>,
-    /// A listener is waiting on it, so it may use the room that others leave free.
-    pub is_urgent: bool,
+    /// How soon someone who is waiting needs its text. It may then use the room that others leave free.
+    pub deadline: Option<Duration>,
     pub owner: Option<Owner>,
 }
 

@@ -83,7 +83,7 @@ impl Message {
     pub fn push(&mut self, part: Part) {
         match (self.parts.last_mut(), part) {
             (Some(Part::Text(text)), Part::Text(more)) => text.push_str(&more),
-            (Some(Part::Codes(codes)), Part::Codes(more)) if codes.books == more.books => {
+            (Some(Part::Codes(codes)), Part::Codes(more)) if codes.codebooks == more.codebooks => {
                 codes.values.extend(more.values);
             }
             (_, part) => self.parts.push(part),

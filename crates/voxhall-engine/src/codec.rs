@@ -7,10 +7,10 @@ use crate::service::{Preprocessor, Urgency};
 use crate::sync::Waker;
 use crate::{Error, Service, Worker};
 
-/// Frames of speech, each with a code from every book.
+/// Frames of speech, each with a code from every codebook.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Codes {
-    pub books: usize,
+    pub codebooks: usize,
     /// A frame after a frame.
     pub values: Vec<u32>,
 }
@@ -20,8 +20,8 @@ pub struct CodecInfo {
     pub sample_rate: u32,
     /// The samples in a frame.
     pub frame: usize,
-    /// How many codes each book has.
-    pub books: Vec<usize>,
+    /// How many codes each codebook has.
+    pub codebooks: Vec<usize>,
 }
 
 /// What a codec's worker is asked for. Neither is empty, and codes have been checked.
@@ -53,10 +53,10 @@ pub struct CodecHandle {
 
 impl Codes {
     pub fn frames(&self) -> usize {
-        self.values.len() / self.books.max(1)
+        self.values.len() / self.codebooks.max(1)
     }
 
-    /// From a row for each book. `field` names them in an error.
+    /// From a row for each codebook. `field` names them in an error.
     pub fn from_rows(field: &'static str, rows: &[Vec<u32>]) -> Result<Self, Error> {
         let frames = rows.first().map_or(0, Vec::len);
         if let Some(book) = rows.iter().position(|row| row.len() != frames) {
@@ -66,13 +66,13 @@ impl Codes {
             return Err(Error::invalid(field, message));
         }
         let values = (0..frames).flat_map(|frame| rows.iter().map(move |row| row[frame])).collect();
-        Ok(Self { books: rows.len(), values })
+        Ok(Self { codebooks: rows.len(), values })
     }
 
-    /// A row for each book.
+    /// A row for each codebook.
     pub fn rows(&self) -> Vec<Vec<u32>> {
-        let row = |book| self.values.iter().skip(book).step_by(self.books).copied().collect();
-        (0..self.books).map(row).collect()
+        let row = |book| self.values.iter().skip(book).step_by(self.codebooks).copied().collect();
+        (0..self.codebooks).map(row).collect()
     }
 }
 
@@ -82,19 +82,19 @@ impl CodecInfo {
     }
 
     /// Refuses codes that cannot be this codec's. `field` names them in an error.
-    pub fn check(&self, field: &'static str, Codes { books, values }: &Codes) -> Result<(), Error> {
+    pub fn check(&self, field: &'static str, Codes { codebooks, values }: &Codes) -> Result<(), Error> {
         let is_outside = |(&code, &size): (&u32, &usize)| code as usize >= size;
         let message = if values.is_empty() {
             "the codes are empty".to_owned()
-        } else if *books != self.books.len() {
-            format!("the codes have {books} books, and this codec has {}", self.books.len())
-        } else if !values.len().is_multiple_of(*books) {
+        } else if *codebooks != self.codebooks.len() {
+            format!("the codes have {codebooks} books, and this codec has {}", self.codebooks.len())
+        } else if !values.len().is_multiple_of(*codebooks) {
             "the codes end part of the way through a frame".to_owned()
-        } else if let Some(at) = values.iter().zip(self.books.iter().cycle()).position(is_outside) {
-            let (code, frame, book) = (values[at], at / books, at % books);
+        } else if let Some(at) = values.iter().zip(self.codebooks.iter().cycle()).position(is_outside) {
+            let (code, frame, book) = (values[at], at / codebooks, at % codebooks);
             format!(
                 "frame {frame} has the code {code}, and book {book} goes from 0 to {}",
-                self.books[book] - 1
+                self.codebooks[book] - 1
             )
         } else {
             return Ok(());

@@ -18,6 +18,7 @@ mod family;
 mod fit;
 mod limits;
 mod long_form;
+pub mod model;
 mod pipeline;
 mod reference;
 mod request;
@@ -30,19 +31,21 @@ mod stats;
 mod stock_voices;
 mod sync;
 
-pub use asr::{Recogniser, Token, Transcript, TranscriptionEvent, TranscriptionRequest};
-pub use catalog::Model;
-pub use chat::{Answer, Chat, ChatModel, Message, Part, Role};
-pub use codec::{Codec, CodecHandle, CodecInfo, Coded, Codes, Coding};
+pub use asr::{Token, Transcript, TranscriptionEvent, TranscriptionRequest};
+pub use chat::{Answer, Chat, Message, Part, Role};
+pub use codec::{CodecHandle, CodecInfo, Codes};
 pub use dictation::Dictation;
 pub use engine::Engine;
-pub use error::{Error, Fault};
-pub use family::{Cost, End, Family, Language, ModelInfo, Placement, Progress, Step};
+pub use error::Error;
+pub use family::{Language, ModelInfo};
 pub use limits::{Limits, Owner};
 pub use long_form::{LongFormJob, TextChunk};
+use model::{
+    ChatModel, Codec, Cost, End, Family, Fault, Model, Options, Progress, Recogniser, Service, Step, Worker,
+};
 pub use reference::{Clip, Reference, Source};
-pub use request::{Delivery, Options, Request, Sampling};
-pub use service::{Due, Reply, Service, Worker};
+pub use request::{Delivery, Request, Sampling};
+pub use service::Reply;
 pub use speech::{Event, Remarks, Speech};
 pub use stats::{Histogram, PoolUse, Stats};
 pub use stock_voices::is_stock_voice;

@@ -6,7 +6,8 @@ use std::ops::Range;
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
-use voxhall_engine::{Cost, End, Error};
+use voxhall_engine::Error;
+use voxhall_engine::model::{Cost, End};
 
 use crate::memory::Needs;
 use crate::nn::decoder::{KvPool, PAGE, Pages, Places, PrefixCache, PrefixKey, Shape};

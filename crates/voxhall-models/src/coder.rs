@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use parking_lot::Mutex;
-use voxhall_engine::{Codec, CodecInfo, Coded, Codes, Coding, Cost, Due, Family, Fault, Model, Worker};
+use voxhall_engine::model::{Codec, Coded, Coding, Cost, Due, Family, Fault, Model, Worker};
+use voxhall_engine::{CodecInfo, Codes};
 
 const ENCODE: u8 = 0;
 const DECODE: u8 = 1;
@@ -72,7 +73,7 @@ enum Task<C: Coder> {
 pub(crate) fn codec(coder: Arc<impl Coder>) -> Codec {
     let info = coder.codec_info();
     let step_frames = ((STEP_SECONDS / coder.decode_cost().own).round() as usize).clamp(1, MOST_STEP_FRAMES);
-    let stepper = Stepper { coder, books: info.books.len(), step_frames };
+    let stepper = Stepper { coder, books: info.codebooks.len(), step_frames };
     Codec::new(info, stepper)
 }
 
@@ -108,7 +109,7 @@ impl<C: Coder> Stepper<C> {
         let results = self.coder.encode(&mut encodings.collect::<Vec<_>>())?;
         for (task, values) in tasks.iter_mut().zip(results) {
             if let Some(values) = values {
-                **task = Task::Finished(Some(Coded::Codes(Codes { books: self.books, values })));
+                **task = Task::Finished(Some(Coded::Codes(Codes { codebooks: self.books, values })));
             }
         }
         Ok(())

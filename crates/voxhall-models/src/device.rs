@@ -141,7 +141,7 @@ pub(crate) fn with_fallback<T>(options: &LoadOptions, load: impl Fn(&LoadOptions
 
 #[cfg(test)]
 mod tests {
-    use voxhall_engine::Placement;
+    use voxhall_engine::model::Placement;
     use voxhall_kernels::gpu::Defect;
 
     use super::*;

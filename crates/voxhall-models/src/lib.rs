@@ -32,7 +32,8 @@ mod words;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use voxhall_engine::{ChatModel, Clip, Limits, Model, Recogniser};
+use voxhall_engine::model::{ChatModel, Model, Recogniser};
+use voxhall_engine::{Clip, Limits};
 
 pub use aliases::recogniser_names;
 pub use nn::{Backend, Precision};
@@ -138,7 +139,7 @@ pub fn load_recogniser(name: &str, options: &LoadOptions) -> Result<Recogniser> 
 /// Loads a Llama, a Qwen or fish-agent: a repository, a folder or a GGUF file.
 pub fn load_chat_model(name: &str, options: &LoadOptions) -> Result<ChatModel> {
     let model = device::with_fallback(options, |options| match (fish::LOADER.recognises)(name) {
-        true => fish::load_agent(name, options),
+        true => fish::load_agent(name, options).map(|(agent, codec)| ChatModel::new(agent).with_codec(codec)),
         false => chat::Chatter::load(name, options).map(ChatModel::new),
     });
     model.with_context(|| format!("cannot load {name}"))

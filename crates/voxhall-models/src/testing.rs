@@ -5,7 +5,8 @@ use std::path::Path;
 
 use fastrand::Rng;
 use serde::Deserialize;
-use voxhall_engine::{Clip, Due, Family, Reference, Source, Worker};
+use voxhall_engine::model::{Due, Family, Worker};
+use voxhall_engine::{Clip, Reference, Source};
 
 use crate::checkpoint::{Checkpoint, Manifest, Weights};
 use crate::files::Files;

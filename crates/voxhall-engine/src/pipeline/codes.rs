@@ -21,7 +21,7 @@ impl SpeechJob {
         }
         let codes = self.role.family.codes(&take.stream, frames.start);
         let mut codes = codes.ok_or(Error::Unsupported("this model does not give its codes"))?;
-        codes.values.truncate(frames.len() * codes.books);
+        codes.values.truncate(frames.len() * codes.codebooks);
         // Silent codes are not trimmed as silent audio is, so none can be taken back.
         take.is_audible = true;
         self.playback.deliver(Event::Codes(codes), frames.len() * frame, now);

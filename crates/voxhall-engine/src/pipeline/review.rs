@@ -49,7 +49,8 @@ impl Review {
     fn hear(&mut self, audio: &[f32], text: &str) -> Result<Option<Transcript>, Error> {
         let ask = || {
             let mut transcription = TranscriptionRequest::new(audio.to_vec(), self.left.sample_rate);
-            (transcription.language, transcription.is_urgent) = (self.left.language.clone(), true);
+            (transcription.language, transcription.deadline) =
+                (self.left.language.clone(), Some(std::time::Duration::from_millis(250)));
             transcription.known_text = (!self.left.verifies).then(|| text.to_owned());
             self.left.preprocessor.submit(transcription, Urgency::Subrequest)
         };

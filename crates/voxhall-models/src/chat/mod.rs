@@ -9,7 +9,8 @@ use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use voxhall_engine::{Answer, Chat, Cost, Due, Fault, Worker};
+use voxhall_engine::model::{Cost, Due, Fault, Worker};
+use voxhall_engine::{Answer, Chat};
 
 use crate::LoadOptions;
 use crate::autoregressive::{Paging, Sequence, pass_cost};

@@ -4,7 +4,8 @@ use aho_corasick::{AhoCorasick, MatchKind};
 use anyhow::{Context, Result};
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, ErrorKind, Value, context};
-use voxhall_engine::{Error, Fault, Message};
+use voxhall_engine::model::Fault;
+use voxhall_engine::{Error, Message};
 
 use crate::llama::{Dialogue, Vocabulary};
 use crate::tokenizer::Tokenizer;

@@ -4,7 +4,8 @@ use std::collections::VecDeque;
 
 use anyhow::Result;
 use candle_core::Tensor;
-use voxhall_engine::{Answer, Chat, Codes, Due, Fault, Worker};
+use voxhall_engine::model::{Due, Fault, Worker};
+use voxhall_engine::{Answer, Chat, Codes};
 
 use super::take::{Choice, Take};
 use super::talker::Talker;
@@ -52,7 +53,7 @@ impl Agent {
             speller.push(&framing.tokenizer, token, *has_ended || frame.is_some())?.map(Answer::Text),
         );
         let codes = |row: &[u32]| Codes {
-            books: framing.books,
+            codebooks: framing.books,
             values: row[1..].iter().map(|code| code - framing.shift()).collect(),
         };
         outbox.extend(frame.map(codes).map(Answer::Codes));

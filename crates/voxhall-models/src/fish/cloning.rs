@@ -8,7 +8,8 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, Result};
 use parking_lot::Mutex;
-use voxhall_engine::{Clip, Error, Fault, Reference, Source};
+use voxhall_engine::model::Fault;
+use voxhall_engine::{Clip, Error, Reference, Source};
 
 use super::codec::{Codec, Encoding, RATE};
 use super::prompt::{Framing, Rows, speakers};

@@ -15,7 +15,8 @@ mod talker;
 mod tests;
 
 use anyhow::Result;
-use voxhall_engine::{ChatModel, Model};
+use voxhall_engine::model::{Codec, Model, Worker};
+use voxhall_engine::{Answer, Chat};
 
 use crate::{LoadOptions, coder};
 use agent::Agent;
@@ -33,7 +34,10 @@ pub(crate) const LOADER: crate::Loader = crate::Loader {
     embed: None,
 };
 
-pub(crate) fn load_agent(name: &str, options: &LoadOptions) -> Result<ChatModel> {
+pub(crate) fn load_agent(
+    name: &str,
+    options: &LoadOptions,
+) -> Result<(impl Worker<Input = Chat, Output = Answer>, Codec)> {
     let load::Loaded { talker, codec, context, .. } = load::load(name, options, true)?;
-    Ok(ChatModel::new(Agent { talker, context }).with_codec(coder::codec(codec)))
+    Ok((Agent { talker, context }, coder::codec(codec)))
 }

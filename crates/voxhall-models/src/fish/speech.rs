@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use candle_core::Tensor;
-use voxhall_engine::{Codes, Cost, End, Family, Fault, ModelInfo, Options, PoolUse, Progress, Step};
+use voxhall_engine::model::{Cost, End, Family, Fault, Options, Progress, Step};
+use voxhall_engine::{Codes, ModelInfo, PoolUse};
 use voxhall_text::SpeakingTime;
 
 use super::cloning::{Cloner, Voice};
@@ -287,6 +288,6 @@ impl Family for Fish {
     }
 
     fn codes(&self, stream: &Stream, first: usize) -> Option<Codes> {
-        Some(Codes { books: self.codec.books.len(), values: self.codes_of(stream, first, usize::MAX) })
+        Some(Codes { codebooks: self.codec.books.len(), values: self.codes_of(stream, first, usize::MAX) })
     }
 }

@@ -20,7 +20,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Result, ensure};
 use voxhall_audio::ONSET;
-use voxhall_engine::{Cost, End, Family, Fault, Model, ModelInfo, Options, Progress, Step};
+use voxhall_engine::ModelInfo;
+use voxhall_engine::model::{Cost, End, Family, Fault, Model, Options, Progress, Step};
 
 use crate::LoadOptions;
 use crate::lines::{Alphabet, Line};

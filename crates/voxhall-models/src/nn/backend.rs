@@ -4,7 +4,7 @@ use std::sync::OnceLock;
 
 use anyhow::{Context, Result, bail};
 use candle_core::{Device, Tensor};
-use voxhall_engine::Placement;
+use voxhall_engine::model::Placement;
 use voxhall_kernels::Cpu;
 use voxhall_kernels::gpu::Gpu;
 

@@ -8,7 +8,8 @@ use std::sync::{Arc, OnceLock};
 use anyhow::Result;
 use lru::LruCache;
 use parking_lot::Mutex;
-use voxhall_engine::{Clip, Error, Fault, Reference, Source};
+use voxhall_engine::model::Fault;
+use voxhall_engine::{Clip, Error, Reference, Source};
 
 use super::prompt::Framing;
 use crate::snac::{Encoder, FRAME_CODES};

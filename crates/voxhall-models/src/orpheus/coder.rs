@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use voxhall_engine::{CodecInfo, Cost};
+use voxhall_engine::CodecInfo;
+use voxhall_engine::model::Cost;
 
 use super::Orpheus;
 use crate::coder::{Coder, Frames};
@@ -33,7 +34,7 @@ impl Coder for Orpheus {
 
     fn codec_info(&self) -> CodecInfo {
         let books = vec![self.framing.codes; FRAME_CODES];
-        CodecInfo { sample_rate: self.info.sample_rate, frame: self.frame_samples(), books }
+        CodecInfo { sample_rate: self.info.sample_rate, frame: self.frame_samples(), codebooks: books }
     }
 
     fn prepare_encoding(&self, samples: Vec<f32>) -> Result<Encoding> {

@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
-use voxhall_engine::Cost;
+use voxhall_engine::model::Cost;
 
 use super::cloning::{self, Cloner};
 use super::prompt::Framing;

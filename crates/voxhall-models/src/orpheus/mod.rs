@@ -14,7 +14,8 @@ mod variant;
 use std::sync::Arc;
 
 use anyhow::Result;
-use voxhall_engine::{Codes, Cost, End, Family, Fault, ModelInfo, Options, PoolUse, Progress, Step};
+use voxhall_engine::model::{Cost, End, Family, Fault, Options, Progress, Step};
+use voxhall_engine::{Codes, ModelInfo, PoolUse};
 use voxhall_text::SpeakingTime;
 
 use crate::autoregressive::{Budget, Paging, Sequence};
@@ -216,6 +217,6 @@ impl Family for Orpheus {
 
     fn codes(&self, stream: &Stream, first: usize) -> Option<Codes> {
         let frames = &stream.codes.as_chunks::<FRAME_CODES>().0[first..];
-        Some(Codes { books: FRAME_CODES, values: frames.concat() })
+        Some(Codes { codebooks: FRAME_CODES, values: frames.concat() })
     }
 }

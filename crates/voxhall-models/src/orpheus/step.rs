@@ -2,7 +2,7 @@
 
 use anyhow::Result;
 use candle_core::Tensor;
-use voxhall_engine::End;
+use voxhall_engine::model::End;
 
 use super::{Orpheus, Stream};
 use crate::autoregressive::Sequence;

@@ -18,7 +18,8 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
-use voxhall_engine::{Cost, End, Family, Fault, Model, ModelInfo, Options, Progress, Step};
+use voxhall_engine::ModelInfo;
+use voxhall_engine::model::{Cost, End, Family, Fault, Model, Options, Progress, Step};
 
 use crate::lines::{Alphabet, Line};
 use crate::nn::{Backend, Precision};

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use anyhow::Result;
-use voxhall_engine::{CodecInfo, Cost};
+use voxhall_engine::CodecInfo;
+use voxhall_engine::model::Cost;
 
 use super::Qwen3;
 use super::config::BOOKS;
@@ -23,7 +24,7 @@ impl Coder for Qwen3 {
 
     fn codec_info(&self) -> CodecInfo {
         let books = vec![self.framing.config.talker.predictor.vocab_size; BOOKS];
-        CodecInfo { sample_rate: self.info.sample_rate, frame: self.info.frame, books }
+        CodecInfo { sample_rate: self.info.sample_rate, frame: self.info.frame, codebooks: books }
     }
 
     fn prepare_encoding(&self, samples: Vec<f32>) -> Result<Clip> {

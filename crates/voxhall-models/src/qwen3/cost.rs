@@ -1,6 +1,6 @@
 //! Estimates how long steps take, at nominal rates that the engine scales to the hardware.
 
-use voxhall_engine::Cost;
+use voxhall_engine::model::Cost;
 
 use super::cloning::FRAMES_PER_STEP;
 use super::config::{BOOKS, TalkerConfig};

@@ -20,9 +20,8 @@ mod tests;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use voxhall_engine::{
-    Codes, Cost, End, Family, Fault, ModelInfo, Options, PoolUse, Progress, Sampling, Step,
-};
+use voxhall_engine::model::{Cost, End, Family, Fault, Options, Progress, Step};
+use voxhall_engine::{Codes, ModelInfo, PoolUse, Sampling};
 use voxhall_text::SpeakingTime;
 
 use crate::autoregressive::{Budget, Paging};
@@ -220,6 +219,6 @@ impl Family for Qwen3 {
     }
 
     fn codes(&self, stream: &Stream, first: usize) -> Option<Codes> {
-        Some(Codes { books: BOOKS, values: stream.codes[first * BOOKS..].to_vec() })
+        Some(Codes { codebooks: BOOKS, values: stream.codes[first * BOOKS..].to_vec() })
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use voxhall_engine::End;
+use voxhall_engine::model::End;
 
 use super::cloning::{Example, Voice};
 use super::config::BOOKS;

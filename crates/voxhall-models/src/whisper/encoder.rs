@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 use candle_core::Tensor;
-use voxhall_engine::Cost;
+use voxhall_engine::model::Cost;
 
 use super::config::{EPSILON, POSITIONS, Sizes};
 use super::layers::{FeedForward, Projections, linear};

@@ -17,9 +17,8 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use serde_json::Value;
-use voxhall_engine::{
-    Cost, Due, Error, Fault, Language, Transcript, TranscriptionEvent, TranscriptionRequest, Worker,
-};
+use voxhall_engine::model::{Cost, Due, Fault, Worker};
+use voxhall_engine::{Error, Language, Transcript, TranscriptionEvent, TranscriptionRequest};
 
 use crate::autoregressive::pass_cost;
 use crate::checkpoint::Checkpoint;
@@ -216,7 +215,7 @@ impl Worker for Whisper {
         let sound = Sound::new(samples, self.bands)?;
         Ok(Task {
             script: transcription.known_text.map(|text| self.script(&text, sound.frames)).transpose()?,
-            spares: if transcription.is_urgent { 0 } else { 1 + usize::from(sound.is_long()) },
+            spares: if transcription.deadline.is_some() { 0 } else { 1 + usize::from(sound.is_long()) },
             sound,
             language,
             prompt,

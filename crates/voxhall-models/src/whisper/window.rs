@@ -3,7 +3,8 @@
 use std::ops::Range;
 
 use anyhow::{Context, Result};
-use voxhall_engine::{Cost, Token};
+use voxhall_engine::Token;
+use voxhall_engine::model::Cost;
 
 use super::config::CONTEXT;
 use super::decoder::{Lane, WINDOW_PAGES};

@@ -7,7 +7,8 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 use voxhall_audio::AUDIBLE;
-use voxhall_engine::{Engine, Error, Event, Limits, Placement, Request, TranscriptionRequest};
+use voxhall_engine::model::Placement;
+use voxhall_engine::{Engine, Error, Event, Limits, Request, TranscriptionRequest};
 use voxhall_voices::Cloning;
 
 use crate::bench::SENTENCES;

@@ -107,7 +107,7 @@ fn speech_as_codes_decodes_to_the_speech_itself() {
                 Event::Codes(codes) => codes.values.clone(),
                 other => panic!("{other:?}"),
             });
-            Codes { books: codec.info().books.len(), values: values.collect() }
+            Codes { codebooks: codec.info().codebooks.len(), values: values.collect() }
         };
         let (live, whole) = (speak(true, Delivery::Live), speak(true, Delivery::Whole));
         assert!(live.len() > 1 && codes(&live).frames() == 45 && codes(&live) == codes(&whole));

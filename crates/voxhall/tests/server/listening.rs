@@ -3,7 +3,8 @@
 use std::io::{Cursor, Read};
 
 use serde_json::{Value, json};
-use voxhall_engine::{Cost, End, Engine, Family, Fault, Limits, Model, ModelInfo, Options, Progress, Step};
+use voxhall_engine::model::{Cost, End, Family, Fault, Model, Options, Progress, Step};
+use voxhall_engine::{Engine, Limits, ModelInfo};
 use voxhall_models::{DEFAULT_RECOGNISER, LoadOptions};
 
 use crate::commands::succeed;

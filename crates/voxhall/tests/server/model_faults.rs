@@ -6,7 +6,8 @@ use std::time::Duration;
 
 use serde_json::json;
 use tokio::runtime::Runtime;
-use voxhall_engine::{Cost, End, Engine, Family, Fault, Limits, Model, ModelInfo, Options, Progress, Step};
+use voxhall_engine::model::{Cost, End, Family, Fault, Model, Options, Progress, Step};
+use voxhall_engine::{Engine, Limits, ModelInfo};
 
 use crate::support::{Api, eventually, pinned, with};
 

@@ -6,10 +6,10 @@ use serde_json::{Value, json};
 use tokio::net::TcpListener;
 use tokio::runtime::Runtime;
 use voxhall_audio::AUDIBLE;
-use voxhall_engine::{
-    Clip, Codec, CodecInfo, Coded, Codes, Coding, Cost, Due, End, Engine, Family, Fault, Language, Limits,
-    Model, ModelInfo, Options, Progress, Source, Step, Worker,
+use voxhall_engine::model::{
+    Codec, Coded, Coding, Cost, Due, End, Family, Fault, Model, Options, Progress, Step, Worker,
 };
+use voxhall_engine::{Clip, CodecInfo, Codes, Engine, Language, Limits, ModelInfo, Source};
 use voxhall_models::{DEFAULT_RECOGNISER, LoadOptions};
 use voxhall_text::SpeakingTime;
 
@@ -130,7 +130,7 @@ impl Family for Replay {
 
     /// A frame's code is its number.
     fn codes(&self, stream: &Stream, first: usize) -> Option<Codes> {
-        Some(Codes { books: 1, values: (first as u32..(stream.made / FRAME) as u32).collect() })
+        Some(Codes { codebooks: 1, values: (first as u32..(stream.made / FRAME) as u32).collect() })
     }
 }
 
@@ -162,7 +162,7 @@ pub fn engine(script: impl Fn(&str, u64) -> Recording + Send + Sync + 'static) -
     let language = |(code, name): (&str, &str)| Language { code: code.to_owned(), name: name.to_owned() };
     info.languages = LANGUAGES.split(' ').filter_map(|pair| pair.split_once(':')).map(language).collect();
     let log = Arc::<Mutex<Log>>::default();
-    let codec = CodecInfo { sample_rate: RATE as u32, frame: FRAME, books: vec![4096] };
+    let codec = CodecInfo { sample_rate: RATE as u32, frame: FRAME, codebooks: vec![4096] };
     let model = Model::new(Replay { info, script: Box::new(script), log: log.clone() })
         .with_codec(Codec::new(codec, NoCoder));
     let load = || Ok(voxhall_models::load_recogniser(DEFAULT_RECOGNISER, &LoadOptions::default())?);

@@ -3,9 +3,8 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::{Value, json};
-use voxhall_engine::{
-    Answer, Chat, ChatModel, Codec, CodecInfo, Coded, Codes, Coding, Due, Engine, Fault, Limits, Part, Worker,
-};
+use voxhall_engine::model::{ChatModel, Codec, Coded, Coding, Due, Fault, Worker};
+use voxhall_engine::{Answer, Chat, CodecInfo, Codes, Engine, Limits, Part};
 use voxhall_models::{DEFAULT_MODEL, DEFAULT_RECOGNISER, LoadOptions};
 
 use crate::codec::{decode, encode};
@@ -118,14 +117,14 @@ fn plain_codec() -> Codec {
     let code = |coding| match coding {
         Coding::Encode(samples) => {
             let values = samples.iter().map(|x| (x.clamp(-1.0, 1.0) * 2047.0 + 2048.0) as u32).collect();
-            vec![Coded::Codes(Codes { books: 1, values })]
+            vec![Coded::Codes(Codes { codebooks: 1, values })]
         }
         Coding::Decode(codes) => {
             SPOKEN_DECODINGS.fetch_add(usize::from(codes.frames() >= NATIVE_RATE), Ordering::Relaxed);
             vec![Coded::Samples(codes.values.iter().map(|&x| x as f32 / 2048.0 - 1.0).collect())]
         }
     };
-    Codec::new(CodecInfo { sample_rate: NATIVE_RATE as u32, frame: 1, books: vec![4096] }, AtOnce(code))
+    Codec::new(CodecInfo { sample_rate: NATIVE_RATE as u32, frame: 1, codebooks: vec![4096] }, AtOnce(code))
 }
 
 #[test]

@@ -5,7 +5,8 @@ mod firefly;
 
 use anyhow::Result;
 use candle_core::{Device, Tensor};
-use voxhall_engine::{CodecInfo, Cost};
+use voxhall_engine::CodecInfo;
+use voxhall_engine::model::Cost;
 
 use crate::autoregressive::codec_cost;
 use crate::checkpoint::{Listing, Manifest, Weights};
@@ -181,7 +182,7 @@ impl Coder for Codec {
     type Decoding = FrameStream;
 
     fn codec_info(&self) -> CodecInfo {
-        CodecInfo { sample_rate: RATE, frame: FRAME, books: self.books.clone() }
+        CodecInfo { sample_rate: RATE, frame: FRAME, codebooks: self.books.clone() }
     }
 
     fn prepare_encoding(&self, samples: Vec<f32>) -> Result<Encoding> {

@@ -6,7 +6,7 @@ use std::ops::Range;
 
 use anyhow::Result;
 use candle_core::{DType, Device, Tensor};
-use voxhall_engine::Cost;
+use voxhall_engine::model::Cost;
 
 use super::config::{Config, EMBEDDINGS};
 use super::prompt::{Framing, Generation};

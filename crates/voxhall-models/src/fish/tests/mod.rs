@@ -6,7 +6,8 @@ mod streams;
 use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
-use voxhall_engine::{Family, Request};
+use voxhall_engine::Request;
+use voxhall_engine::model::Family;
 
 use super::speech::{Carry, Stream};
 use super::*;

@@ -4,7 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 
 use candle_core::{Device, Tensor};
 use fastrand::Rng;
-use voxhall_engine::{Answer, Chat, Clip, Codes, Due, Message, Part, Reference, Role, Source, Worker};
+use voxhall_engine::model::{Due, Worker};
+use voxhall_engine::{Answer, Chat, Clip, Codes, Message, Part, Reference, Role, Source};
 
 use super::*;
 use crate::fish::codec::{Codec, FRAME, RATE};
@@ -195,7 +196,7 @@ impl Goldens {
         let (agent, mut scores) = (Agent { talker, context }, self.score_codec(&codec, false));
         let (mut chat, books) = (Chat::default(), codec.books.len());
         chat.messages = vec![Message::new(Role::System, "Be brief."), Message::new(Role::User, "Listen: ")];
-        chat.messages[1].push(Part::Codes(Codes { books, values: self.whole("codes.1") }));
+        chat.messages[1].push(Part::Codes(Codes { codebooks: books, values: self.whole("codes.1") }));
         (chat.sampling.temperature, chat.sampling.max_tokens) = (Some(0.0), Some(FRAMES));
         for case in ["answer", "resumed"] {
             let (mut task, mut teacher) =
@@ -230,7 +231,7 @@ impl Goldens {
                         .unwrap(),
                 ),
                 _ => Part::Codes(Codes {
-                    books,
+                    codebooks: books,
                     values: rows.iter().flat_map(|row| &row[1..]).map(|code| code - 1).collect(),
                 }),
             };
