@@ -1,6 +1,6 @@
 //! Small pieces shared between the engine's threads.
 
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 /// The engine's locks guard plain values that are valid at every moment, so poisoning means nothing.
@@ -8,22 +8,35 @@ pub(crate) fn lock<T: ?Sized>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Wakes the engine thread. A wake-up is remembered until the next wait.
+/// Wakes every executor, since a job may have moved from one to another.
 #[derive(Default)]
 pub(crate) struct Waker {
-    is_woken: Mutex<bool>,
+    wakes: Mutex<u64>,
     condition: Condvar,
 }
 
 impl Waker {
     pub fn wake(&self) {
-        *lock(&self.is_woken) = true;
-        self.condition.notify_one();
+        *lock(&self.wakes) += 1;
+        self.condition.notify_all();
     }
 
-    pub fn wait(&self, timeout: Duration) {
-        let waited = self.condition.wait_timeout_while(lock(&self.is_woken), timeout, |is_woken| !*is_woken);
-        *waited.unwrap_or_else(PoisonError::into_inner).0 = false;
+    pub fn wakes(&self) -> u64 {
+        *lock(&self.wakes)
+    }
+
+    /// Returns at once if there have been more wakes than `seen`.
+    pub fn wait(&self, seen: u64, timeout: Duration) {
+        drop(self.condition.wait_timeout_while(lock(&self.wakes), timeout, |wakes| *wakes == seen));
+    }
+}
+
+/// Declared after a channel's end, it has the executors find that end closed.
+pub(crate) struct WakeOnDrop(pub Arc<Waker>);
+
+impl Drop for WakeOnDrop {
+    fn drop(&mut self) {
+        self.0.wake();
     }
 }
 

@@ -160,9 +160,9 @@ mod tests {
             ..LoadOptions::default()
         };
         let model = crate::load(folder.path().to_str().unwrap(), &options).unwrap();
-        let placement = model.info().placement.clone();
-        voxhall_engine::Engine::start(vec![model], Default::default()).unwrap().warm_up().unwrap();
-        placement
+        let engine = voxhall_engine::Engine::start(vec![model], Default::default()).unwrap();
+        engine.warm_up().unwrap();
+        engine.models()[0].placement.clone()
     }
 
     #[test]
@@ -196,7 +196,7 @@ mod tests {
         let accelerator = install(Backend::fastest(), simulated(Some(Defect::Capture(100))));
         assert_eq!(accelerator.fault.get(), None);
         let Placement { device, kernels, fallback, .. } = place_model(accelerator);
-        assert_eq!((device.as_str(), kernels), ("simulator", "portable"));
+        assert_eq!((device.name(), kernels), ("simulator", "portable"));
         assert!(fallback.unwrap().contains("the capture was invalidated"));
     }
 }

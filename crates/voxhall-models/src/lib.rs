@@ -32,8 +32,8 @@ mod words;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use voxhall_engine::model::{ChatModel, Model, Recogniser};
-use voxhall_engine::{Clip, Limits};
+use voxhall_engine::model::{Device, Fault, Model, WorkerLoader};
+use voxhall_engine::{Clip, Limits, ModelKind};
 
 pub use aliases::recogniser_names;
 pub use nn::{Backend, Precision};
@@ -107,42 +107,61 @@ pub fn pull(name: &str, options: &LoadOptions) -> Result<PathBuf> {
     (loader(name)?.fetch)(name, options)
 }
 
-/// The same, for a model that [`load_recogniser`] takes.
-pub fn pull_recogniser(name: &str) -> Result<PathBuf> {
-    whisper::fetch(name).with_context(|| format!("cannot get {name}"))
-}
-
-/// The same, for a model that [`load_chat_model`] takes.
-pub fn pull_chat_model(name: &str, options: &LoadOptions) -> Result<PathBuf> {
-    let path = match (fish::LOADER.recognises)(name) {
-        true => (fish::LOADER.fetch)(name, options),
-        false => chat::fetch(name),
+/// The same, for a model that [`load_as`] takes.
+pub fn pull_as(kind: ModelKind, name: &str, options: &LoadOptions) -> Result<PathBuf> {
+    let path = match kind {
+        ModelKind::Speech | ModelKind::Codec => return pull(name, options),
+        ModelKind::Recogniser | ModelKind::Aligner => whisper::fetch(name),
+        ModelKind::Chat if (fish::LOADER.recognises)(name) => (fish::LOADER.fetch)(name, options),
+        ModelKind::Chat => chat::fetch(name),
     };
     path.with_context(|| format!("cannot get {name}"))
 }
 
-/// Loads a model, downloading it first if need be.
+/// Loads a model that speaks, downloading it first if need be.
 pub fn load(name: &str, options: &LoadOptions) -> Result<Model> {
-    let load = loader(name)?.load;
-    let model = device::with_fallback(options, |options| load(name, options));
+    load_as(ModelKind::Speech, name, options)
+}
+
+/// The same for any kind. A recogniser or aligner is a Whisper, a chat model is a Llama, a Qwen or fish-agent, and a
+/// codec is named by the model that speaks in it.
+pub fn load_as(kind: ModelKind, name: &str, options: &LoadOptions) -> Result<Model> {
+    let model = match kind {
+        ModelKind::Speech => {
+            let load = loader(name)?.load;
+            device::with_fallback(options, |options| load(name, options))
+        }
+        ModelKind::Recogniser => {
+            load_whisper(name, options).map(|it| Model::recogniser(name, Device::CPU, it))
+        }
+        ModelKind::Aligner => load_whisper(name, options).map(|it| Model::aligner(name, Device::CPU, it)),
+        ModelKind::Chat => device::with_fallback(options, |options| load_chat_model(name, options)),
+        ModelKind::Codec => load(name, options)?.into_codec().context("it has no codec"),
+    };
     let model = model.with_context(|| format!("cannot load {name}"))?;
-    let aliases = aliases::of_model(name, &model.info().id);
+    let aliases = aliases::of_model(name, model.id());
     Ok(model.with_aliases(aliases))
 }
 
-/// Loads a Whisper model: a name such as `whisper-small`, a repository or a folder.
-pub fn load_recogniser(name: &str, options: &LoadOptions) -> Result<Recogniser> {
-    let options = &LoadOptions { backend: options.backend.host(), ..options.clone() };
-    whisper::Whisper::load(name, options).map(Recogniser::new).with_context(|| format!("cannot load {name}"))
+/// [`DEFAULT_RECOGNISER`], loaded when it is first needed. `report` says what a failure means to that request.
+pub fn recogniser_on_demand(options: LoadOptions, report: fn(anyhow::Error) -> Fault) -> Model {
+    let name = DEFAULT_RECOGNISER;
+    let load =
+        move || load_whisper(name, &options).with_context(|| format!("cannot load {name}")).map_err(report);
+    Model::recogniser(name, Device::CPU, WorkerLoader::on_demand(load))
 }
 
-/// Loads a Llama, a Qwen or fish-agent: a repository, a folder or a GGUF file.
-pub fn load_chat_model(name: &str, options: &LoadOptions) -> Result<ChatModel> {
-    let model = device::with_fallback(options, |options| match (fish::LOADER.recognises)(name) {
-        true => fish::load_agent(name, options).map(|(agent, codec)| ChatModel::new(agent).with_codec(codec)),
-        false => chat::Chatter::load(name, options).map(ChatModel::new),
-    });
-    model.with_context(|| format!("cannot load {name}"))
+fn load_whisper(name: &str, options: &LoadOptions) -> Result<whisper::Whisper> {
+    whisper::Whisper::load(name, &LoadOptions { backend: options.backend.host(), ..options.clone() })
+}
+
+fn load_chat_model(name: &str, options: &LoadOptions) -> Result<Model> {
+    let device = options.backend.placement().device;
+    if (fish::LOADER.recognises)(name) {
+        let (agent, codec) = fish::load_agent(name, options)?;
+        return Ok(Model::chat(name, device, agent).with_codec(codec));
+    }
+    Ok(Model::chat(name, device, chat::Chatter::load(name, options)?))
 }
 
 /// The vector by which a model knows the speaker in some clips. Only its speaker encoder is loaded.

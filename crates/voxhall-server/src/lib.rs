@@ -164,8 +164,8 @@ impl Server {
         self.engine.get().ok_or_else(|| ApiError::unavailable("the model is still loading"))
     }
 
-    fn models(&self) -> Result<Vec<&ModelInfo>, ApiError> {
-        Ok(self.engine()?.models().collect())
+    fn models(&self) -> Result<Vec<Arc<ModelInfo>>, ApiError> {
+        Ok(self.engine()?.models())
     }
 
     fn compat(&self) -> Compat {

@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 use voxhall_audio::Decoder;
 use voxhall_engine::Error;
 
-use crate::material::{DecodedVoice, bytes_of};
+use crate::material::DecodedVoice;
 use crate::references::FolderVoice;
 use crate::store::sha256;
 use crate::{Cloning, Material, Result, Store, StoredVoice, VoiceError, blocking};
@@ -64,7 +64,7 @@ impl Decoded {
         })?;
         let mut voices = self.voices.lock();
         voices.put(key, voice.clone());
-        while voices.iter().map(|(_, kept)| bytes_of(kept.reference.source())).sum::<usize>() > MOST_BYTES {
+        while voices.iter().map(|(_, kept)| kept.reference.source().bytes()).sum::<usize>() > MOST_BYTES {
             voices.pop_lru();
         }
         Ok(voice)

@@ -9,6 +9,7 @@ mod presets;
 mod profile;
 mod references;
 mod registry;
+mod stock;
 mod store;
 #[cfg(test)]
 mod tests;
@@ -18,6 +19,7 @@ pub use material::{Material, Recording};
 pub use memory::{Lease, Memory};
 pub use profile::Profile;
 pub use registry::{Cloning, Listing, Voices};
+pub use stock::STOCK_VOICES;
 pub use store::{Description, Store, StoredVoice};
 pub use upload::Upload;
 

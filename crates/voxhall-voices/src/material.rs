@@ -120,10 +120,3 @@ pub(crate) async fn checked_reference(source: Source) -> Result<Reference> {
     })
     .await
 }
-
-pub(crate) fn bytes_of(source: &Source) -> usize {
-    match source {
-        Source::Clips(clips) => clips.iter().map(|clip| size_of_val(&clip.samples[..])).sum(),
-        Source::Embedding(values) => size_of_val(&values[..]),
-    }
-}

@@ -5,13 +5,15 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use indexmap::{IndexMap, IndexSet};
-use voxhall_engine::{Error, ModelInfo, Request, is_stock_voice};
+use voxhall_engine::{Error, ModelInfo, Request};
 
 use crate::decoded::{Decoded, Origin};
-use crate::material::{DecodedVoice, bytes_of};
+use crate::material::DecodedVoice;
 use crate::presets::Preset;
 use crate::references::{Folder, FolderVoice};
-use crate::{Description, Material, Memory, Profile, Result, Store, StoredVoice, VoiceError, blocking};
+use crate::{
+    Description, Material, Memory, Profile, Result, STOCK_VOICES, Store, StoredVoice, VoiceError, blocking,
+};
 
 /// The store and the references folder are read at each use, so a voice that another process adds or replaces
 /// takes effect at once.
@@ -108,7 +110,7 @@ impl Voices {
     }
 
     /// Whether a preset, a model or a profile has this name, in any case.
-    pub fn is_fixed(&self, name: &str, models: &[&ModelInfo]) -> bool {
+    pub fn is_fixed(&self, name: &str, models: &[Arc<ModelInfo>]) -> bool {
         let (name, own) = (name.to_lowercase(), self.own_names(models));
         own.iter()
             .chain(self.profiles.keys())
@@ -117,12 +119,12 @@ impl Voices {
     }
 
     /// Presets, the models' own voices, profiles, stored voices, then the references folder's.
-    pub async fn catalogue(&self, models: &[&ModelInfo]) -> Result<Vec<Listing>> {
+    pub async fn catalogue(&self, models: &[Arc<ModelInfo>]) -> Result<Vec<Listing>> {
         let (own, cloned) = (self.own_names(models), self.cloned(models).await?);
         self.cloned_count.store(cloned.len(), Ordering::Relaxed);
         let listing = |name: String| {
             let speaker = self.presets.get(&name).map_or(name.as_str(), |preset| preset.speaker(&name));
-            let place = |(index, model): (usize, &&ModelInfo)| {
+            let place = |(index, model): (usize, &Arc<ModelInfo>)| {
                 Some((index, model.voices.iter().position(|voice| voice.eq_ignore_ascii_case(speaker))?))
             };
             let place = models.iter().enumerate().find_map(place);
@@ -141,27 +143,27 @@ impl Voices {
             .collect())
     }
 
-    pub async fn names(&self, models: &[&ModelInfo]) -> Result<Vec<String>> {
+    pub async fn names(&self, models: &[Arc<ModelInfo>]) -> Result<Vec<String>> {
         Ok(self.catalogue(models).await?.into_iter().map(|voice| voice.name).collect())
     }
 
     /// How many names there were when the store was last listed. This never waits.
-    pub fn count(&self, models: &[&ModelInfo]) -> usize {
+    pub fn count(&self, models: &[Arc<ModelInfo>]) -> usize {
         self.own_names(models).len() + self.cloned_count.load(Ordering::Relaxed)
     }
 
-    fn own_names(&self, models: &[&ModelInfo]) -> IndexSet<String> {
+    fn own_names(&self, models: &[Arc<ModelInfo>]) -> IndexSet<String> {
         self.presets.keys().chain(models.iter().flat_map(|model| &model.voices)).cloned().collect()
     }
 
     /// The profiles, stored voices and references that these models can speak in.
-    pub async fn cloned_names(&self, models: &[&ModelInfo]) -> Result<Vec<String>> {
+    pub async fn cloned_names(&self, models: &[Arc<ModelInfo>]) -> Result<Vec<String>> {
         let cloned = self.cloned(models).await?;
         self.cloned_count.store(cloned.len(), Ordering::Relaxed);
         Ok(cloned.into_iter().map(|voice| voice.name).collect())
     }
 
-    async fn cloned(&self, models: &[&ModelInfo]) -> Result<Vec<Listing>> {
+    async fn cloned(&self, models: &[Arc<ModelInfo>]) -> Result<Vec<Listing>> {
         let listing = |name: String, width: Option<usize>, metadata| {
             let model = models
                 .iter()
@@ -197,7 +199,7 @@ impl Voices {
         &self,
         request: &mut Request,
         mut cloning: Cloning,
-        models: &[&ModelInfo],
+        models: &[Arc<ModelInfo>],
     ) -> Result<()> {
         let inline = cloning.inline.take();
         let mut names: IndexSet<_> = request.cast.drain(..).map(|(name, _)| name).collect();
@@ -213,7 +215,7 @@ impl Voices {
             (part.voice, part.model) = (Some(name.clone()), request.model.clone());
             self.resolve_voice(&mut part, None, &cloning, models).await?;
             // The next may push it out of the cache.
-            held += part.reference.as_ref().map_or(0, |voice| bytes_of(voice.source()));
+            held += part.reference.as_ref().map_or(0, |voice| voice.source().bytes());
             lease.resize(held)?;
             request.cast.push((name, part));
         }
@@ -225,8 +227,9 @@ impl Voices {
         request: &mut Request,
         inline: Option<Material>,
         cloning: &Cloning,
-        models: &[&ModelInfo],
+        models: &[Arc<ModelInfo>],
     ) -> Result<()> {
+        request.stock_voices = STOCK_VOICES;
         let given =
             request.voice.as_deref().map(str::trim).filter(|name| !name.is_empty()).map(str::to_owned);
         request.reference = match (inline, given) {
@@ -241,7 +244,8 @@ impl Voices {
                     Some(name) => self.find(name, request, models, cloning).await?,
                     None => None,
                 };
-                let unknown = request.voice.as_ref().filter(|name| given.is_some() && !is_stock_voice(name));
+                let unknown =
+                    request.voice.as_ref().filter(|name| given.is_some() && !request.is_stock_voice(name));
                 if let (None, Some(name)) = (&found, unknown) {
                     if models.iter().any(|model| model.takes_any_voice || model.takes_as_blend(name)) {
                         found = Some(None);
@@ -268,15 +272,16 @@ impl Voices {
     async fn find_default(
         &self,
         request: &mut Request,
-        models: &[&ModelInfo],
+        models: &[Arc<ModelInfo>],
         cloning: &Cloning,
     ) -> Result<Option<DecodedVoice>> {
         let named = models
             .iter()
             .find(|model| request.model.as_ref().is_some_and(|id| id.eq_ignore_ascii_case(&model.id)));
-        let Some(&model) = named.or(models.first()) else { return Ok(None) };
+        let Some(model) = named.or(models.first()) else { return Ok(None) };
         // The engine gives each stock name a voice of its own.
-        if model.voices.len() > 1 && request.voice.as_deref().is_some_and(is_stock_voice) {
+        if model.voices.len() > 1 && request.voice.as_deref().is_some_and(|name| request.is_stock_voice(name))
+        {
             return Ok(None);
         }
         if let Some(voice) = model.voices.get(model.default_voice) {
@@ -286,7 +291,7 @@ impl Voices {
             return Ok(self.find(name, request, models, cloning).await?.flatten());
         }
         let asked = request.voice.clone();
-        for Listing { name, .. } in self.cloned(&[model]).await? {
+        for Listing { name, .. } in self.cloned(std::slice::from_ref(model)).await? {
             match self.find(&name, request, models, cloning).await {
                 Ok(Some(Some(voice))) => {
                     if voice.speech.is_ok() && model.check_reference(voice.reference.source()).is_ok() {
@@ -307,7 +312,7 @@ impl Voices {
         &self,
         name: &str,
         request: &mut Request,
-        models: &[&ModelInfo],
+        models: &[Arc<ModelInfo>],
         cloning: &Cloning,
     ) -> Result<Option<Option<DecodedVoice>>> {
         let own = || models.iter().flat_map(|model| model.voices.iter().chain([&model.id]));
@@ -321,7 +326,7 @@ impl Voices {
 
         let is_own = own().any(|known| known.to_lowercase() == name.to_lowercase());
         // A voice that no loaded model could clone must not hide one that they can speak in.
-        let is_settled = !models.iter().any(|model| model.clones) && (is_own || is_stock_voice(name));
+        let is_settled = !models.iter().any(|model| model.clones) && (is_own || request.is_stock_voice(name));
         if is_settled || own().any(|known| known == name) {
             return Ok(is_own.then_some(None));
         }

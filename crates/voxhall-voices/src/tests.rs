@@ -1,5 +1,6 @@
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use safetensors::Dtype;
 use safetensors::tensor::TensorView;
@@ -33,26 +34,26 @@ fn files(folder: &Path) -> Vec<PathBuf> {
         .collect()
 }
 
-fn presets_model() -> ModelInfo {
+fn presets_model() -> Arc<ModelInfo> {
     let mut model = ModelInfo::new("presets", 24_000, 1920);
     (model.voices, model.default_voice) = (vec!["Eric".into(), "Ryan".into()], 1);
-    model
+    model.into()
 }
 
-fn cloning_model() -> ModelInfo {
+fn cloning_model() -> Arc<ModelInfo> {
     let mut model = ModelInfo::new("cloning", 24_000, 1920);
     (model.voices, model.clones, model.embedding_width) = (Vec::new(), true, Some(2));
-    model
+    model.into()
 }
 
-async fn resolve(voices: &Voices, name: &str, models: &[&ModelInfo]) -> Result<Request> {
+async fn resolve(voices: &Voices, name: &str, models: &[Arc<ModelInfo>]) -> Result<Request> {
     let mut request = Request::new("Hi.");
     request.voice = Some(name.to_owned());
     voices.resolve(&mut request, Cloning::default(), models).await.map(|()| request)
 }
 
 async fn reference(voices: &Voices, name: &str) -> Reference {
-    resolve(voices, name, &[&cloning_model()]).await.unwrap().reference.unwrap()
+    resolve(voices, name, &[cloning_model()]).await.unwrap().reference.unwrap()
 }
 
 #[tokio::test]
@@ -60,7 +61,7 @@ async fn the_newest_clip_is_used_at_once_and_after_a_restart() {
     let folder = tempfile::tempdir().unwrap();
     let open = || Store::in_folder(&folder.path().join("data")).unwrap();
     let running = Voices::default().with_store(open());
-    assert!(running.names(&[&cloning_model()]).await.unwrap().is_empty() && files(folder.path()).is_empty());
+    assert!(running.names(&[cloning_model()]).await.unwrap().is_empty() && files(folder.path()).is_empty());
 
     for (name, material, is_replaced) in [
         ("pat", recording(0.1, None), false),
@@ -82,7 +83,7 @@ async fn the_newest_clip_is_used_at_once_and_after_a_restart() {
     assert!(put(&open(), "pat", useless).await.is_err());
     assert_eq!(reference(&running, "pat").await.id(), stored.id());
     assert_eq!([open().remove("pat").await.unwrap(), open().remove("pat").await.unwrap()], [true, false]);
-    assert!(files(folder.path()).is_empty() && resolve(&running, "pat", &[&cloning_model()]).await.is_err());
+    assert!(files(folder.path()).is_empty() && resolve(&running, "pat", &[cloning_model()]).await.is_err());
 }
 
 #[tokio::test]
@@ -132,7 +133,7 @@ async fn a_damaged_or_newer_voice_is_reported_and_spoils_no_other() {
         let is_target =
             |path: &PathBuf| path.to_str().unwrap().contains(name) && path.extension().unwrap() == file;
         fs::write(files(folder.path()).into_iter().find(is_target).unwrap(), content).unwrap();
-        let error = resolve(&Voices::default().with_store(store.clone()), name, &[&cloning_model()])
+        let error = resolve(&Voices::default().with_store(store.clone()), name, &[cloning_model()])
             .await
             .unwrap_err();
         assert!(error.to_string().contains(reason), "{error}");
@@ -161,16 +162,16 @@ async fn profiles_load_in_any_float_type_and_the_first_is_the_default() {
 
     let voices = Voices::default().with_profiles(folder.path()).unwrap();
     assert_eq!(
-        voices.names(&[&cloning_model(), &presets_model()]).await.unwrap(),
+        voices.names(&[cloning_model(), presets_model()]).await.unwrap(),
         ["Eric", "Ryan", "Ann.Lee", "zed"]
     );
-    assert_eq!(voices.names(&[&presets_model()]).await.unwrap(), ["Eric", "Ryan"]);
+    assert_eq!(voices.names(&[presets_model()]).await.unwrap(), ["Eric", "Ryan"]);
     for name in ["ann.lee", "alloy", ""] {
         assert!(
             matches!(reference(&voices, name).await.source(), Source::Embedding(values) if *values == [3.0, -1.0])
         );
     }
-    assert!(resolve(&voices, "zod", &[&cloning_model()]).await.unwrap_err().to_string().contains("try zed"));
+    assert!(resolve(&voices, "zod", &[cloning_model()]).await.unwrap_err().to_string().contains("try zed"));
 
     fs::write(folder.path().join("bad.safetensors"), "?").unwrap();
     assert!(
@@ -185,13 +186,13 @@ async fn a_preset_fills_only_what_the_request_leaves_open() {
         "Ryan": {"language": "English", "instruct": ""}, "broken": {"speaker": "nobody"}}"#;
     fs::write(&file, format!("\u{feff}{json}")).unwrap();
     let (voices, model) = (Voices::default().with_presets(file.path()).unwrap(), presets_model());
-    assert_eq!(voices.names(&[&model]).await.unwrap(), ["calm", "Ryan", "broken", "Eric"]);
+    assert_eq!(voices.names(std::slice::from_ref(&model)).await.unwrap(), ["calm", "Ryan", "broken", "Eric"]);
 
     let settings = async |name: &str, language: &str, instructions: Option<&str>, most| {
         let mut request = Request::new("Hi.");
         (request.voice, request.language) = (Some(name.into()), Some(language.into()));
         (request.instructions, request.sampling.max_tokens) = (instructions.map(Into::into), Some(most));
-        voices.resolve(&mut request, Cloning::default(), &[&model]).await.unwrap();
+        voices.resolve(&mut request, Cloning::default(), std::slice::from_ref(&model)).await.unwrap();
         let texts = [request.voice, request.language, request.instructions].map(Option::unwrap_or_default);
         format!("{} {:?}", texts.join("|"), request.sampling.max_tokens)
     };
@@ -200,7 +201,7 @@ async fn a_preset_fills_only_what_the_request_leaves_open() {
     assert_eq!(settings("", "", None, 0).await, "Ryan|English| None");
     assert_eq!(settings("alloy", "", None, 0).await, "alloy|| Some(0)");
     assert!(
-        resolve(&voices, "broken", &[&model])
+        resolve(&voices, "broken", std::slice::from_ref(&model))
             .await
             .unwrap_err()
             .to_string()
@@ -238,9 +239,9 @@ async fn a_stored_voice_takes_over_a_stock_name_only_if_it_can_be_cloned() {
     for name in ["nova", "ryan"] {
         put(&store, name, recording(0.1, None)).await.unwrap();
         let voices = Voices::default().with_store(store.clone());
-        assert!(resolve(&voices, name, &[&presets_model()]).await.unwrap().reference.is_none());
+        assert!(resolve(&voices, name, &[presets_model()]).await.unwrap().reference.is_none());
         assert!(
-            resolve(&voices, name, &[&presets_model(), &cloning_model()]).await.unwrap().reference.is_some()
+            resolve(&voices, name, &[presets_model(), cloning_model()]).await.unwrap().reference.is_some()
         );
     }
 }

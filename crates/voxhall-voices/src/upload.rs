@@ -1,9 +1,11 @@
 //! Checks a voice before it is stored, where it may replace a good one.
 
+use std::sync::Arc;
+
 use voxhall_audio::Decoder;
 use voxhall_engine::{Clip, Engine, Error, ModelInfo, Source, TranscriptionRequest};
 
-use crate::material::{bytes_of, checked_reference};
+use crate::material::checked_reference;
 use crate::{Lease, Material, Memory, Result};
 
 /// The recogniser's own mistakes stay well below this share of the words.
@@ -24,22 +26,20 @@ impl Upload {
         let decoded = material.decode(Decoder::clip, false, &mut *lease).await?;
         decoded.speech?;
         // The recogniser is given a copy of the samples.
-        lease.resize(material.bytes() + 2 * bytes_of(decoded.reference.source()))?;
+        lease.resize(material.bytes() + 2 * decoded.reference.source().bytes())?;
         Ok(Self { material, source: decoded.reference.source().clone(), lacks_words: false, _lease: lease })
     }
 
     /// How long its clips last together.
     pub fn seconds(&self) -> f64 {
-        match &self.source {
-            Source::Clips(clips) => clips.iter().map(Clip::seconds).sum(),
-            Source::Embedding(_) => 0.0,
-        }
+        self.source.seconds()
     }
 
     /// Gives a transcript to each clip that lacks one, and refuses a voice that none of the engine's cloning
     /// models could speak in. Returns warnings for the voice's owner.
     pub async fn review(&mut self, engine: &Engine) -> Result<Vec<String>> {
-        let models: Vec<_> = engine.models().filter(|model| model.clones).collect();
+        let mut models = engine.models();
+        models.retain(|model| model.clones);
         // Only a missing transcript is worth listening for.
         self.objections(&models, |fault| !matches!(fault, Error::Invalid { field: "ref_text", .. }))?;
         let mut warnings = self.add_transcripts(engine).await;
@@ -48,7 +48,7 @@ impl Upload {
     }
 
     /// Why some of the models cannot use it. It is an error if none can.
-    fn objections(&self, models: &[&ModelInfo], counts: impl Fn(&Error) -> bool) -> Result<Vec<Error>> {
+    fn objections(&self, models: &[Arc<ModelInfo>], counts: impl Fn(&Error) -> bool) -> Result<Vec<Error>> {
         let faults = models.iter().filter_map(|model| model.check_reference(&self.source).err());
         let faults: Vec<_> = faults.filter(counts).collect();
         match faults.first() {

@@ -14,13 +14,12 @@
 mod audio;
 mod stream;
 
-use anyhow::{Result, ensure};
+use anyhow::Result;
 pub use audio::{Audio, voice_from_clip};
 pub use stream::Stream;
 pub use voxhall_audio::Format;
-use voxhall_engine::model::Model;
 use voxhall_engine::{Delivery, TranscriptionRequest};
-pub use voxhall_engine::{Engine, Error, Limits, Reference, Request, Transcript};
+pub use voxhall_engine::{Engine, Error, Limits, ModelKind, Reference, Request, Transcript};
 pub use voxhall_models::LoadOptions;
 pub use voxhall_text::isolate_espeak;
 
@@ -29,6 +28,7 @@ pub use voxhall_text::isolate_espeak;
 /// Its methods block, so async code should call them on a blocking thread, or use [`engine`](Self::engine).
 pub struct Voxhall {
     engine: Engine,
+    options: LoadOptions,
 }
 
 impl Voxhall {
@@ -41,33 +41,41 @@ impl Voxhall {
     pub fn load_with(models: &[&str], mut options: LoadOptions, limits: Limits) -> Result<Self> {
         options.max_streams = limits.max_streams;
         let engine = load_engine(models, &options, limits)?;
-        let recogniser =
-            move || Ok(voxhall_models::load_recogniser(voxhall_models::DEFAULT_RECOGNISER, &options)?);
-        Ok(Self { engine: engine.with_recogniser(recogniser)? })
+        engine.register(voxhall_models::recogniser_on_demand(options.clone(), Into::into))?;
+        Ok(Self { engine, options })
+    }
+
+    /// Loads another model while the others go on working, and gives the id that [removes](Engine::remove) it.
+    pub fn add(&self, kind: ModelKind, model: &str) -> Result<String> {
+        let model = voxhall_models::load_as(kind, model, &self.options)?;
+        let id = model.id().to_owned();
+        self.engine.register(model)?;
+        Ok(id)
     }
 
     /// Says all of a text, or of a [`Request`].
     pub fn speak(&self, request: impl Into<Request>) -> Result<Audio> {
-        let mut request = request.into();
-        request.delivery = Delivery::Whole;
-        let stream = Stream::new(self.engine.speak(request)?);
+        let stream = self.start(request.into(), Delivery::Whole)?;
         let sample_rate = stream.sample_rate();
         Ok(Audio { samples: stream.collect::<Result<Vec<_>>>()?.concat(), sample_rate })
     }
 
     /// The same in chunks, each of which is made in time to be played.
     pub fn stream(&self, request: impl Into<Request>) -> Result<Stream> {
-        let mut request = request.into();
-        request.delivery = Delivery::Live;
-        Ok(Stream::new(self.engine.speak(request)?))
+        self.start(request.into(), Delivery::Live)
+    }
+
+    fn start(&self, mut request: Request, delivery: Delivery) -> Result<Stream> {
+        request.delivery = delivery;
+        request.stock_voices = voxhall_voices::STOCK_VOICES;
+        Ok(Stream::new(self.engine.speak(self.engine.validate(request)?)?))
     }
 
     /// Finds the language, the text and the time of each word.
     pub fn transcribe(&self, audio: &Audio) -> Result<Transcript> {
         let mut transcription = TranscriptionRequest::new(audio.samples.clone(), audio.sample_rate);
         transcription.wants_words = true;
-        let transcript = self.engine.transcribe(transcription)?.transcript();
-        Ok(tokio::runtime::Builder::new_current_thread().build()?.block_on(transcript)?)
+        Ok(self.engine.transcribe(transcription)?.blocking_transcript()?)
     }
 
     /// For async callers, text that comes in pieces, and word times.
@@ -78,12 +86,9 @@ impl Voxhall {
 
 /// An engine with these speech models, to which a recogniser and a chat model can be added.
 pub fn load_engine(names: &[impl AsRef<str>], options: &LoadOptions, limits: Limits) -> Result<Engine> {
-    let mut models = Vec::<Model>::new();
+    let engine = Engine::start(Vec::new(), limits)?;
     for name in names {
-        let model = voxhall_models::load(name.as_ref(), options)?;
-        let id = &model.info().id;
-        ensure!(models.iter().all(|other| other.info().id != *id), "two of the models are named {id}");
-        models.push(model);
+        engine.register(voxhall_models::load(name.as_ref(), options)?)?;
     }
-    Ok(Engine::start(models, limits)?)
+    Ok(engine)
 }

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::path::PathBuf;
 
 use anyhow::Result;
+use voxhall_engine::ModelKind;
 
 use crate::settings::Settings;
 use crate::startup::Loading;
@@ -47,10 +48,10 @@ pub fn run(arguments: Arguments) -> Result<()> {
         print(voxhall_models::pull(name, &sources)?)?;
     }
     if let Some(name) = settings.loading.asr_model.filter(|name| name != "none") {
-        print(voxhall_models::pull_recogniser(&name)?)?;
+        print(voxhall_models::pull_as(ModelKind::Recogniser, &name, &sources)?)?;
     }
     if let Some(name) = &settings.chat_model {
-        print(voxhall_models::pull_chat_model(name, &sources)?)?;
+        print(voxhall_models::pull_as(ModelKind::Chat, name, &sources)?)?;
     }
     Ok(())
 }

@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
-use voxhall_engine::{Delivery, Engine, Error, Request};
+use voxhall_engine::{Delivery, Engine, Error, ModelKind, Request};
 use voxhall_server::Server;
 use voxhall_voices::{Cloning, Voices};
 
@@ -74,9 +74,10 @@ async fn serve(settings: Settings) -> Result<()> {
     let (timeout, leaving) = (seconds(settings.drain_timeout.unwrap_or(USUAL_DRAIN_SECONDS)), server.clone());
     let loading = tokio::task::spawn_blocking(move || {
         let limits = settings.limits();
-        let mut engine = settings.loading.engine(&settings.model, limits)?;
+        let engine = settings.loading.engine(&settings.model, limits)?;
         if let Some(name) = &settings.chat_model {
-            engine = engine.with_chat_model(voxhall_models::load_chat_model(
+            engine.register(voxhall_models::load_as(
+                ModelKind::Chat,
                 name,
                 &settings.loading.options(&limits)?,
             )?)?;
@@ -90,7 +91,7 @@ async fn serve(settings: Settings) -> Result<()> {
         }
         let runtime = tokio::runtime::Handle::current();
         runtime.block_on(check_presets(&engine, &voices))?;
-        if let Some(store) = voices.store().filter(|_| engine.models().any(|model| model.clones))
+        if let Some(store) = voices.store().filter(|_| engine.models().iter().any(|model| model.clones))
             && let Err(error) = runtime.block_on(store.check_writable())
         {
             tracing::warn!("voices cannot be added, and --data-dir names another place for them: {error}");
@@ -132,7 +133,7 @@ async fn serve(settings: Settings) -> Result<()> {
 
 /// A preset's speaker may be stored later, or belong to a key. Any other fault would fail every request for it.
 async fn check_presets(engine: &Engine, voices: &Voices) -> Result<()> {
-    let models: Vec<_> = engine.models().collect();
+    let models = engine.models();
     for name in voices.preset_names().filter(|_| !models.is_empty()) {
         let mut request = Request::default();
         request.voice = Some(name.to_owned());
@@ -140,7 +141,7 @@ async fn check_presets(engine: &Engine, voices: &Voices) -> Result<()> {
             tracing::warn!("the preset {name:?} cannot be used yet: {error}");
             continue;
         }
-        match engine.check(&request) {
+        match engine.validate(request) {
             Err(error @ Error::Invalid { field: "language" | "instructions", .. }) => {
                 return Err(error).with_context(|| format!("the preset {name:?} in --voices is wrong"));
             }
@@ -153,7 +154,7 @@ async fn check_presets(engine: &Engine, voices: &Voices) -> Result<()> {
 
 /// Says a word in each of the first cloned voices, and returns how many there are in all.
 async fn learn_voices(engine: &Engine, voices: &Voices) -> Result<usize> {
-    let models: Vec<_> = engine.models().collect();
+    let models = engine.models();
     let names = voices.cloned_names(&models).await?;
     for name in names.iter().take(VOICES_LEARNT_AT_START) {
         let mut request = Request::new("A");
@@ -161,7 +162,7 @@ async fn learn_voices(engine: &Engine, voices: &Voices) -> Result<usize> {
             (Some(name.clone()), Delivery::Whole, Some(1));
         let learn = async {
             voices.resolve(&mut request, Cloning::default(), &models).await?;
-            match engine.speak(request)?.next().await {
+            match engine.speak(engine.validate(request)?)?.next().await {
                 Ok(_) | Err(Error::Truncated) => anyhow::Ok(()),
                 Err(error) => Err(error.into()),
             }
@@ -198,7 +199,7 @@ fn banner(mut address: SocketAddr, engine: &Engine, speeds: &[f64], cloned: usiz
         format!("Voxhall {} is ready", env!("CARGO_PKG_VERSION")),
         format!("  address  http://{address}"),
     ];
-    for (model, &speed) in engine.models().zip(speeds) {
+    for (model, &speed) in engine.models().iter().zip(speeds) {
         let voices = match model.voices.len() + if model.clones { cloned } else { 0 } {
             1 => "1 voice".to_owned(),
             count => format!("{count} voices"),

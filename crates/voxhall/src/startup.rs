@@ -8,7 +8,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use merge::Merge;
 use serde::Deserialize;
-use voxhall_engine::{Engine, Error, Limits, Pronunciations};
+use voxhall_engine::{Engine, Error, Limits, ModelKind, Pronunciations};
 use voxhall_models::{Backend, LoadOptions};
 use voxhall_voices::{Store, Voices};
 
@@ -74,22 +74,15 @@ impl Loading {
     pub fn engine(&self, models: &[String], limits: Limits) -> Result<Engine> {
         let options = self.options(&limits)?;
         let engine = voxhall::load_engine(models, &options, limits)?;
-        Ok(match self.asr_model.as_deref() {
-            Some("none") => engine,
-            Some(name) => {
-                let recogniser = voxhall_models::load_recogniser(name, &options)?;
-                engine.with_recogniser(move || Ok(recogniser.clone()))?
-            }
-            None => engine.with_recogniser(move || {
-                voxhall_models::load_recogniser(voxhall_models::DEFAULT_RECOGNISER, &options).map_err(
-                    |error| {
-                        tracing::error!("{error:#}");
-                        Error::Unsupported("the speech recogniser could not be loaded; the log has the cause")
-                            .into()
-                    },
-                )
-            })?,
-        })
+        engine.register(match self.asr_model.as_deref() {
+            Some("none") => return Ok(engine),
+            Some(name) => voxhall_models::load_as(ModelKind::Recogniser, name, &options)?,
+            None => voxhall_models::recogniser_on_demand(options, |error| {
+                tracing::error!("{error:#}");
+                Error::Unsupported("the speech recogniser could not be loaded; the log has the cause").into()
+            }),
+        })?;
+        Ok(engine)
     }
 
     pub fn backend(&self) -> Result<Backend> {

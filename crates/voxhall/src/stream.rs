@@ -2,18 +2,18 @@
 
 use anyhow::Result;
 use voxhall_audio::{Encoder, Encoding, Format};
-use voxhall_engine::{Event, Speech};
+use voxhall_engine::{Event, SpeechStream};
 
 /// Chunks of mono samples, none of them empty. It ends after an error, and dropping it cancels the speech.
 pub struct Stream {
-    speech: Option<Speech>,
+    speech: Option<SpeechStream>,
     sample_rate: u32,
     /// Applies the part of the speed that the model leaves undone.
     stretcher: Option<Encoder>,
 }
 
 impl Stream {
-    pub(crate) fn new(speech: Speech) -> Self {
+    pub(crate) fn new(speech: SpeechStream) -> Self {
         Self { sample_rate: speech.sample_rate(), speech: Some(speech), stretcher: None }
     }
 
@@ -22,7 +22,7 @@ impl Stream {
     }
 
     /// As little-endian floats. There may be none.
-    fn next_bytes(&mut self, mut speech: Speech) -> Result<Vec<u8>> {
+    fn next_bytes(&mut self, mut speech: SpeechStream) -> Result<Vec<u8>> {
         let bytes = match speech.blocking_next()? {
             None => return Ok(self.stretcher.as_mut().map(Encoder::finish).transpose()?.unwrap_or_default()),
             Some(Event::Audio(samples)) => {

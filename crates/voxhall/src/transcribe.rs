@@ -9,7 +9,7 @@ use voxhall_engine::{Limits, Transcript, TranscriptionRequest};
 use voxhall_text::{Subtitles, cues};
 
 use crate::output;
-use crate::startup::{self, Loading, Precision};
+use crate::startup::{Loading, Precision};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -60,7 +60,7 @@ pub fn run(arguments: Arguments) -> Result<()> {
         Loading { asr_model: arguments.asr_model, precision: arguments.precision, ..Loading::default() };
     let engine = loading.engine(&[], Limits::default())?;
     let Transcript { text, language, seconds, words, .. } =
-        startup::runtime()?.block_on(engine.transcribe(transcription)?.transcript())?;
+        engine.transcribe(transcription)?.blocking_transcript()?;
     let written = match format {
         Format::Text => text + "\n",
         Format::Json => {

@@ -136,7 +136,7 @@ async fn add(store: &Store, addition: Addition) -> Result<()> {
     }
     let engine =
         Loading { asr_model, codec, ..Loading::default() }.engine(model.as_slice(), Limits::default())?;
-    ensure!(engine.models().all(|model| model.clones), Error::CannotClone);
+    ensure!(engine.models().iter().all(|model| model.clones), Error::CannotClone);
     upload.review(&engine).await?.iter().for_each(|warning| tracing::warn!("{warning}"));
 
     let stored = match replace {

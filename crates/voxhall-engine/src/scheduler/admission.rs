@@ -5,9 +5,9 @@
 
 use std::collections::VecDeque;
 
-use super::{Class, Job, Resumption, Scheduler, Time, policy};
-use crate::error::contain;
-use crate::{Error, Owner};
+use super::{Class, Job, Resumption, Scheduler, Time, load_of, policy};
+use crate::api::error::contain;
+use crate::api::{Error, Owner};
 
 /// Each holds up to a sentence of audio. With more, the one that has gone unread longest is dropped.
 const MAX_UNREAD: usize = 256;
@@ -89,8 +89,8 @@ impl Scheduler {
         let active = self.active.iter().map(Box::as_ref);
         let rivals = active.filter(|other| job.class() == Class::Batch || other.class() == Class::Live);
         let fits = |jobs: &[&dyn Job], slots: usize, most_load: f64| {
-            let before = self.load_of(jobs.iter().copied());
-            let after = self.load_of(jobs.iter().copied().chain([job]));
+            let before = load_of(jobs.iter().copied());
+            let after = load_of(jobs.iter().copied().chain([job]));
             jobs.len() < slots && policy::admits(before, after, most_load)
         };
         let mut jobs: Vec<_> = rivals.collect();
@@ -107,6 +107,7 @@ impl Scheduler {
     pub(super) fn unpark(&mut self, now: Time) -> Option<Time> {
         let mut wake_at = None;
         let mut unread = 0;
+        let mut newcomers = Vec::new();
         // From the latest, since the earliest are the ones to drop.
         for index in (0..self.parked.len()).rev() {
             let job = &mut self.parked[index];
@@ -115,7 +116,7 @@ impl Scheduler {
                 continue;
             }
             match contain(|| job.resume(now)) {
-                Ok(Resumption::AwaitsText) => {}
+                Ok(Resumption::AwaitsInput) => {}
                 Ok(Resumption::AwaitsReader { until }) if unread < MAX_UNREAD => {
                     unread += 1;
                     wake_at = Some(wake_at.map_or(until, |at: Time| at.min(until)));
@@ -128,13 +129,11 @@ impl Scheduler {
                     let job = self.parked.remove(index);
                     self.queue.push_front(Waiting { job, gives_up_at: f64::INFINITY });
                 }
-                Ok(Resumption::AsNew) => {
-                    let job = self.parked.remove(index);
-                    self.submit(job, now);
-                }
+                Ok(Resumption::AsNew) => newcomers.push(self.parked.remove(index)),
                 Err(error) => self.parked.remove(index).conclude(Err(error)),
             }
         }
+        newcomers.into_iter().rev().for_each(|job| self.submit(job, now));
         wake_at
     }
 

@@ -2,7 +2,9 @@
 
 use std::any::Any;
 
-use crate::{Cost, Error, Owner};
+use super::Target;
+use crate::api::{Error, Owner};
+use crate::model::Cost;
 
 /// Seconds since an arbitrary start.
 pub(crate) type Time = f64;
@@ -34,6 +36,21 @@ pub(crate) struct Ticket {
     pub sequel: Option<Sequel>,
 }
 
+impl Ticket {
+    /// A step with a soft deadline, and no work known to follow it.
+    pub fn new(model: usize, verb: u8, deadline: Time, cost: Cost) -> Self {
+        Self {
+            key: BatchKey { model, verb },
+            deadline,
+            is_firm: false,
+            leads: true,
+            cost,
+            backlog: 0.0,
+            sequel: None,
+        }
+    }
+}
+
 /// Work that a listener will need all at once when the audio behind a ticket has been played.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Sequel {
@@ -45,7 +62,7 @@ pub(crate) struct Sequel {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Class {
-    /// Someone is playing its audio, or is waiting to.
+    /// Someone is playing its audio, or is waiting for its output.
     Live,
     /// Nobody needs its next step soon.
     Batch,
@@ -55,7 +72,7 @@ pub(crate) enum Class {
 
 /// What a parked job needs.
 pub(crate) enum Resumption {
-    AwaitsText,
+    AwaitsInput,
     AwaitsReader {
         until: Time,
     },
@@ -73,7 +90,7 @@ pub(crate) enum Poll {
     Blocked(Option<Time>),
     /// Waiting for room in its model's pools.
     Crowded(Option<Time>),
-    /// Waiting for its caller, with nothing leased. It is asked to [`resume`](Job::resume) from now on.
+    /// Waiting for its caller or to be moved. It is asked to [`resume`](Job::resume) from now on.
     Parked,
     Done,
 }
@@ -97,32 +114,25 @@ pub(crate) struct Conditions {
 }
 
 pub(crate) trait Job: Any + Send {
-    fn model(&self) -> usize;
+    /// A job that changes its device parks, and is then moved to that device's executor.
+    fn target(&self) -> &Target;
 
     /// The estimated cost of each second that the job must keep up with. Zero if it has no listener.
     fn demand(&self) -> Cost;
 
-    fn class(&self) -> Class {
-        Class::Batch
-    }
+    fn class(&self) -> Class;
 
-    fn owner(&self) -> Option<Owner> {
-        None
-    }
+    fn owner(&self) -> Option<Owner>;
 
     /// Whether it is known to need little work in all.
-    fn is_short(&self) -> bool {
-        false
-    }
+    fn is_short(&self) -> bool;
 
     /// Whether a live caller is waiting for its first audio.
     fn is_starting(&self) -> bool {
         false
     }
 
-    fn resume(&mut self, _now: Time) -> Result<Resumption, Error> {
-        Ok(Resumption::First)
-    }
+    fn resume(&mut self, now: Time) -> Result<Resumption, Error>;
 
     /// Gives up its part of its model's pools, if it can do that work again with the same result.
     fn preempt(&mut self) -> bool {

@@ -2,8 +2,8 @@
 
 mod admission;
 mod job;
-mod pace;
 pub(crate) mod policy;
+mod target;
 
 use std::collections::VecDeque;
 
@@ -11,10 +11,12 @@ use admission::Waiting;
 pub(crate) use job::{
     BatchKey, Class, Clock, Conditions, Job, Poll, Resumption, Sequel, Ticket, Time, batch_of,
 };
-use pace::Pace;
+pub(crate) use target::Target;
 
-use crate::error::contain;
-use crate::{Cost, Error, Limits};
+use crate::api::error::contain;
+use crate::api::{Error, Limits, Occupancy};
+use crate::model::{Cost, Device};
+use crate::sync::lock;
 
 pub(crate) enum Turn {
     Worked,
@@ -22,14 +24,13 @@ pub(crate) enum Turn {
     Idle(Option<Time>),
 }
 
+#[derive(Default)]
 pub(crate) struct Scheduler {
     limits: Limits,
     active: Vec<Box<dyn Job>>,
     queue: VecDeque<Waiting>,
     /// Waiting for their callers, with no slot and no load.
     parked: Vec<Box<dyn Job>>,
-    /// One for each model.
-    paces: Vec<Pace>,
     /// When batch work last had a step.
     last_batch_step: Time,
 }
@@ -46,39 +47,30 @@ struct Polls {
 }
 
 impl Scheduler {
-    pub fn new(limits: Limits, models: usize) -> Self {
-        Self {
-            limits,
-            active: Vec::new(),
-            queue: VecDeque::new(),
-            parked: Vec::new(),
-            paces: vec![Pace::default(); models],
-            last_batch_step: 0.0,
+    pub fn new(limits: Limits) -> Self {
+        Self { limits, ..Self::default() }
+    }
+
+    pub fn occupancy(&self) -> Occupancy {
+        let load = load_of(self.active.iter().map(Box::as_ref));
+        let fullness = policy::fullness(self.active.len(), self.queue.len(), self.limits.max_streams, load);
+        Occupancy {
+            active: self.active.len(),
+            queued: self.queue.len(),
+            parked: self.parked.len(),
+            load,
+            fullness,
         }
     }
 
-    pub fn active(&self) -> usize {
-        self.active.len()
+    /// Takes in a job that will say for itself when it needs a slot.
+    pub fn park(&mut self, job: Box<dyn Job>) {
+        self.parked.push(job);
     }
 
-    pub fn queued(&self) -> usize {
-        self.queue.len()
-    }
-
-    pub fn parked(&self) -> usize {
-        self.parked.len()
-    }
-
-    pub fn load(&self) -> f64 {
-        self.load_of(self.active.iter().map(Box::as_ref))
-    }
-
-    pub fn fullness(&self) -> f64 {
-        policy::fullness(self.active(), self.queued(), self.limits.max_streams, self.load())
-    }
-
-    pub fn paces(&self) -> impl Iterator<Item = f64> {
-        self.paces.iter().map(|pace| pace.factor())
+    /// Gives up the jobs that belong on another device than this one. Call it after every turn.
+    pub fn departures(&mut self, device: &Device) -> impl Iterator<Item = Box<dyn Job>> {
+        self.parked.extract_if(.., move |job| job.target().device != *device)
     }
 
     /// Runs at most one batch.
@@ -86,7 +78,7 @@ impl Scheduler {
         let now = clock.now();
         let parked_deadline = self.unpark(now);
         self.admit(now);
-        let load = self.load();
+        let load = load_of(self.active.iter().map(Box::as_ref));
         let Polls { mut tickets, mut leaving, wake_at, wanted_pools } = self.poll(now, load);
 
         // What a job frees may let others in, so they are polled afresh before anything runs.
@@ -124,22 +116,23 @@ impl Scheduler {
         self.active.sort_by_key(|job| job.class() == Class::Batch);
         let jobs = self.active.len();
         let mut polls = Polls::default();
-        let mut crowded = vec![false; self.paces.len()];
+        let mut crowded = Vec::new();
         for (index, job) in self.active.iter_mut().enumerate() {
-            let (model, class) = (job.model(), job.class());
-            let pace = self.paces[model].factor();
+            let model = job.target().number;
+            let class = job.class();
+            let pace = job.target().pace();
             let conditions = Conditions {
                 now,
                 pace,
                 load,
                 jobs,
                 is_real_time: policy::is_real_time(job.demand().scaled(pace)),
-                is_crowded: crowded[model],
+                is_crowded: crowded.contains(&model),
                 must_yield: class == Class::Batch && polls.wanted_pools.contains(&model),
             };
             let poll = contain(|| job.poll(&conditions));
             if matches!(poll, Ok(Poll::Crowded(_))) {
-                crowded[model] = true;
+                crowded.push(model);
                 polls.wanted_pools.extend((class == Class::Live).then_some(model));
             }
             match poll {
@@ -160,7 +153,7 @@ impl Scheduler {
     /// Has the latest batch job that can do so give up its part of one of these models' pools.
     fn preempt(&mut self, models: &[usize]) -> bool {
         let mut jobs = self.active.iter_mut().rev();
-        jobs.any(|job| models.contains(&job.model()) && job.class() == Class::Batch && job.preempt())
+        jobs.any(|job| models.contains(&job.target().number) && job.class() == Class::Batch && job.preempt())
     }
 
     fn run(&mut self, key: BatchKey, members: &[usize], cost: Cost, clock: &dyn Clock) -> Result<(), Error> {
@@ -171,14 +164,14 @@ impl Scheduler {
         let started = clock.now();
         contain(|| first.step(key.verb, jobs.collect(), clock))?;
         let ended = clock.now();
-        self.paces[key.model].record(cost.alone(), started..ended);
+        lock(&first.target().pace).record(cost.alone(), started..ended);
         if has_batch_work {
             self.last_batch_step = ended;
         }
         Ok(())
     }
+}
 
-    fn load_of<'a>(&self, jobs: impl Iterator<Item = &'a dyn Job>) -> f64 {
-        policy::load(jobs.map(|job| (job.model(), job.demand().scaled(self.paces[job.model()].factor()))))
-    }
+fn load_of<'a>(jobs: impl Iterator<Item = &'a dyn Job>) -> f64 {
+    policy::load(jobs.map(|job| (job.target().number, job.demand().scaled(job.target().pace()))))
 }

@@ -1,7 +1,9 @@
 //! Who runs next, who is let in and how much audio to make: pure functions of plain data.
 
+use std::collections::BTreeMap;
+
 use super::{BatchKey, Ticket, Time};
-use crate::Cost;
+use crate::model::Cost;
 
 /// How long a turn may hold the device, unless a single step takes longer.
 pub(crate) const TURN: f64 = 0.02;
@@ -138,12 +140,11 @@ pub(crate) fn is_real_time(demand: Cost) -> bool {
 /// The share of the device that these `(model, demand)` pairs need. A model that cannot keep up anyway
 /// is left out: it runs for throughput in whatever time remains.
 pub(crate) fn load(demands: impl Iterator<Item = (usize, Cost)>) -> f64 {
-    let mut by_model: Vec<Cost> = Vec::new();
+    let mut by_model = BTreeMap::<usize, Cost>::new();
     for (model, demand) in demands.filter(|(_, demand)| is_real_time(*demand)) {
-        by_model.resize(by_model.len().max(model + 1), Cost::default());
-        by_model[model] = by_model[model].with(demand);
+        by_model.entry(model).and_modify(|cost| *cost = cost.with(demand)).or_insert(demand);
     }
-    by_model.iter().fold(0.0, |load, cost| load + cost.alone())
+    by_model.values().fold(0.0, |load, cost| load + cost.alone())
 }
 
 /// Whether a job that would take the load from `before` to `after` may start.
@@ -206,15 +207,7 @@ mod tests {
     use super::*;
 
     fn ticket(model: usize, deadline: f64, is_firm: bool, shared: f64, own: f64) -> Ticket {
-        Ticket {
-            key: BatchKey { model, verb: 0 },
-            deadline,
-            is_firm,
-            leads: true,
-            cost: Cost { shared, own },
-            backlog: 0.0,
-            sequel: None,
-        }
+        Ticket { is_firm, ..Ticket::new(model, 0, deadline, Cost { shared, own }) }
     }
 
     #[test]

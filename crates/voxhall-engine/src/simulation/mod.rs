@@ -1,36 +1,42 @@
 //! The real scheduler and pipeline, driven by a simulated clock, models and listeners.
 
+mod devices;
 mod models;
 mod sharing;
 mod tests;
+mod threads;
+mod workers;
 
 use std::sync::mpsc::{self, Receiver, SyncSender};
 use std::sync::{Arc, Mutex};
 
-use crate::cast::{Cast, Stage};
-use crate::catalog::Choice;
-use crate::pipeline::{Order, Reader, SpeechJob, TextTask};
+use crate::api::{Delivery, Error, Event, Limits, Request, SpeechStream, Stats};
+use crate::executor::{Executors, Preparation};
+use crate::model::{Device, Model};
+use crate::registry::Registry;
 use crate::scheduler::{Clock, Job, Scheduler, Time, Turn};
-use crate::speech::{BUFFERED_EVENTS, Outlet};
-use crate::{Delivery, Error, Event, Limits, Model, Request, Speech, Stats};
+use crate::tts::ValidatedRequest;
+use crate::tts::job::SpeechJob;
+use crate::tts::reader::ScriptReader;
+use crate::tts::spec::JobSpec;
 use models::{Profile, RATE, TokenModel};
 
 /// Time passes only when a model works or nobody has anything to do.
 #[derive(Default)]
-struct Device {
+struct Hardware {
     now: Mutex<Time>,
     /// The model and size of every batch so far.
     batches: Mutex<Vec<(usize, usize)>>,
 }
 
-impl Device {
+impl Hardware {
     fn work(&self, model: usize, streams: usize, seconds: f64) {
         *self.now.lock().unwrap() += seconds;
         self.batches.lock().unwrap().push((model, streams));
     }
 }
 
-impl Clock for Device {
+impl Clock for Hardware {
     fn now(&self) -> Time {
         *self.now.lock().unwrap()
     }
@@ -47,7 +53,7 @@ struct Caller {
     text_chunk: Option<usize>,
     /// Its text is never ended.
     is_dictated: bool,
-    speech: Option<Speech>,
+    speech: Option<SpeechStream>,
     /// When each chunk was read, and its samples.
     chunks: Vec<(Time, Vec<f32>)>,
     outcome: Option<(Time, Result<(), Error>)>,
@@ -81,7 +87,7 @@ impl Caller {
             self.outcome = Some((now, Ok(())));
         }
         while !self.away.contains(&now)
-            && let Some(event) = self.speech.as_mut().and_then(Speech::try_next)
+            && let Some(event) = self.speech.as_mut().and_then(|speech| speech.events.try_next())
         {
             match event {
                 Ok(Some(Event::Audio(samples))) => self.chunks.push((now, samples)),
@@ -92,24 +98,40 @@ impl Caller {
 }
 
 struct World {
-    device: Arc<Device>,
-    limits: Limits,
-    models: Vec<Model>,
-    scheduler: Scheduler,
-    text_thread: (SyncSender<TextTask>, Receiver<TextTask>),
+    /// The CPU and then any GPU, each with a clock of its own.
+    devices: Vec<(Device, Arc<Hardware>, Scheduler)>,
+    /// The CPU's.
+    device: Arc<Hardware>,
+    executors: Arc<Executors>,
+    registry: Arc<Registry>,
+    text_thread: (SyncSender<Preparation>, Receiver<Preparation>),
     callers: Vec<Caller>,
     stats: Arc<Mutex<Stats>>,
 }
 
 impl World {
-    /// The model index after the last profile is free for a job of another kind.
     fn new(profiles: &[Profile], limits: Limits) -> Self {
-        let device = Arc::<Device>::default();
-        let models =
-            profiles.iter().enumerate().map(|(index, p)| Model::new(TokenModel::new(index, *p, &device)));
-        let scheduler = Scheduler::new(limits, profiles.len() + 1);
-        let (models, text_thread) = (models.collect(), mpsc::sync_channel(1024));
-        Self { device, limits, models, scheduler, text_thread, callers: Vec::new(), stats: Arc::default() }
+        let names =
+            ["cpu"].into_iter().chain(profiles.iter().any(|profile| profile.is_on_gpu).then_some("gpu"));
+        let devices: Vec<_> = names
+            .map(|name| (Device::named(name), Arc::<Hardware>::default(), Scheduler::new(limits)))
+            .collect();
+        let registry = Arc::<Registry>::default();
+        let executors = Executors::new(limits);
+        for (index, profile) in profiles.iter().enumerate() {
+            let model =
+                TokenModel::new(index, *profile, &devices[usize::from(profile.is_on_gpu)].1, &devices[0].1);
+            registry.add(Model::new(model), &executors).unwrap();
+        }
+        Self {
+            device: devices[0].1.clone(),
+            devices,
+            executors,
+            stats: registry.stats.clone(),
+            registry,
+            text_thread: mpsc::sync_channel(1024),
+            callers: Vec::new(),
+        }
     }
 
     /// Adds a caller who asks for `sentences` sentences of `words` words. Their seed is their index.
@@ -120,45 +142,71 @@ impl World {
         self.callers.last_mut().unwrap()
     }
 
+    fn scheduler_of(&mut self, job: &dyn Job) -> &mut Scheduler {
+        &mut self.devices.iter_mut().find(|(device, ..)| *device == job.target().device).unwrap().2
+    }
+
     fn submit(&mut self, job: impl Job) {
-        self.scheduler.submit(Box::new(job), self.device.now());
+        let now = self.now();
+        self.scheduler_of(&job).submit(Box::new(job), now);
+    }
+
+    /// The time of the device that is furthest behind.
+    fn now(&self) -> Time {
+        self.devices.iter().map(|(_, hardware, _)| hardware.now()).fold(f64::INFINITY, f64::min)
     }
 
     /// Runs until every caller has an outcome and no job is left.
     fn run(&mut self) {
-        while self.callers.iter().any(|caller| caller.outcome.is_none()) || self.scheduler.active() > 0 {
-            assert!(self.device.now() < 3600.0, "the simulation does not end");
-            self.take_arrivals();
-            let turn = self.scheduler.turn(self.device.as_ref());
-            let tasks = self.text_thread.1.try_iter().map(|task| task()).count();
-            self.callers.iter_mut().for_each(|caller| caller.read(self.device.now()));
-            if matches!(turn, Turn::Idle(_)) && tasks == 0 {
-                *self.device.now.lock().unwrap() += 0.001;
-            }
+        while self.callers.iter().any(|caller| caller.outcome.is_none())
+            || self.devices.iter().any(|(.., scheduler)| scheduler.occupancy().active > 0)
+        {
+            self.turn();
         }
     }
 
+    fn run_until(&mut self, time: Time) {
+        while self.now() < time {
+            self.turn();
+        }
+    }
+
+    /// Gives a turn to the device that is furthest behind.
+    fn turn(&mut self) {
+        let now = self.now();
+        assert!(now < 3600.0, "the simulation does not end");
+        self.take_arrivals();
+        let (device, hardware, scheduler) =
+            self.devices.iter_mut().find(|(_, hardware, _)| hardware.now() == now).unwrap();
+        let turn = scheduler.turn(hardware.as_ref());
+        let departures: Vec<_> = scheduler.departures(device).collect();
+        let tasks = self.text_thread.1.try_iter().map(|task| task()).count();
+        self.callers.iter_mut().for_each(|caller| caller.read(hardware.now()));
+        if matches!(turn, Turn::Idle(_)) && tasks == 0 {
+            *hardware.now.lock().unwrap() += 0.001;
+        }
+        departures.into_iter().for_each(|job| self.scheduler_of(job.as_ref()).park(job));
+    }
+
     fn take_arrivals(&mut self) {
-        let now = self.device.now();
+        let now = self.now();
         let is_due = |caller: &&mut Caller| {
             caller.arrives <= now && caller.speech.is_none() && caller.outcome.is_none()
         };
+        let mut jobs = Vec::new();
         for caller in self.callers.iter_mut().filter(is_due) {
-            let families = self.models.iter().map(|model| model.family.clone()).collect();
-            let choice = Choice { model: caller.model, ..Choice::default() };
-            let cast =
-                Cast::new(Stage { families, recogniser: None }, caller.request.clone(), choice).unwrap();
-            let (outlet, speech) =
-                Outlet::open(cast.lead.family.info(), BUFFERED_EVENTS, Arc::default(), self.stats.clone());
+            let request =
+                Request { model: Some(format!("model {}", caller.model)), ..caller.request.clone() };
+            let (cast, text) =
+                ValidatedRequest::new(&self.registry, request, 0, caller.is_dictated).unwrap().into_parts();
+            let spec = JobSpec { text_chunk: caller.text_chunk, ..JobSpec::of(&cast) };
+            let text = Arc::new(Mutex::new(ScriptReader::new(cast, text)));
+            let (job, speech) =
+                SpeechJob::new(spec, text, self.text_thread.0.clone(), &self.executors, caller.arrives);
             caller.speech = Some(speech);
-            let (order, reader) = (
-                Order { text_chunk: caller.text_chunk, is_dictated: caller.is_dictated, ..Order::of(&cast) },
-                Reader::new(cast, caller.request.text.clone(), caller.is_dictated),
-            );
-            let (text, text_thread) = (Arc::new(Mutex::new(reader)), self.text_thread.0.clone());
-            let job = SpeechJob::new(order, text, outlet, &self.limits, caller.arrives, text_thread);
-            self.scheduler.submit(Box::new(job), now);
+            jobs.push(job);
         }
+        jobs.into_iter().for_each(|job| self.submit(job));
     }
 
     fn listeners(&self) -> impl Iterator<Item = &Caller> {

@@ -1,15 +1,18 @@
 //! Stand-ins that spend simulated time as real models spend real time.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use super::Device;
-use crate::pipeline::RETAKE_SEED_STEP;
-use crate::scheduler::{BatchKey, Clock, Conditions, Job, Poll, Ticket, Time};
-use crate::{Cost, End, Error, Family, Fault, ModelInfo, Options, Progress, Step};
+use super::Hardware;
+use crate::api::{Error, ModelInfo, Owner};
+use crate::model::{Cost, End, Family, Fault, Options, Placement, Progress, Step};
+use crate::scheduler::{Class, Clock, Conditions, Job, Poll, Resumption, Target, Ticket, Time};
+use crate::tts::job::RETAKE_SEED_STEP;
 
 pub const RATE: u32 = 1000;
 pub const FRAME: usize = 80;
 pub const FRAMES_PER_WORD: usize = 4;
+pub const ENCODING_STEP: f64 = 0.02;
 const PREFILL_WORDS_PER_STEP: usize = 8;
 
 #[derive(Clone, Copy)]
@@ -32,6 +35,9 @@ pub struct Profile {
     pub takes_vary: bool,
     /// Whether a segment has no audio until it is all made.
     pub is_whole: bool,
+    pub is_on_gpu: bool,
+    /// For a model that clones: the steps of encoding a voice.
+    pub encoding_steps: usize,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -46,8 +52,11 @@ pub struct TokenModel {
     index: usize,
     info: ModelInfo,
     profile: Profile,
-    device: Arc<Device>,
+    device: Arc<Hardware>,
+    cpu: Arc<Hardware>,
     pool: Arc<()>,
+    /// The steps that its one cloned voice still needs.
+    unencoded: AtomicUsize,
 }
 
 pub struct Stream {
@@ -68,15 +77,26 @@ pub fn sample(seed: u64, position: usize) -> f32 {
 }
 
 impl TokenModel {
-    pub fn new(index: usize, profile: Profile, device: &Arc<Device>) -> Self {
+    pub fn new(index: usize, profile: Profile, device: &Arc<Hardware>, cpu: &Arc<Hardware>) -> Self {
         let info = ModelInfo {
             may_stop_early: true,
             changes_speed: false,
             takes_vary: profile.takes_vary,
             speaks_whole_segments: profile.is_whole,
+            clones: profile.encoding_steps > 0,
+            embedding_width: Some(1),
+            placement: Placement::new(if profile.is_on_gpu { "gpu" } else { "cpu" }, "simulated", None),
             ..ModelInfo::new(format!("model {index}"), RATE, FRAME)
         };
-        Self { index, info, profile, device: device.clone(), pool: Arc::default() }
+        Self {
+            index,
+            info,
+            profile,
+            device: device.clone(),
+            cpu: cpu.clone(),
+            pool: Arc::default(),
+            unencoded: profile.encoding_steps.into(),
+        }
     }
 
     /// A tenth too low, as a real estimate may be.
@@ -96,7 +116,8 @@ impl TokenModel {
 }
 
 impl Family for TokenModel {
-    type Segment = usize;
+    /// Its words, and whether it is in the cloned voice.
+    type Segment = (usize, bool);
     type Stream = Stream;
     type Carry = usize;
 
@@ -104,11 +125,22 @@ impl Family for TokenModel {
         &self.info
     }
 
-    fn prepare(&self, text: &str, _: &Options) -> Result<Vec<usize>, Fault> {
-        Ok(vec![text.split(' ').count()])
+    fn prepare(&self, text: &str, options: &Options) -> Result<Vec<(usize, bool)>, Fault> {
+        Ok(vec![(text.split(' ').count(), options.reference.is_some())])
     }
 
-    fn can_open(&self, _: &usize, _: Option<&usize>) -> bool {
+    fn encoding_cost(&self, &(_, is_cloned): &(usize, bool)) -> Option<Cost> {
+        (is_cloned && self.unencoded.load(Ordering::Relaxed) > 0)
+            .then_some(Cost { shared: ENCODING_STEP, own: 0.0 })
+    }
+
+    fn encode_reference(&self, _: &(usize, bool)) -> Result<(), Fault> {
+        self.cpu.work(self.index, 1, ENCODING_STEP);
+        assert_ne!(self.unencoded.fetch_sub(1, Ordering::Relaxed), 0);
+        Ok(())
+    }
+
+    fn can_open(&self, _: &(usize, bool), _: Option<&usize>) -> bool {
         Arc::strong_count(&self.pool) <= self.profile.slots
     }
 
@@ -116,7 +148,9 @@ impl Family for TokenModel {
         Arc::strong_count(&self.pool) <= self.profile.slots + self.profile.reserve
     }
 
-    fn open(&self, words: usize, options: &Options, carry: Option<usize>) -> Result<Stream, Fault> {
+    fn open(&self, segment: (usize, bool), options: &Options, carry: Option<usize>) -> Result<Stream, Fault> {
+        assert_eq!(self.encoding_cost(&segment), None);
+        let (words, _) = segment;
         let (take, seed) = (options.seed / RETAKE_SEED_STEP, options.seed % RETAKE_SEED_STEP);
         let flaw = self.profile.flaw.filter(|(_, takes)| take < *takes).map(|(flaw, _)| flaw);
         Ok(Stream {
@@ -162,7 +196,7 @@ impl Family for TokenModel {
         self.cost_of_whole(stream.frames, stream.tokens + 1).unwrap_or_default()
     }
 
-    fn cost_of_segment(&self, words: &usize) -> Option<Cost> {
+    fn cost_of_segment(&self, (words, _): &(usize, bool)) -> Option<Cost> {
         self.cost_of_whole(words * FRAMES_PER_WORD, 0)
     }
 
@@ -204,9 +238,10 @@ impl Family for TokenModel {
 /// Work that makes no audio, such as a transcription: a number of slices and one soft deadline.
 pub struct SilentJob {
     pub model: usize,
+    pub target: Arc<Target>,
     pub slices: usize,
     pub deadline: Time,
-    pub device: Arc<Device>,
+    pub device: Arc<Hardware>,
     pub finished_at: Arc<OnceLock<Time>>,
 }
 
@@ -215,8 +250,24 @@ impl SilentJob {
 }
 
 impl Job for SilentJob {
-    fn model(&self) -> usize {
-        self.model
+    fn target(&self) -> &Target {
+        &self.target
+    }
+
+    fn class(&self) -> Class {
+        Class::Batch
+    }
+
+    fn owner(&self) -> Option<Owner> {
+        None
+    }
+
+    fn is_short(&self) -> bool {
+        false
+    }
+
+    fn resume(&mut self, _: Time) -> Result<Resumption, Error> {
+        unreachable!("it never parks")
     }
 
     fn demand(&self) -> Cost {
@@ -229,15 +280,7 @@ impl Job for SilentJob {
 
     fn poll(&mut self, conditions: &Conditions) -> Result<Poll, Error> {
         let cost = Cost { shared: 0.0, own: Self::SLICE * conditions.pace };
-        let ticket = Ticket {
-            backlog: 0.0,
-            sequel: None,
-            key: BatchKey { model: self.model, verb: 0 },
-            deadline: self.deadline,
-            is_firm: false,
-            leads: true,
-            cost,
-        };
+        let ticket = Ticket::new(self.target.number, 0, self.deadline, cost);
         Ok(if self.slices == 0 { Poll::Done } else { Poll::Ready(vec![ticket]) })
     }
 

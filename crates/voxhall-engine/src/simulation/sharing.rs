@@ -3,7 +3,8 @@
 use super::World;
 use super::models::Profile;
 use super::tests::{BY_FRAME, BY_SENTENCE, assert_no_gaps, assert_whole};
-use crate::{Cost, Delivery, Limits, Owner};
+use crate::api::{Delivery, Limits, Owner};
+use crate::model::Cost;
 
 /// Each stream pays for itself, like Piper's.
 const UNBATCHED: Profile =

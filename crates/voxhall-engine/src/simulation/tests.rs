@@ -3,7 +3,9 @@ use std::time::Duration;
 
 use super::models::{FRAME, FRAMES_PER_WORD, Flaw, Profile, SilentJob, sample};
 use super::{Caller, World};
-use crate::{Cost, Delivery, Error, Limits};
+use crate::api::{Delivery, Error, Limits};
+use crate::model::{Cost, Device};
+use crate::scheduler::Target;
 
 /// One step for each frame, like Qwen3-TTS.
 pub(super) const BY_FRAME: Profile = Profile {
@@ -18,6 +20,8 @@ pub(super) const BY_FRAME: Profile = Profile {
     flaw: None,
     takes_vary: true,
     is_whole: false,
+    is_on_gpu: false,
+    encoding_steps: 0,
 };
 /// Seven steps for each frame, like Orpheus.
 const BY_TOKEN: Profile =
@@ -68,6 +72,7 @@ fn two_token_families_and_a_silent_job_share_the_device_without_gaps() {
         let device = world.device.clone();
         world.submit(SilentJob {
             model: 2,
+            target: Target::new(&Device::CPU),
             slices: 200,
             deadline: 3.5,
             device,

@@ -169,7 +169,7 @@ fn a_folder_loads_with_its_speakers_as_voices() {
     let folder = tempfile::tempdir().unwrap();
     write_voice(folder.path(), SMALL, &format!("\u{feff}{CONFIG}"));
     let model = crate::load(folder.path().to_str().unwrap(), &Default::default()).unwrap();
-    let info = model.info();
+    let info = voxhall_engine::Engine::start(vec![model], Default::default()).unwrap().models().remove(0);
     assert_eq!((info.id.as_str(), info.sample_rate, info.frame), ("trio", 16_000, 32));
     assert_eq!((info.voices.join(" ").as_str(), info.default_voice), ("Bo 1 Ada", 2));
 }

@@ -121,7 +121,7 @@ fn known_words_are_aligned_within_80_ms_of_pipers_own_durations() {
     let speak = |text: &str| {
         let mut request = Request::new(text);
         (request.timestamps, request.seed) = (true, Some(1));
-        let (mut speech, mut words) = (engine.speak(request).unwrap(), Vec::new());
+        let (mut speech, mut words) = (engine.speak(engine.validate(request).unwrap()).unwrap(), Vec::new());
         let mut transcription = TranscriptionRequest::new(Vec::new(), speech.sample_rate());
         transcription.known_text = Some(text.to_owned());
         while let Some(event) = speech.blocking_next().unwrap() {

@@ -80,6 +80,7 @@ async fn model_ids(server: &Server, trusted: Trusted) -> Result<Vec<String>, Api
     Ok(server
         .engine()?
         .models()
+        .iter()
         .map(|model| model.id.as_str())
         .chain(OPENAI_SPEECH_MODELS)
         .map(str::to_owned)

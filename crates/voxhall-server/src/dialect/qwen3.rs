@@ -39,7 +39,7 @@ async fn synthesize_stream(caller: Caller, Parsed(mut fields): Parsed<Speech>) -
     // This route's clients send the other route's fields, and expect floats whatever those say.
     (fields.response_format, fields.format) = (None, None);
     let mut plan = plan(&caller.server, fields, Format::F32).await?;
-    plan.request.delivery = Delivery::Live;
+    plan.request.set_delivery(Delivery::Live);
     let mut response = caller.reply(plan).await?;
     response.headers_mut().insert("x-audio-format", HeaderValue::from_static("pcm_f32le"));
     Ok(response)

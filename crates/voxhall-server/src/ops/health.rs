@@ -4,6 +4,7 @@ use axum::Json;
 use axum::http::StatusCode;
 use serde_json::{Value, json};
 use utoipa_axum::routes;
+use voxhall_engine::model::Device;
 use voxhall_engine::{Engine, ModelInfo};
 
 use crate::error::ApiError;
@@ -41,7 +42,7 @@ async fn health(server: Server) -> (StatusCode, Json<Value>) {
         "status": if code.is_success() && server.compat() == Compat::Orpheus { "healthy" } else { status },
         "model": models.first().map(|model| &model.id),
         "model_loaded": engine.is_some(),
-        "gpu_available": models.iter().any(|model| model.placement.device != "cpu"),
+        "gpu_available": models.iter().any(|model| model.placement.device != Device::CPU),
         "devices": models.iter().map(|model| placement(model)).collect::<Vec<_>>(),
         "speakers_loaded": server.voices.count(&models),
         "engine_stats": engine.map_or(json!({}), engine_stats),
@@ -73,19 +74,20 @@ pub(crate) fn readiness(server: &Server) -> (StatusCode, &'static str) {
 }
 
 fn placement(ModelInfo { id, placement, .. }: &ModelInfo) -> Value {
-    json!({"model": id, "device": placement.device, "kernels": placement.kernels, "fallback": placement.fallback})
+    json!({"model": id, "device": placement.device.name(), "kernels": placement.kernels, "fallback": placement.fallback})
 }
 
 fn engine_stats(engine: &Engine) -> Value {
     let (stats, limits) = (engine.stats(), engine.limits());
+    let occupancy = engine.occupancy();
     let scheduler = json!({
-        "active_sessions": stats.active,
+        "active_sessions": occupancy.active,
         "max_sessions": limits.max_streams,
         "max_batch_size": limits.max_batch,
         "ttfb_priority_tokens": limits.priority_steps,
-        "queued": stats.queued,
-        "parked": stats.parked,
-        "load": stats.load,
+        "queued": occupancy.queued,
+        "parked": occupancy.parked,
+        "load": occupancy.load,
         "completed": stats.completed,
         "cancelled": stats.cancelled,
         "refused": stats.refused,
@@ -101,8 +103,9 @@ fn engine_stats(engine: &Engine) -> Value {
 
 fn request_stats(engine: &Engine) -> Value {
     let stats = engine.stats();
+    let occupancy = engine.occupancy();
     json!({
-        "active_requests": stats.active + stats.queued + stats.parked,
+        "active_requests": occupancy.active + occupancy.queued + occupancy.parked,
         "total_requests": stats.completed + stats.cancelled + stats.refused + stats.failed,
         "avg_latency_s": stats.latency_seconds / stats.completed.max(1) as f64,
         "total_audio_seconds": stats.audio_seconds,

@@ -33,6 +33,7 @@ pub(crate) async fn metrics(server: Server) -> impl IntoResponse {
         engine.map(Engine::stats).unwrap_or_default(),
         engine.map_or(0, |engine| engine.limits().max_streams),
     );
+    let occupancy = engine.map(Engine::occupancy).unwrap_or_default();
     page.histogram(
         "first_audio_seconds",
         "From a live request's arrival to its first audio.",
@@ -52,11 +53,15 @@ pub(crate) async fn metrics(server: Server) -> impl IntoResponse {
             f64::from(crate::ops::health::readiness(&server).0.is_success()),
         ),
         ("slots", "The most requests worked on at once.", slots as f64),
-        ("slots_used", "Requests being worked on.", stats.active as f64),
-        ("queued", "Requests waiting for room.", stats.queued as f64),
-        ("parked", "Requests waiting for their caller to send text or to read.", stats.parked as f64),
-        ("load_ratio", "The share of the device that listeners need.", stats.load),
-        ("slot_use_ratio", "Active and queued requests, as a share of what can be carried.", stats.fullness),
+        ("slots_used", "Requests being worked on.", occupancy.active as f64),
+        ("queued", "Requests waiting for room.", occupancy.queued as f64),
+        ("parked", "Requests waiting for their caller to send text or to read.", occupancy.parked as f64),
+        ("load_ratio", "The share of the device that listeners need.", occupancy.load),
+        (
+            "slot_use_ratio",
+            "Active and queued requests, as a share of what can be carried.",
+            occupancy.fullness,
+        ),
         ("kv_bytes", "The size of the KV pools.", stats.kv.total as f64),
         ("kv_used_bytes", "How much of the KV pools is leased.", stats.kv.used as f64),
         ("connections", "Open connections.", server.places.taken() as f64),

@@ -64,8 +64,8 @@ pub(crate) fn routes() -> Routes {
 async fn catalog(server: Server) -> Result<Json<Value>, ApiError> {
     let models = server.models()?;
     let voices = server.voices.catalogue(&models).await?;
-    let entry = |model: &&ModelInfo| {
-        let spoken = voices.iter().filter(|voice| speaks(model, voice, models[voice.model]));
+    let entry = |model: &std::sync::Arc<ModelInfo>| {
+        let spoken = voices.iter().filter(|voice| speaks(model, voice, &models[voice.model]));
         let voice =
             |voice: &Listing| json!({"name": voice.name, "description": voice.metadata.get("description")});
         json!({

@@ -48,8 +48,9 @@ pub(crate) struct Session {
 }
 
 struct Utterance {
-    /// Holds the text so far.
     plan: Plan,
+    /// Holds the text so far.
+    request: Request,
     filing: Filing,
     is_open: bool,
 }
@@ -89,7 +90,7 @@ impl Session {
 
     /// Whether there is something to say without more text.
     pub fn is_speaking(&self) -> bool {
-        let lacks_text = |next: &Utterance| next.is_open && next.plan.request.text.is_empty();
+        let lacks_text = |next: &Utterance| next.is_open && next.request.text.is_empty();
         self.speaking.is_some()
             || self.waiting.front().is_some_and(|next| !next.as_ref().is_ok_and(lacks_text))
     }
@@ -126,16 +127,17 @@ impl Session {
             }
             self.waiting.push_back(Ok(Utterance {
                 plan: plan.clone(),
+                request: Request::clone(&plan.request),
                 filing: filing.clone(),
                 is_open: true,
             }));
         }
-        self.waiting.back_mut().into_iter().flatten().for_each(|last| last.plan.request.text.push_str(text));
+        self.waiting.back_mut().into_iter().flatten().for_each(|last| last.request.text.push_str(text));
         Ok(())
     }
 
     fn waiting_bytes(&self) -> usize {
-        let requests = self.waiting.iter().flatten().map(|utterance| &utterance.plan.request);
+        let requests = self.waiting.iter().flatten().map(|utterance| &utterance.request);
         let mut voices: Vec<_> = requests.clone().flat_map(voices_of).collect();
         voices.sort_by_key(|voice| voice.id());
         voices.dedup_by_key(|voice| voice.id());
@@ -148,7 +150,7 @@ impl Session {
 
     /// Fits the holding to the utterances, and to `more` bytes. Their plans hold their voices.
     fn count(&mut self, more: usize) -> Result<(), ApiError> {
-        let waiting = self.waiting.iter().flatten().map(|utterance| size_of_request(&utterance.plan.request));
+        let waiting = self.waiting.iter().flatten().map(|utterance| size_of_request(&utterance.request));
         let spoken = if self.speaking.is_some() { self.spoken_bytes } else { 0 };
         self.holding.resize(waiting.sum::<usize>() + spoken + more)
     }
@@ -184,7 +186,7 @@ impl Session {
             let Some(pieces) = &mut self.speaking else {
                 // What has been spoken, refused or cancelled is given back.
                 drop(self.count(0));
-                let is_blank = |next: &Utterance| next.plan.request.text.is_empty();
+                let is_blank = |next: &Utterance| next.request.text.is_empty();
                 let next = self
                     .waiting
                     .pop_front_if(|next| !next.as_ref().is_ok_and(|next| next.is_open && is_blank(next)));
@@ -229,9 +231,9 @@ impl Session {
     }
 
     fn start(&mut self, mut rest: Utterance) -> Result<(), ApiError> {
-        let text = std::mem::take(&mut rest.plan.request.text);
+        let text = std::mem::take(&mut rest.request.text);
         self.spoken_bytes = text.len();
-        let mut request = rest.plan.request.clone();
+        let mut request = rest.request.clone();
         (request.text, request.delivery) = (text, Delivery::Live);
         let stream = self.server.take_stream()?;
         let (speech, dictation) = self.server.engine()?.dictate(request)?;

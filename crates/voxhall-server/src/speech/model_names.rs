@@ -48,7 +48,7 @@ impl Server {
     ) -> Result<Option<String>, ApiError> {
         let Some(name) = given(name) else { return Ok(None) };
         match self.engine()?.model_named(name) {
-            Ok(id) => Ok(Some(id.to_owned())),
+            Ok(id) => Ok(Some(id)),
             Err(_) if is_one_of(name, &OPENAI_SPEECH_MODELS) || is_one_of(name, rule.stock_names) => Ok(None),
             Err(_) if rule.ignores_unknown => {
                 ignored.push("model");

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use voxhall_audio::Encoding;
-use voxhall_engine::{Error, ModelInfo, Remarks, Request};
+use voxhall_engine::{Error, ModelInfo, Remarks, Request, ValidatedRequest};
 use voxhall_voices::Cloning;
 
 use crate::Server;
@@ -28,7 +28,7 @@ pub(crate) struct Order {
 /// An order that the engine will accept, if there is room.
 #[derive(Clone)]
 pub(crate) struct Plan {
-    pub request: Request,
+    pub request: ValidatedRequest,
     pub encoding: Encoding,
     pub is_zip: bool,
     pub remarks: Remarks,
@@ -72,18 +72,19 @@ impl Server {
             Some(resolved) => Ok(resolved),
             None => self.resolve(request.clone(), cloning, &models).await,
         };
-        let ((request, mut remarks), fallback) = match outcome {
+        let (request, fallback) = match outcome {
             Err(error) if may_fall_back && error.is_unknown_voice() => {
                 let (resolved, preset) = match in_voice(self.voices.first_preset()).await {
                     Err(error) if error.is_unknown_voice() => (in_voice(None).await?, None),
                     outcome => (outcome?, self.voices.first_preset()),
                 };
-                let name = preset.or(resolved.0.voice.as_deref()).unwrap_or("default").to_owned();
+                let name = preset.or(resolved.voice.as_deref()).unwrap_or("default").to_owned();
                 tracing::warn!("the voice asked for is unknown, so {name:?} stands in for it");
                 (resolved, Some(name))
             }
             outcome => (outcome?, None),
         };
+        let mut remarks = request.remarks();
         remarks.ignored.extend(ignored);
         let held = self.hold(&request)?;
         Ok(Plan { request, encoding, is_zip, remarks, fallback, held })
@@ -93,20 +94,19 @@ impl Server {
         &self,
         mut request: Request,
         mut cloning: Cloning,
-        models: &[&ModelInfo],
-    ) -> Result<(Request, Remarks), ApiError> {
+        models: &[Arc<ModelInfo>],
+    ) -> Result<ValidatedRequest, ApiError> {
         cloning.memory = self.memory_for_voices();
         self.voices.resolve(&mut request, cloning, models).await?;
         request.pronunciations.extend(self.options.pronunciations.clone());
         let asked = request.sampling.max_tokens.filter(|&most| most > 0);
         request.sampling.max_tokens = asked.into_iter().chain(self.options.max_frames).min();
-        let remarks = self.engine()?.check(&request)?;
-        Ok((request, remarks))
+        Ok(self.engine()?.validate(request)?)
     }
 }
 
 /// The model of a Qwen3-TTS kind, which must be the named one if any is.
-fn model_for(task: &str, named: Option<&str>, models: &[&ModelInfo]) -> Result<String, ApiError> {
+fn model_for(task: &str, named: Option<&str>, models: &[Arc<ModelInfo>]) -> Result<String, ApiError> {
     let is_designed = |model: &ModelInfo| model.follows_instructions && model.voices == [model.id.as_str()];
     let (fits, refusal): (&dyn Fn(&ModelInfo) -> bool, _) = match task.to_ascii_lowercase().as_str() {
         "base" => (&|model| model.clones, Error::CannotClone.into()),

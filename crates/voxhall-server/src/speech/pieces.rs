@@ -8,7 +8,7 @@ use axum::body::Bytes;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use parking_lot::Mutex;
 use voxhall_audio::{AudioError, Encoder, Encoding};
-use voxhall_engine::{Error, Event, Speech};
+use voxhall_engine::{Error, Event, SpeechStream};
 
 use crate::budget::memory::Holding;
 use crate::error::ApiError;
@@ -77,7 +77,7 @@ impl Track {
 struct Encode {
     server: Server,
     /// `None` after the end.
-    speech: Option<Speech>,
+    speech: Option<SpeechStream>,
     encoding: Encoding,
     input_rate: u32,
     filing: Filing,
@@ -87,7 +87,7 @@ struct Encode {
     _held: Arc<[Arc<Holding>]>,
 }
 
-pub(crate) fn encode(server: Server, speech: Speech, plan: &Plan, filing: Filing) -> Pieces {
+pub(crate) fn encode(server: Server, speech: SpeechStream, plan: &Plan, filing: Filing) -> Pieces {
     let mut encoding = plan.encoding;
     let input_rate = speech.sample_rate();
     encoding.speed = speech.stretch();

@@ -84,7 +84,7 @@ impl Caller {
     /// OpenAI's server-sent events.
     pub async fn reply_in_events(self, mut plan: Plan) -> Result<Response, ApiError> {
         plan.refuse_zip()?;
-        plan.request.delivery = Delivery::Live;
+        plan.request.set_delivery(Delivery::Live);
         let (characters, mut seconds) = (plan.request.text.chars().count(), 0.0);
         let (head, pieces) = self.start(plan).await?;
         let line = |event: Value| Ok(event_line(&event));
@@ -117,7 +117,7 @@ impl Caller {
 
     /// Waits for the first audio, and sets every dialect's headers that are known by then.
     async fn start(&self, mut plan: Plan) -> Result<(Builder, Pieces), ApiError> {
-        let speech = self.server.engine()?.speak(std::mem::take(&mut plan.request))?;
+        let speech = self.server.engine()?.speak(plan.request.clone())?;
         let encoding = plan.encoding;
         let mut head = Response::builder()
             .header("x-audio-sample-rate", encoding.sample_rate)

@@ -22,7 +22,7 @@ pub(crate) use stops::ends_sentence;
 pub use unreadable::words_to_read;
 
 use crate::clean::{Cleaner, Control, Gap, LINE, PARAGRAPH};
-use crate::style::MAX_TAG_BYTES;
+use crate::style::{MAX_TAG_BYTES, TURN_MARK};
 use crate::traced::Traced;
 use crate::{Style, TagError, Word, word_ranges};
 
@@ -70,6 +70,16 @@ impl Segment {
         let word =
             |span: &Range<usize>| Word { text: self.source_of(span), span: span.clone(), time: 0.0..0.0 };
         self.spans.iter().map(word).collect()
+    }
+
+    /// Whether it opens with a speaker's mark.
+    pub fn starts_turn(&self) -> bool {
+        self.text.starts_with(TURN_MARK)
+    }
+
+    /// The mark of whoever is speaking at its end, if it has any.
+    pub fn last_turn_mark(&self) -> Option<&str> {
+        self.text[self.text.rfind(TURN_MARK).filter(|_| self.has_tags)?..].split_inclusive('>').next()
     }
 
     /// As it was written, but single-spaced.

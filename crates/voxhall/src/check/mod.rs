@@ -64,9 +64,9 @@ pub fn run(arguments: Arguments) -> Result<()> {
     runtime.block_on(arguments.sources.open()?.resolve(
         &mut request,
         Cloning::default(),
-        &engine.models().collect::<Vec<_>>(),
+        &engine.models(),
     ))?;
-    engine.check(&request)?;
+    engine.validate(request.clone())?;
     engine.warm_up()?;
 
     let (mut out, mut waits) = (io::stdout(), Vec::new());
@@ -100,13 +100,13 @@ pub fn run(arguments: Arguments) -> Result<()> {
 }
 
 fn report_placement(engine: &Engine) -> Result<Placement> {
-    let placement = &engine.models().next().context("no model is loaded")?.placement;
+    let placement = engine.models().first().context("no model is loaded")?.placement.clone();
     writeln!(io::stdout(), "runs on          {placement}")?;
-    Ok(placement.clone())
+    Ok(placement)
 }
 
 fn speak(engine: &Engine, request: Request) -> Result<Take> {
-    let (start, mut speech) = (Instant::now(), engine.speak(request)?);
+    let (start, mut speech) = (Instant::now(), engine.speak(engine.validate(request)?)?);
     let (mut transcription, mut first_event) =
         (TranscriptionRequest::new(Vec::new(), speech.sample_rate()), None);
     transcription.language = Some("en".to_owned());

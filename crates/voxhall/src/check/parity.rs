@@ -3,7 +3,8 @@
 use std::io::{self, Write};
 
 use anyhow::{Result, ensure};
-use voxhall_engine::{Engine, Event, Limits, Request, Speech};
+use voxhall_engine::model::Device;
+use voxhall_engine::{Engine, Limits, Request, SpeechStream};
 use voxhall_models::{LoadOptions, Precision};
 
 use crate::bench::SENTENCES;
@@ -26,7 +27,7 @@ pub fn run(model: String, voice: Option<&str>, loading: &Loading, random_weights
     let engine = start(&options)?;
     let placement = super::report_placement(&engine)?;
     ensure!(
-        placement.device != "cpu",
+        placement.device != Device::CPU,
         "{model} runs on the CPU, so there is nothing to compare; see --device"
     );
     let found = speak_together(&engine, voice)?;
@@ -48,23 +49,12 @@ fn speak_together(engine: &Engine, voice: Option<&str>) -> Result<Vec<Vec<f32>>>
         let mut request = Request::new(text.replace(',', ""));
         (request.voice, request.seed, request.sampling.temperature) =
             (voice.map(str::to_owned), Some(1), Some(0.0));
-        engine.speak(request)
+        engine.speak(engine.validate(request)?)
     };
-    let listen = |mut speech: Speech| {
-        let mut audio = Vec::new();
-        while let Some(event) = speech.blocking_next()? {
-            if let Event::Audio(samples) = event {
-                audio.extend(samples);
-            }
-        }
-        Ok(audio)
+    let streams: Vec<_> = SENTENCES.lines().take(STREAMS).map(start).collect::<Result<_, _>>()?;
+    let listen = |mut speech: SpeechStream| {
+        let spoken = speech.blocking_collect()?;
+        spoken.flaw.map_or(Ok(spoken.samples), |flaw| Err(flaw.into()))
     };
-    SENTENCES
-        .lines()
-        .take(STREAMS)
-        .map(start)
-        .collect::<Result<Vec<_>, _>>()?
-        .into_iter()
-        .map(listen)
-        .collect()
+    streams.into_iter().map(listen).collect()
 }

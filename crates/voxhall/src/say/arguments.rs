@@ -134,8 +134,7 @@ impl Arguments {
         (limits.max_streams, limits.max_batch, limits.max_queue) = (streams, streams, 2 * streams);
         (limits.max_wait, limits.step_timeout) = (Duration::MAX, Duration::MAX);
         let (voices, engine) = (self.sources.open()?, self.loading.engine(&self.model, limits)?);
-        let models: Vec<_> = engine.models().collect();
-        startup::runtime()?.block_on(voices.resolve(request, Cloning::default(), &models))?;
+        startup::runtime()?.block_on(voices.resolve(request, Cloning::default(), &engine.models()))?;
         Ok(engine)
     }
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
 use indicatif::FormattedDuration;
-use voxhall_engine::{Engine, Request, TextChunk, Word};
+use voxhall_engine::{Engine, Request, Spoken, TextChunk, Verdict, Word};
 
 use super::journal::{Entry, Head, Journal};
 use super::progress::Progress;
@@ -114,9 +114,10 @@ impl Book {
     }
 
     fn report(&self, text_chunk: &TextChunk) {
-        text_chunk.unverified.iter().for_each(|text| super::report_unverified(text));
-        text_chunk.inconclusive.iter().for_each(|text| super::report_inconclusive(text));
-        if let Some(flaw) = &text_chunk.flaw {
+        for (text, retakes, verdict) in &text_chunk.spoken.verdicts {
+            super::report_verdict(text, *retakes, *verdict);
+        }
+        if let Some(flaw) = &text_chunk.spoken.flaw {
             let Volume { text, audio, .. } = &self.volumes[text_chunk.chapter];
             let start: String = text.chars().skip(text_chunk.span.start).take(QUOTED_CHARS).collect();
             let seconds = self.recording.as_ref().map_or(0.0, Recording::seconds);
@@ -130,13 +131,15 @@ impl Book {
     }
 
     fn add(&mut self, text_chunk: TextChunk) -> Result<()> {
+        let Spoken { samples, words, verdicts, flaw, .. } = text_chunk.spoken;
+        let unverified = verdicts.iter().filter(|(.., verdict)| *verdict == Verdict::Failed).count();
         let entry = Entry {
             end: text_chunk.span.end,
             ends_volume: text_chunk.ends_chapter,
-            flaws: text_chunk.unverified.len() + usize::from(text_chunk.flaw.is_some()),
-            words: text_chunk.words.into_iter().map(|word| (word.text, word.span, word.time)).collect(),
+            flaws: unverified + usize::from(flaw.is_some()),
+            words: words.into_iter().map(|word| (word.text, word.span, word.time)).collect(),
         };
-        let samples = self.journal.add(&entry, &text_chunk.samples)?;
+        let samples = self.journal.add(&entry, &samples)?;
         self.write(entry, &samples)
     }
 

@@ -18,7 +18,7 @@ use anyhow::{Result, bail, ensure};
 pub use arguments::Arguments;
 use recording::Plan;
 use voxhall_audio::Format;
-use voxhall_engine::{Delivery, Request, Tags};
+use voxhall_engine::{Delivery, Request, Tags, Verdict};
 use voxhall_text::{Piece, Segmenter, Subtitles};
 
 use crate::output;
@@ -77,7 +77,7 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
     let engine = arguments.engine(&mut request, arguments.max_streams.into())?;
     let settings =
         format!("{:?} {:?} {format:?} {:?}", arguments.model, arguments.loading, arguments.sample_rate);
-    let models: Vec<_> = engine.models().collect();
+    let models = engine.models();
     let stamps: Vec<_> = arguments.model.iter().map(|name| stamps(Path::new(name))).collect();
     book::record(&engine, request, volumes, plan, &format!("{settings} {models:?} {stamps:?}"))
 }
@@ -108,7 +108,9 @@ fn dry_run(arguments: &Arguments, mut request: Request) -> Result<()> {
         }
     } else {
         let engine = arguments.engine(&mut request, 1)?;
-        engine.rehearse(request)?.try_for_each(|line| anyhow::Ok(writeln!(output, "{}", line?)?))?;
+        engine
+            .rehearse(engine.validate(request)?)
+            .try_for_each(|line| anyhow::Ok(writeln!(output, "{}", line?)?))?;
     }
     Ok(output.flush()?)
 }
@@ -120,14 +122,15 @@ fn report(remarks: &voxhall_engine::Remarks) {
     }
 }
 
-fn report_inconclusive(text: &str) {
-    tracing::warn!(
-        "the recogniser is too weak in this language to verify {text:?}; try a larger --asr-model"
-    );
-}
-
-fn report_unverified(text: &str) {
-    tracing::warn!("this was not heard as it is written: {text:?}");
+fn report_verdict(text: &str, retakes: u64, verdict: Verdict) {
+    match verdict {
+        Verdict::Failed => tracing::warn!("this was not heard as it is written: {text:?}"),
+        Verdict::Inconclusive => tracing::warn!(
+            "the recogniser is too weak in this language to verify {text:?}; try a larger --asr-model"
+        ),
+        _ if retakes > 0 => tracing::info!("take {} of {text:?} passed", retakes + 1),
+        _ => {}
+    }
 }
 
 fn kind_of_subtitles(path: &Path) -> Result<Subtitles> {

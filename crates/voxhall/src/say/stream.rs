@@ -9,7 +9,7 @@ use voxhall_engine::{Error, Event, Request, Verdict};
 
 use super::player::Player;
 use super::recording::{Destination, Plan, Recording};
-use super::{Arguments, report, report_inconclusive, report_unverified};
+use super::{Arguments, report, report_verdict};
 use crate::output::Replacement;
 
 pub fn speak(
@@ -19,7 +19,7 @@ pub fn speak(
     mut plan: Plan,
 ) -> Result<()> {
     let (engine, text) = (arguments.engine(&mut request, 1)?, request.text.clone());
-    let mut speech = engine.speak(request)?;
+    let mut speech = engine.speak(engine.validate(request)?)?;
     report(speech.remarks());
     let destination = match output {
         Some(path) => Destination::File(Replacement::begin(path, None)?),
@@ -40,15 +40,9 @@ pub fn speak(
         match event {
             Ok(Some(Event::Audio(samples))) => recording.push(&samples)?,
             Ok(Some(Event::Words(words))) => recording.words.extend(words),
-            Ok(Some(Event::Verdict { text, verdict: Verdict::Failed, .. })) => {
-                report_unverified(&text);
-                unverified += 1;
-            }
-            Ok(Some(Event::Verdict { text, verdict: Verdict::Inconclusive, .. })) => {
-                report_inconclusive(&text)
-            }
-            Ok(Some(Event::Verdict { text, retakes: retakes @ 1.., .. })) => {
-                tracing::info!("take {} of {text:?} passed", retakes + 1)
+            Ok(Some(Event::Verdict { text, retakes, verdict })) => {
+                report_verdict(&text, retakes, verdict);
+                unverified += usize::from(verdict == Verdict::Failed);
             }
             Ok(Some(_)) => {}
             Ok(None) => break None,

@@ -98,7 +98,7 @@ fn speech_as_codes_decodes_to_the_speech_itself() {
             let mut request = Request::new("Hello there.");
             (request.as_codes, request.delivery, request.sampling.temperature) =
                 (as_codes, delivery, Some(0.0));
-            let mut speech = engine.speak(request).unwrap();
+            let mut speech = engine.speak(engine.validate(request).unwrap()).unwrap();
             std::iter::from_fn(|| speech.blocking_next().unwrap()).collect::<Vec<_>>()
         };
         let codec = engine.codec(None).unwrap();

@@ -267,10 +267,8 @@ fn verify_takes_again_a_sentence_that_lost_a_clause_and_reports_one_that_never_p
         limits,
     )
     .unwrap();
-    let engine = engine.with_recogniser(|| {
-        Ok(voxhall_models::load_recogniser(DEFAULT_RECOGNISER, &LoadOptions::default())?)
-    });
-    let (api, _runtime) = Api::of(engine.unwrap());
+    engine.register(voxhall_models::recogniser_on_demand(LoadOptions::default(), Into::into)).unwrap();
+    let (api, _runtime) = Api::of(engine);
     let request = |text, seed: u64, verify| json!({"input": text, "seed": seed, "verify": verify, "response_format": "pcm"});
 
     let [whole, lacking] = [0, 1].map(|seed| api.speak(&request(SENTENCE, seed, false)).audio());

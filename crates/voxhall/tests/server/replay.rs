@@ -10,7 +10,7 @@ use voxhall_engine::model::{
     Codec, Coded, Coding, Cost, Due, End, Family, Fault, Model, Options, Progress, Step, Worker,
 };
 use voxhall_engine::{Clip, CodecInfo, Codes, Engine, Language, Limits, ModelInfo, Source};
-use voxhall_models::{DEFAULT_RECOGNISER, LoadOptions};
+use voxhall_models::LoadOptions;
 use voxhall_text::SpeakingTime;
 
 use crate::support::{Api, samples};
@@ -165,8 +165,8 @@ pub fn engine(script: impl Fn(&str, u64) -> Recording + Send + Sync + 'static) -
     let codec = CodecInfo { sample_rate: RATE as u32, frame: FRAME, codebooks: vec![4096] };
     let model = Model::new(Replay { info, script: Box::new(script), log: log.clone() })
         .with_codec(Codec::new(codec, NoCoder));
-    let load = || Ok(voxhall_models::load_recogniser(DEFAULT_RECOGNISER, &LoadOptions::default())?);
-    (Engine::start(vec![model], Limits::default()).unwrap().with_recogniser(load).unwrap(), log)
+    let recogniser = voxhall_models::recogniser_on_demand(LoadOptions::default(), Into::into);
+    (Engine::start(vec![model, recogniser], Limits::default()).unwrap(), log)
 }
 
 pub struct Served {

@@ -3,9 +3,9 @@
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use serde_json::{Value, json};
-use voxhall_engine::model::{ChatModel, Codec, Coded, Coding, Due, Fault, Worker};
-use voxhall_engine::{Answer, Chat, CodecInfo, Codes, Engine, Limits, Part};
-use voxhall_models::{DEFAULT_MODEL, DEFAULT_RECOGNISER, LoadOptions};
+use voxhall_engine::model::{Codec, Coded, Coding, Device, Due, Fault, Model, Worker};
+use voxhall_engine::{Answer, Chat, CodecInfo, Codes, Engine, Limits, ModelKind, Part};
+use voxhall_models::{DEFAULT_MODEL, LoadOptions};
 
 use crate::codec::{decode, encode};
 use crate::support::{Api, NATIVE_RATE, Process, path, small_qwen3, voxhall, with};
@@ -132,13 +132,10 @@ fn a_spoken_question_is_understood_and_then_remembered() {
     let mut options = LoadOptions::default();
     options.kv_memory = Some(64 << 20);
     let model = voxhall_models::load(DEFAULT_MODEL, &options).unwrap().with_codec(plain_codec());
-    let chat_model = voxhall_models::load_chat_model(SMOLLM, &options).unwrap();
-    let engine = Engine::start(vec![model], Limits::default()).unwrap().with_chat_model(chat_model).unwrap();
-    let (api, _runtime) = Api::of(
-        engine
-            .with_recogniser(move || Ok(voxhall_models::load_recogniser(DEFAULT_RECOGNISER, &options)?))
-            .unwrap(),
-    );
+    let chat_model = voxhall_models::load_as(ModelKind::Chat, SMOLLM, &options).unwrap();
+    let recogniser = voxhall_models::recogniser_on_demand(options, Into::into);
+    let (api, _runtime) =
+        Api::of(Engine::start(vec![model, chat_model, recogniser], Limits::default()).unwrap());
     let wav = api.speak(
         &json!({"input": "What is the capital of France?", "response_format": "wav", "temperature": 0}),
     );
@@ -164,9 +161,8 @@ fn a_model_with_its_own_codec_is_given_codes_and_answers_in_them() {
         });
         answers.chain([Answer::End { prompt_tokens: 1, tokens: 1, is_truncated: false }]).collect()
     };
-    let model = ChatModel::new(AtOnce(say_each_part_twice)).with_codec(plain_codec());
-    let (api, _runtime) =
-        Api::of(Engine::start(Vec::new(), Limits::default()).unwrap().with_chat_model(model).unwrap());
+    let model = Model::chat("twice", Device::CPU, AtOnce(say_each_part_twice)).with_codec(plain_codec());
+    let (api, _runtime) = Api::of(Engine::start(vec![model], Limits::default()).unwrap());
     let body = json!({"messages": [turn("user", &[&text("a"), &vq(json!([[1, 2]])), &text("b")])]});
     let ask = |fields| api.post("/v1/chat", &with(body.clone(), fields));
     let wanted = json!([text("aa"), vq(json!([[1, 2, 1, 2]])), text("bb")]);

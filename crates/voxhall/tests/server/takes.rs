@@ -201,7 +201,7 @@ fn the_codes_of_a_take_that_goes_quiet_end_with_it() {
     for delivery in [Delivery::Live, Delivery::Whole] {
         let mut request = Request::new(TEXT);
         (request.as_codes, request.delivery) = (true, delivery);
-        let mut speech = engine.speak(request).unwrap();
+        let mut speech = engine.speak(engine.validate(request).unwrap()).unwrap();
         let mut frames = Vec::new();
         while let Some(Event::Codes(codes)) = speech.blocking_next().unwrap() {
             frames.extend(codes.values);

@@ -116,12 +116,12 @@ async fn chat(caller: Caller, body: Unparsed) -> Result<Response, ApiError> {
     let is_streamed = matches!(fields.streaming, Some(Flag(true)));
     let stops_early = fields.early_stop_threshold.is_some_and(|Real(share)| 0.0 < share && share < 1.0);
     let conversation = Conversation {
-        codec,
+        codec: codec.as_ref(),
         samples,
         voice,
         wants_speech: !matches!(fields.speak, Some(Flag(false))),
         delivery: if is_streamed { Delivery::Live } else { Delivery::Whole },
-        chat: read_chat(fields, codec)?,
+        chat: read_chat(fields, codec.as_ref())?,
     };
     let Answers { streams, mut remarks, fallback } = server.converse(conversation).await?;
     remarks.ignored.extend(stops_early.then_some("early_stop_threshold"));

@@ -77,7 +77,7 @@ pub(super) fn routes() -> Routes {
 )]
 async fn encode(server: Server, Parsed(fields): Parsed<ClipsToEncode>) -> Result<Response, ApiError> {
     let codec = fish::codec(&server, fields.model.as_deref())?;
-    let clips = server.encode_files(codec, required("audios", fields.audios)?).await?;
+    let clips = server.encode_files(&codec, required("audios", fields.audios)?).await?;
     Ok(fish::packed(&EncodedClips { tokens: clips.iter().map(Codes::rows).collect() }))
 }
 
@@ -89,9 +89,9 @@ async fn encode(server: Server, Parsed(fields): Parsed<ClipsToEncode>) -> Result
 )]
 async fn decode(server: Server, Parsed(fields): Parsed<ClipsToDecode>) -> Result<Response, ApiError> {
     let (codec, rate) = (fish::codec(&server, fields.model.as_deref())?, fish::rate(fields.sample_rate)?);
-    let clips = required("tokens", fields.tokens)?.into_iter().map(|rows| rows.into_codes("tokens", codec));
+    let clips = required("tokens", fields.tokens)?.into_iter().map(|rows| rows.into_codes("tokens", &codec));
     let (clips, mut lease) =
-        server.decode_codes("tokens", codec, clips.collect::<Result<_, _>>()?, rate).await?;
+        server.decode_codes("tokens", &codec, clips.collect::<Result<_, _>>()?, rate).await?;
     let halves = |clip: Vec<f32>| {
         ByteBuf::from(
             clip.into_iter()

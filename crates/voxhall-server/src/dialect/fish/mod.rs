@@ -66,7 +66,7 @@ fn model_rule(server: &Server) -> ModelRule {
 }
 
 /// The codec of the model that a request names.
-pub(super) fn codec<'a>(server: &'a Server, model: Option<&str>) -> Result<&'a CodecHandle, ApiError> {
+pub(super) fn codec(server: &Server, model: Option<&str>) -> Result<CodecHandle, ApiError> {
     let id = server.speech_model(model, model_rule(server), &mut Vec::new())?;
     Ok(server.engine()?.codec(id.as_deref())?)
 }

@@ -62,7 +62,7 @@ impl Server {
             let mut chat = chat.clone();
             chat.seed = chat.seed.wrapping_add(sample);
             let (seed, reply) = (chat.seed, engine.chat(chat)?);
-            let Some(mut request) = plan.as_ref().map(|plan| plan.request.clone()) else {
+            let Some(mut request) = plan.as_ref().map(|plan| Request::clone(&plan.request)) else {
                 return Ok(as_given(reply, wants_speech));
             };
             request.seed = Some(seed);

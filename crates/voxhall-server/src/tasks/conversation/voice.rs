@@ -4,7 +4,7 @@
 //! arrives, so text in the middle of a sentence would break its sound.
 
 use futures_util::stream::{self, BoxStream, StreamExt};
-use voxhall_engine::{Answer, Dictation, Error, Event, Reply, Request, Speech};
+use voxhall_engine::{Answer, Dictation, Error, Event, Reply, Request, SpeechStream};
 
 use crate::Server;
 use crate::error::ApiError;
@@ -12,10 +12,10 @@ use crate::error::ApiError;
 struct Reading {
     server: Server,
     reply: Reply<Answer>,
-    /// Until the first words. Speech that took a place in the engine sooner could keep the chat from getting one.
+    /// Until the first words. SpeechStream that took a place in the engine sooner could keep the chat from getting one.
     request: Option<Request>,
     dictation: Option<Dictation>,
-    speech: Option<Speech>,
+    speech: Option<SpeechStream>,
     /// What has been written and not yet given out.
     unsent: String,
     /// The bytes at its start that are not spoken.
@@ -51,7 +51,7 @@ pub(super) fn aloud(
 impl Reading {
     async fn next(&mut self) -> Result<Option<Answer>, ApiError> {
         loop {
-            let spoken = self.speech.as_mut().map(Speech::next);
+            let spoken = self.speech.as_mut().map(SpeechStream::next);
             let is_speaking = spoken.is_some();
             tokio::select! {
                 written = self.reply.next(), if !self.is_written => self.write(written?)?,

@@ -1,0 +1,90 @@
+//! Starts a worker's jobs, and feeds them their input.
+
+use std::sync::Arc;
+use std::sync::mpsc::TrySendError;
+
+use tokio::sync::mpsc;
+
+use super::worker_job::{Piece, Terms, WorkerJob};
+use super::{Arrival, Executors, Preprocessor};
+use crate::api::error::contain;
+use crate::api::{Error, Reply};
+use crate::model::{Device, WorkerLoader};
+use crate::scheduler::{Clock, Target};
+use crate::sync::WakeOnDrop;
+
+pub(crate) struct Runner<Input, Output> {
+    loader: WorkerLoader<Input, Output>,
+    target: Arc<Target>,
+    executors: Arc<Executors>,
+    /// Long inputs have a thread of their own, so that no other waits for one.
+    preprocessor: Preprocessor,
+    long_preprocessor: Preprocessor,
+}
+
+/// Dropping it ends a job's input.
+pub(crate) struct InputStream<Input, Output> {
+    runner: Arc<Runner<Input, Output>>,
+    is_long: bool,
+    pieces: mpsc::Sender<Result<Piece<Input, Output>, Error>>,
+    _waker: WakeOnDrop,
+}
+
+impl<Input: Send + 'static, Output: Send + 'static> Runner<Input, Output> {
+    pub fn new(
+        loader: WorkerLoader<Input, Output>,
+        device: &Device,
+        executors: &Arc<Executors>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            loader,
+            target: Target::new(device),
+            executors: executors.clone(),
+            preprocessor: Preprocessor::default(),
+            long_preprocessor: Preprocessor::default(),
+        })
+    }
+
+    pub fn open(self: &Arc<Self>, terms: Terms) -> (InputStream<Input, Output>, Reply<Output>) {
+        let (job, pieces, reply) = WorkerJob::new(self.target.clone(), terms, &self.executors);
+        self.executors.submit(Box::new(job), Arrival::Parked);
+        let _waker = WakeOnDrop(self.executors.waker.clone());
+        (InputStream { runner: self.clone(), is_long: terms.is_long, pieces, _waker }, reply)
+    }
+
+    /// For an input that is all here.
+    pub fn submit(self: &Arc<Self>, input: Input, terms: Terms) -> Result<Reply<Output>, Error> {
+        let (stream, reply) = self.open(terms);
+        stream.push(input).map(|()| reply)
+    }
+}
+
+impl<Input: Send + 'static, Output: Send + 'static> InputStream<Input, Output> {
+    /// Fails with [`Error::Busy`] while too many pieces wait. If the job has ended, its reply says why.
+    pub fn push(&self, input: Input) -> Result<(), Error> {
+        let pieces = self.pieces.clone();
+        let place = match self.pieces.clone().try_reserve_owned() {
+            Ok(place) => place,
+            Err(_) => return if pieces.is_closed() { Ok(()) } else { Err(Error::Busy) },
+        };
+        let runner = self.runner.clone();
+        let arrival = runner.executors.now();
+        let prepare = move || {
+            let worker = runner.loader.load()?;
+            Ok(Piece { task: worker.prepare(input)?, worker, arrival })
+        };
+        let preparation = move || {
+            if !pieces.is_closed() {
+                place.send(contain(prepare));
+            }
+        };
+        let preprocessor =
+            if self.is_long { &self.runner.long_preprocessor } else { &self.runner.preprocessor };
+        preprocessor.queue(&self.runner.executors).try_send(Box::new(preparation)).map_err(
+            |error| match error {
+                TrySendError::Full(_) => Error::Busy,
+                TrySendError::Disconnected(_) => Error::Unavailable,
+            },
+        )
+    }
+}

@@ -1,0 +1,99 @@
+//! The engine's ways to speak.
+
+use std::sync::{Arc, Mutex};
+
+use super::job::SpeechJob;
+use super::reader::{ScriptItem, ScriptReader, ScriptSource};
+use super::spec::JobSpec;
+use super::{Dictation, ValidatedRequest};
+use crate::api::fit::Fit;
+use crate::api::{Error, Request, SpeechStream, Stats};
+use crate::engine::Engine;
+use crate::executor::Arrival;
+use crate::registry::SpeechModel;
+use crate::scheduler::Clock;
+use crate::sync::lock;
+
+/// About half a minute of speech.
+const SHORT_TEXT_BYTES: usize = 500;
+/// Digits can be read in any language.
+const WARM_UP_TEXT: &str = "1 2 3 4 5, 6 7 8 9.";
+const WARM_UP_TOKENS: usize = 12;
+
+impl Engine {
+    /// Finds any mistake in a request, apart from an empty text, and settles its models and voices.
+    pub fn validate(&self, request: Request) -> Result<ValidatedRequest, Error> {
+        ValidatedRequest::new(&self.registry, request, self.limits().max_text_length, false)
+    }
+
+    /// The part of [`validate`](Self::validate) that needs no model and copies nothing.
+    pub fn check_limits(&self, request: &Request) -> Result<(), Error> {
+        request.check(self.limits().max_text_length)
+    }
+
+    /// If there is no room, its first event is [`Error::Busy`].
+    pub fn speak(&self, request: ValidatedRequest) -> Result<SpeechStream, Error> {
+        if request.text.is_empty() {
+            return Err(Error::invalid("input", "the text is empty"));
+        }
+        Ok(self.read(request)?.0)
+    }
+
+    /// Validates and speaks a request of whose text only the start is known.
+    pub fn dictate(&self, request: Request) -> Result<(SpeechStream, Dictation), Error> {
+        request.refuse_duration()?;
+        let length = request.text.chars().count();
+        let max_length = self.limits().max_text_length;
+        let (speech, text) = self.read(ValidatedRequest::new(&self.registry, request, max_length, true)?)?;
+        Ok((speech, Dictation { text, waker: self.executors.waker.clone(), length, max_length }))
+    }
+
+    /// What would be said for a request, a segment at a time.
+    pub fn rehearse(&self, request: ValidatedRequest) -> impl Iterator<Item = Result<String, Error>> {
+        let (cast, text) = request.into_parts();
+        ScriptReader::new(cast, text).filter_map(|item| item.map(ScriptItem::into_text).transpose())
+    }
+
+    /// Has every model speak, which fills caches and teaches the scheduler this hardware. Returns each
+    /// model's speed for one stream, as a multiple of real time. Call it outside an async runtime.
+    pub fn warm_up(&self) -> Result<Vec<f64>, Error> {
+        let warm_up = |model: &Arc<SpeechModel>| {
+            let mut request = Request { model: Some(model.info.id.clone()), ..Request::new(WARM_UP_TEXT) };
+            request.sampling.max_tokens = Some(WARM_UP_TOKENS);
+            let request = ValidatedRequest::new(&self.registry, request, 0, false)?;
+            // The first run pays for lazy set-up.
+            (0..2).try_for_each(|_| self.speak(request.clone())?.blocking_collect().map(drop))?;
+            *lock(&model.stats.own) = Stats::default();
+            Ok((model.family.cost_per_second().alone() * model.target.pace()).recip())
+        };
+        let speeds = self.registry.speech().iter().map(warm_up).collect();
+        *lock(&self.registry.stats) = Stats::default();
+        speeds
+    }
+
+    fn read(&self, request: ValidatedRequest) -> Result<(SpeechStream, Arc<Mutex<ScriptReader>>), Error> {
+        let (cast, text) = request.into_parts();
+        let mut spec = JobSpec::of(&cast);
+        spec.is_short = !spec.is_dictated && text.len() <= SHORT_TEXT_BYTES;
+        let fit = |duration| {
+            Fit::new(duration, std::mem::take(&mut spec.lead_in), cast.lead.model.info.sample_rate)
+        };
+        let fit = cast.request.duration.map(fit);
+        let remarks = cast.remarks();
+        let strays = cast.strays.clone().unwrap_or_default();
+        let reader = Arc::new(Mutex::new(ScriptReader::new(cast, text)));
+        Ok((SpeechStream { fit, remarks, strays, ..self.submit(spec, reader.clone())? }, reader))
+    }
+
+    pub(super) fn submit(
+        &self,
+        spec: JobSpec,
+        text: Arc<Mutex<dyn ScriptSource>>,
+    ) -> Result<SpeechStream, Error> {
+        self.ensure_running()?;
+        let text_thread = self.text_thread.queue(&self.executors).clone();
+        let (job, speech) = SpeechJob::new(spec, text, text_thread, &self.executors, self.executors.now());
+        self.executors.submit(Box::new(job), Arrival::Ready);
+        Ok(speech)
+    }
+}
