@@ -13,7 +13,7 @@ mod resample;
 mod splice;
 mod stretch;
 
-pub use clip::{Decoded, Decoder, decode_clip, decode_recording};
+pub use clip::{Decoded, Decoder, decode_recording};
 pub use compare::agreement;
 pub use decode::{Arrival, decode_mp3};
 pub use encode::{Encoder, Encoding, Format};

@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use crate::api::stats::Recorder;
+use crate::api::stats::StatsSink;
 use crate::api::{
     Answer, Chat, CodecInfo, Error, ModelInfo, ModelKind, Stats, TranscriptionEvent, TranscriptionRequest,
 };
@@ -49,7 +49,7 @@ pub(crate) struct SpeechModel {
     pub target: Arc<Target>,
     /// Where its voices are encoded, which is always on the CPU.
     pub encoder: Arc<Target>,
-    pub stats: Recorder,
+    pub stats: StatsSink,
 }
 
 pub(crate) struct CodecModel {
@@ -68,7 +68,7 @@ impl Registry {
                 let info = Arc::new(family.info().clone());
                 let target = Target::new(&device);
                 let encoder = if device == Device::CPU { target.clone() } else { Target::new(&Device::CPU) };
-                let stats = Recorder { own: Mutex::default(), total: self.stats.clone() };
+                let stats = StatsSink { own: Mutex::default(), total: self.stats.clone() };
                 let model = SpeechModel { family, info, aliases, target, encoder, stats };
                 (ModelKind::Speech, Runs::Speech(model.into()))
             }

@@ -170,6 +170,13 @@ pub fn speaker_embedding(name: &str, backend: Backend, clips: &[Clip]) -> Result
     embed(name, backend.host(), clips).with_context(|| format!("cannot make a speaker embedding with {name}"))
 }
 
+/// Call it before making any HTTP client.
+pub fn install_tls_provider() {
+    // This fails only if the program has chosen a provider already.
+    #[allow(deprecated, reason = "the other provider needs cmake")]
+    drop(rustls::crypto::ring::default_provider().install_default());
+}
+
 /// A model on disk comes before any family's name for one on the hub.
 fn loader_of_path(name: &str) -> Option<&'static Loader> {
     let path = Path::new(".").join(name);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use voxhall_audio::Decoder;
-use voxhall_engine::{Clip, Engine, Error, ModelInfo, Source, TranscriptionRequest};
+use voxhall_engine::{Clip, Engine, Error, ModelInfo, Reference, Source, TranscriptionRequest};
 
 use crate::material::checked_reference;
 use crate::{Lease, Material, Memory, Result};
@@ -28,6 +28,10 @@ impl Upload {
         // The recogniser is given a copy of the samples.
         lease.resize(material.bytes() + 2 * decoded.reference.source().bytes())?;
         Ok(Self { material, source: decoded.reference.source().clone(), lacks_words: false, _lease: lease })
+    }
+
+    pub fn into_reference(self) -> Reference {
+        Reference::new(self.source)
     }
 
     /// How long its clips last together.

@@ -2,7 +2,8 @@
 
 use anyhow::Result;
 use voxhall_audio::{Encoder, Format};
-use voxhall_engine::{Clip, Reference, Source, TranscriptionRequest};
+use voxhall_engine::{Reference, TranscriptionRequest};
+use voxhall_voices::{Material, Memory, Recording, Upload, VoiceError};
 
 /// It takes 4 GB of memory to transcribe.
 const LONGEST_SECONDS: usize = 8 * 3600;
@@ -34,9 +35,10 @@ impl Audio {
 
 /// A voice to clone, from an audio file and the words in it. It goes in [`Request::reference`](crate::Request::reference).
 pub fn voice_from_clip(file: Vec<u8>, transcript: Option<&str>) -> Result<Reference> {
-    let (samples, sample_rate) = voxhall_audio::decode_clip(file)?;
-    let clip = Clip::new(samples, sample_rate, transcript.map(str::to_owned));
-    let reference = Reference::new(Source::Clips(vec![clip]));
-    reference.check()?;
-    Ok(reference)
+    let recording = Recording { bytes: file, transcript: transcript.map(str::to_owned) };
+    let runtime = tokio::runtime::Builder::new_current_thread().build()?;
+    match runtime.block_on(Upload::new(Material::Recordings(vec![recording]), &Memory::default())) {
+        Err(VoiceError::Request(refusal)) => Err(refusal.into()),
+        upload => Ok(upload?.into_reference()),
+    }
 }

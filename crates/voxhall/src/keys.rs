@@ -8,7 +8,6 @@ use voxhall_server::ApiKey;
 const MOST_NAME_BYTES: usize = 64;
 /// Anything shorter between commas is more likely a piece of one key, and could be guessed.
 const SHORTEST_LISTED_KEY: usize = 8;
-const VARIABLES: [&str; 3] = ["VOXHALL_API_KEY", "VOXHALL_API_KEY_FILE", "VOXHALL_KEY_STREAMS"];
 
 /// Parts the lists that a flag or a variable gives.
 pub fn split(lists: &[String]) -> Result<Vec<String>> {
@@ -45,18 +44,6 @@ pub fn may_be_credential(name: &str) -> bool {
         || name.ends_with("key")
         || name.ends_with("keyfile")
         || ["token", "auth"].contains(&name)
-}
-
-/// A mistyped variable must not leave the server open.
-pub fn check_variables() -> Result<()> {
-    for name in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
-        let is_mistyped = name.to_uppercase().strip_prefix("VOXHALL_").is_some_and(may_be_credential);
-        ensure!(
-            !is_mistyped || VARIABLES.contains(&name.as_str()),
-            "{name} is not a setting; a key goes in VOXHALL_API_KEY"
-        );
-    }
-    Ok(())
 }
 
 /// `streams` is the limit of a key that has none of its own.

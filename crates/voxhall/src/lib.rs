@@ -18,8 +18,11 @@ use anyhow::Result;
 pub use audio::{Audio, voice_from_clip};
 pub use stream::Stream;
 pub use voxhall_audio::Format;
-use voxhall_engine::{Delivery, TranscriptionRequest};
-pub use voxhall_engine::{Engine, Error, Limits, ModelKind, Reference, Request, Transcript};
+use voxhall_engine::Delivery;
+pub use voxhall_engine::{
+    Engine, Error, Event, Limits, ModelKind, Reference, Request, Transcript, TranscriptionEvent,
+    TranscriptionRequest,
+};
 pub use voxhall_models::LoadOptions;
 pub use voxhall_text::isolate_espeak;
 

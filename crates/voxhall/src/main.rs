@@ -59,6 +59,7 @@ fn main() -> ExitCode {
     voxhall_text::isolate_espeak();
     let command = Cli::parse().command;
     logging::start();
+    voxhall_models::install_tls_provider();
 
     match run(command) {
         Ok(()) => ExitCode::SUCCESS,

@@ -20,8 +20,8 @@ const USUAL_DRAIN_SECONDS: u32 = 30;
 const COLLECTION_INTERVAL: Duration = Duration::from_secs(1);
 /// The usual limit of 1024 is less than the connections that are allowed.
 const WANTED_FILES: u64 = 1 << 16;
-/// Cloned voices that are learnt before the server is ready. Any others are learnt when first used.
-const VOICES_LEARNT_AT_START: usize = 16;
+/// Cloned voices that are encoded before the server is ready. Any others are encoded when first used.
+const VOICES_ENCODED_AT_START: usize = 16;
 
 pub fn run(settings: Settings) -> Result<()> {
     logging::set_format(settings.log_format);
@@ -96,7 +96,7 @@ async fn serve(settings: Settings) -> Result<()> {
         {
             tracing::warn!("voices cannot be added, and --data-dir names another place for them: {error}");
         }
-        let cloned = runtime.block_on(learn_voices(&engine, &voices))?;
+        let cloned = runtime.block_on(encode_voices(&engine, &voices))?;
         let banner = banner(address, &engine, &engine.warm_up()?, cloned);
         server.set_engine(engine);
         if logging::is_json() {
@@ -153,21 +153,21 @@ async fn check_presets(engine: &Engine, voices: &Voices) -> Result<()> {
 }
 
 /// Says a word in each of the first cloned voices, and returns how many there are in all.
-async fn learn_voices(engine: &Engine, voices: &Voices) -> Result<usize> {
+async fn encode_voices(engine: &Engine, voices: &Voices) -> Result<usize> {
     let models = engine.models();
     let names = voices.cloned_names(&models).await?;
-    for name in names.iter().take(VOICES_LEARNT_AT_START) {
+    for name in names.iter().take(VOICES_ENCODED_AT_START) {
         let mut request = Request::new("A");
         (request.voice, request.delivery, request.sampling.max_tokens) =
             (Some(name.clone()), Delivery::Whole, Some(1));
-        let learn = async {
+        let encode = async {
             voices.resolve(&mut request, Cloning::default(), &models).await?;
             match engine.speak(engine.validate(request)?)?.next().await {
                 Ok(_) | Err(Error::Truncated) => anyhow::Ok(()),
                 Err(error) => Err(error.into()),
             }
         };
-        learn.await.unwrap_or_else(|error| tracing::warn!("the voice {name:?} cannot be used: {error:#}"));
+        encode.await.unwrap_or_else(|error| tracing::warn!("the voice {name:?} cannot be used: {error:#}"));
     }
     Ok(names.len())
 }

@@ -16,6 +16,8 @@ use crate::compat::{self, Dialect, Foreign, Mode};
 use crate::startup::{self, Loading, VoiceSources};
 use crate::{access, keys, logging, settings_file};
 
+const KEY_VARIABLES: [&str; 3] = ["VOXHALL_API_KEY", "VOXHALL_API_KEY_FILE", "VOXHALL_KEY_STREAMS"];
+
 #[derive(clap::Args, Debug, Default, Deserialize, Merge)]
 #[serde(default, deny_unknown_fields)]
 #[merge(strategy = merge::option::overwrite_none)]
@@ -85,7 +87,7 @@ pub struct Settings {
     /// The most that each API key's stored voices may take, or the shared ones with no keys; 0 is no limit [default: 512]
     #[arg(long, env = "VOXHALL_VOICE_QUOTA", value_name = "MIB")]
     pub voice_quota: Option<u32>,
-    /// Requests worked on at once; fewer are let in if more would stall listeners [default: 64]
+    /// Requests worked on at once on each device; fewer are let in if more would stall listeners [default: 64]
     #[arg(long, env = "VOXHALL_MAX_STREAMS", value_name = "N")]
     pub max_streams: Option<NonZeroUsize>,
     /// Streams in one forward pass [default: --max-streams]
@@ -131,7 +133,6 @@ pub struct Settings {
 impl Settings {
     /// Fills what the flags left open from every other source.
     pub fn complete(mut self) -> Result<Self> {
-        keys::check_variables()?;
         check_variables()?;
         self.api_key = keys::split(&self.api_key)?;
         // A replaced server's flag is a flag, and so beats Voxhall's own variable.
@@ -219,10 +220,16 @@ impl Settings {
     }
 }
 
-/// Only near misses are refused, since Kubernetes and people's scripts have variables of this prefix too.
+/// A mistyped key must not leave the server open. Otherwise only near misses are refused, since Kubernetes and
+/// people's scripts have variables of this prefix too.
 fn check_variables() -> Result<()> {
     let known = settings_file::setting_names();
     for variable in std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()) {
+        let is_key = variable.to_uppercase().strip_prefix("VOXHALL_").is_some_and(keys::may_be_credential);
+        ensure!(
+            !is_key || KEY_VARIABLES.contains(&variable.as_str()),
+            "{variable} is not a setting; a key goes in VOXHALL_API_KEY"
+        );
         let Some(name) = variable.strip_prefix("VOXHALL_").map(str::to_lowercase) else { continue };
         let nearest = known.iter().map(|known| (strsim::damerau_levenshtein(known, &name), known)).min();
         if let Some((1, meant)) = nearest {

@@ -8,9 +8,9 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use merge::Merge;
 use serde::Deserialize;
-use voxhall_engine::{Engine, Error, Limits, ModelKind, Pronunciations};
+use voxhall_engine::{Engine, Error, Limits, ModelKind, Pronunciations, Request};
 use voxhall_models::{Backend, LoadOptions};
-use voxhall_voices::{Store, Voices};
+use voxhall_voices::{Cloning, Store, Voices};
 
 /// How models are loaded.
 #[derive(clap::Args, Clone, Debug, Default, Deserialize, Merge)]
@@ -145,6 +145,11 @@ impl VoiceSources {
         }
         Ok(voices)
     }
+}
+
+/// Puts the user's own voices in the place of their names. Call it outside an async runtime.
+pub fn resolve(voices: &Voices, request: &mut Request, engine: &Engine) -> Result<()> {
+    Ok(runtime()?.block_on(voices.resolve(request, Cloning::default(), &engine.models()))?)
 }
 
 pub fn pronunciations(path: &Path) -> Result<Arc<Pronunciations>> {

@@ -65,11 +65,6 @@ enum Stage {
     Decoding(Box<(Container, Codec, Mixer)>),
 }
 
-/// [`Decoder::clip`], all at once. Returns the samples and their rate.
-pub fn decode_clip(bytes: Vec<u8>) -> Result<(Vec<f32>, u32), AudioError> {
-    Decoder::clip(bytes).finish().map(|clip| (clip.samples, clip.rate))
-}
-
 /// [`Decoder::recording`], all at once.
 pub fn decode_recording(bytes: Vec<u8>, rate: u32, longest_seconds: usize) -> Result<Vec<f32>, AudioError> {
     Ok(Decoder::recording(bytes, rate, longest_seconds).finish()?.samples)

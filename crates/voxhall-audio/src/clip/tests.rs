@@ -4,6 +4,10 @@ use crate::tone;
 const INTEGER: u16 = 1;
 const FLOAT: u16 = 3;
 
+fn decode_clip(bytes: Vec<u8>) -> Result<(Vec<f32>, u32), AudioError> {
+    Decoder::clip(bytes).finish().map(|clip| (clip.samples, clip.rate))
+}
+
 /// A WAV with an odd-sized chunk before its samples, and another after.
 fn wav(kind: u16, bits: u16, rate: u32, channels: &[Vec<f32>]) -> Vec<u8> {
     let encode = |x: f32| match (kind, bits) {

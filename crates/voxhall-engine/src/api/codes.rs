@@ -59,7 +59,9 @@ impl CodecInfo {
         } else if !values.len().is_multiple_of(*codebooks) {
             "the codes end part of the way through a frame".to_owned()
         } else if let Some(at) = values.iter().zip(self.codebooks.iter().cycle()).position(is_outside) {
-            let (code, frame, book) = (values[at], at / codebooks, at % codebooks);
+            let code = values[at];
+            let frame = at / codebooks;
+            let book = at % codebooks;
             format!(
                 "frame {frame} has the code {code}, and book {book} goes from 0 to {}",
                 self.codebooks[book] - 1

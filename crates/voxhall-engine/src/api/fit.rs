@@ -45,7 +45,8 @@ impl Fit {
         }
         let stretch = self.stretch();
         if stretch < f64::from(*SPEEDS.start()) {
-            let (natural, most) = (stretch * self.duration, SPEEDS.start().recip());
+            let natural = stretch * self.duration;
+            let most = SPEEDS.start().recip();
             let message =
                 format!("the speech takes {natural:.1} s, and can be made at most {most} times as long");
             return Err(Error::invalid("duration", message));

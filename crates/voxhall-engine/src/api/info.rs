@@ -14,7 +14,7 @@ pub enum ModelKind {
     Codec,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 #[non_exhaustive]
 pub struct ModelInfo {
     pub id: String,
@@ -102,6 +102,12 @@ impl Placement {
     }
 }
 
+impl Default for Placement {
+    fn default() -> Self {
+        Self::new("cpu", "portable", None)
+    }
+}
+
 impl std::fmt::Display for Placement {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         write!(out, "{} with {}", self.device.name(), self.kernels)?;
@@ -118,27 +124,11 @@ impl ModelInfo {
             id,
             sample_rate,
             frame,
-            descriptions: Vec::new(),
-            default_voice: 0,
-            takes_any_voice: false,
-            blends_voices: false,
-            speaks_whole_segments: false,
-            languages: Vec::new(),
             usual_languages: &["en"],
-            voice_languages: Vec::new(),
-            samples_tokens: false,
-            may_stop_early: false,
             takes_vary: true,
-            follows_instructions: false,
             changes_speed: true,
-            times_words: false,
-            clones: false,
-            needs_transcripts: false,
             longest_reference: 60.0,
-            takes_chunks: false,
-            embedding_width: None,
-            tags: Tags::None,
-            placement: Placement::new("cpu", "portable", None),
+            ..Self::default()
         }
     }
 
@@ -159,7 +149,8 @@ impl ModelInfo {
                 Err(Error::invalid("speaker_embedding", message))
             }
             Source::Clips(_) if source.seconds() > self.longest_reference => {
-                let (seconds, most) = (source.seconds(), self.longest_reference);
+                let seconds = source.seconds();
+                let most = self.longest_reference;
                 let message = format!("the clips last {seconds:.1} s in all, and {id} takes up to {most} s");
                 Err(Error::invalid("ref_audio", message))
             }

@@ -33,7 +33,8 @@ impl Error {
 
     /// Suggests the nearest of `voices`.
     pub fn unknown_voice<'a>(name: &str, voices: impl Iterator<Item = &'a str>) -> Self {
-        let (name, mut voices) = (echo(name), voices.collect::<Vec<_>>());
+        let name = echo(name);
+        let mut voices = voices.collect::<Vec<_>>();
         voices.sort_by_cached_key(|voice| strsim::levenshtein(voice, &name));
         voices.truncate(VOICES_SUGGESTED);
         let advice = if voices.is_empty() {

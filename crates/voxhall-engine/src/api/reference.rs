@@ -87,7 +87,8 @@ impl Clip {
     fn check_transcript(&self) -> Result<(), Error> {
         let Some(transcript) = &self.transcript else { return Ok(()) };
         check_length("ref_text", Some(transcript))?;
-        let (time, seconds) = (SpeakingTime::of(transcript), self.seconds());
+        let time = SpeakingTime::of(transcript);
+        let seconds = self.seconds();
         let fault = match seconds {
             _ if seconds < time.shortest => "long",
             _ if seconds > time.longest + SILENCE_SECONDS => "short",
@@ -172,7 +173,9 @@ impl Reference {
     pub fn check(&self) -> Result<(), Error> {
         match self.source() {
             Source::Clips(clips) => {
-                let (seconds, least, most) = (self.source.seconds(), SHORTEST_SECONDS, Self::LONGEST_SECONDS);
+                let seconds = self.source.seconds();
+                let least = SHORTEST_SECONDS;
+                let most = Self::LONGEST_SECONDS;
                 if !(least..=most).contains(&seconds) {
                     // Decoding stops at the limit, so their whole length is unknown.
                     let length =

@@ -223,7 +223,8 @@ mod tests {
     #[test]
     fn chunk_length_is_checked_and_heeded_only_for_a_model_that_takes_chunks() {
         let outcome = |takes_chunks, bytes| {
-            let (mut model, mut request) = (ModelInfo::new("model", 1, 1), Request::new("One. Two. Six."));
+            let mut model = ModelInfo::new("model", 1, 1);
+            let mut request = Request::new("One. Two. Six.");
             (model.takes_chunks, request.chunk_length) = (takes_chunks, Some(bytes));
             request.check_for(&model).ok()?;
             Some((request.chunk_for(&model), request.ignored_by(&model)))

@@ -51,12 +51,12 @@ pub struct Stats {
 }
 
 /// Counts for one model and for the engine, whose totals outlive any model.
-pub(crate) struct Recorder {
+pub(crate) struct StatsSink {
     pub own: Mutex<Stats>,
     pub total: Arc<Mutex<Stats>>,
 }
 
-impl Recorder {
+impl StatsSink {
     pub fn record(&self, change: impl Fn(&mut Stats)) {
         change(&mut lock(&self.own));
         change(&mut lock(&self.total));

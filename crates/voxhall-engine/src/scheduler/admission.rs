@@ -29,7 +29,8 @@ enum Obstacle {
 impl Scheduler {
     /// Starts the job, queues it, or refuses it if the queue is full.
     pub fn submit(&mut self, job: Box<dyn Job>, now: Time) {
-        let (class, owner) = (job.class(), job.owner());
+        let class = job.class();
+        let owner = job.owner();
         if class == Class::Subrequest {
             return self.active.push(job);
         }
@@ -53,7 +54,8 @@ impl Scheduler {
         let mut barred: Vec<(Class, Option<Owner>)> = Vec::new();
         let mut queue = VecDeque::with_capacity(self.queue.len());
         while let Some(waiting) = self.queue.pop_front() {
-            let (class, owner) = (waiting.job.class(), waiting.job.owner());
+            let class = waiting.job.class();
+            let owner = waiting.job.owner();
             if self.has_slot_for_short(waiting.job.as_ref()) {
                 self.active.push(waiting.job);
                 continue;

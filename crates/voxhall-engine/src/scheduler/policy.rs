@@ -86,7 +86,8 @@ pub(crate) fn next_batch(now: Time, tickets: &[Ticket], max_batch: usize, reserv
 
 /// The seconds of work that these tickets, sorted by deadline, need by each time, the earliest first.
 fn dues<'a>(tickets: impl Iterator<Item = &'a Ticket>) -> Vec<(Time, f64)> {
-    let (mut paid_for, mut dues) = (Vec::<BatchKey>::new(), Vec::new());
+    let mut paid_for = Vec::<BatchKey>::new();
+    let mut dues = Vec::new();
     for ticket in tickets {
         let mut work = ticket.cost.own + ticket.backlog * SENTENCE_ALLOWANCE;
         if !paid_for.contains(&ticket.key) {
@@ -104,7 +105,8 @@ fn dues<'a>(tickets: impl Iterator<Item = &'a Ticket>) -> Vec<(Time, f64)> {
 
 /// How long all this work could be put off and still be done in time.
 fn spare_time(now: Time, dues: &[(Time, f64)]) -> f64 {
-    let (mut finish, mut spare) = (now, f64::INFINITY);
+    let mut finish = now;
+    let mut spare = f64::INFINITY;
     for (deadline, work) in dues {
         finish += work;
         spare = spare.min(deadline - MARGIN - finish);
@@ -228,7 +230,8 @@ mod tests {
 
     #[test]
     fn a_listener_with_much_still_to_make_keeps_a_newcomer_waiting() {
-        let (newcomer, listener) = (ticket(0, -1.0, false, 0.0, 0.015), ticket(1, 0.5, true, 0.0, 0.01));
+        let newcomer = ticket(0, -1.0, false, 0.0, 0.015);
+        let listener = ticket(1, 0.5, true, 0.0, 0.01);
         assert_eq!(next_batch(0.0, &[newcomer, Ticket { backlog: 0.45, ..listener }], 8, 0.0), [1]);
     }
 
@@ -254,7 +257,8 @@ mod tests {
 
     #[test]
     fn shared_cost_counts_once_for_each_model_and_a_hopeless_model_not_at_all() {
-        let (fast, slow) = (Cost { shared: 0.25, own: 0.125 }, Cost { shared: 1.5, own: 0.125 });
+        let fast = Cost { shared: 0.25, own: 0.125 };
+        let slow = Cost { shared: 1.5, own: 0.125 };
         assert_eq!(load([(0, fast), (0, fast), (1, slow), (2, fast)].into_iter()), 0.875);
     }
 }

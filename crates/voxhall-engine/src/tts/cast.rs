@@ -124,7 +124,8 @@ impl Cast {
         let (request, choice) = self.choose(name, &models)?;
         let member =
             CastMember::new(self.others.len() + 1, &self.registry, &models[choice.model], &request, choice)?;
-        let (lead, other) = (&self.lead.model.info, &member.model.info);
+        let lead = &self.lead.model.info;
+        let other = &member.model.info;
         let obstacle = match () {
             _ if Arc::ptr_eq(lead, other) => None,
             _ if other.sample_rate != lead.sample_rate => Some("their sample rates differ"),

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 
 use super::cast::CastMember;
 use super::playback::Playback;
-use super::reader::ScriptSource;
+use super::reader::ScriptReader;
 use super::script::Script;
 use super::spec::JobSpec;
 use super::take::Take;
@@ -57,7 +57,7 @@ pub(crate) struct SpeechJob {
 impl SpeechJob {
     pub fn new(
         spec: JobSpec,
-        text: Arc<Mutex<dyn ScriptSource>>,
+        text: Arc<Mutex<ScriptReader>>,
         text_thread: SyncSender<Preparation>,
         executors: &Executors,
         arrival: Time,

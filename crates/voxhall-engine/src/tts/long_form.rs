@@ -37,7 +37,7 @@ pub struct TextChunk {
 struct Pending {
     text_chunk: TextChunk,
     speech: SpeechStream,
-    /// The members that it is the first to speak in. Later text chunks wait to inherit their sound.
+    /// The members that it is the first to speak for. Later text chunks wait to inherit their sound.
     introduces: Vec<usize>,
     voice_states: Arc<Mutex<VoiceStates>>,
     is_skipped: bool,
@@ -126,8 +126,9 @@ impl LongFormJob<'_> {
             if !is_skipped || !introduces.is_empty() {
                 lock(&spec.voice_states).clone_from(&self.voice_states);
                 let voice_states = spec.voice_states.clone();
-                let items: Vec<_> = items.into_iter().map(Ok).collect();
-                let speech = self.engine.submit(spec, Arc::new(Mutex::new(items.into_iter())))?;
+                let mut reader = ScriptReader::new(self.reader.cast.clone(), String::new());
+                reader.ahead = items.into();
+                let speech = self.engine.submit(spec, Arc::new(Mutex::new(reader)))?;
                 self.pending.push_back(Pending { text_chunk, speech, introduces, voice_states, is_skipped });
             }
         }
@@ -135,7 +136,10 @@ impl LongFormJob<'_> {
     }
 
     fn read(&mut self, chapter: usize, start: usize) -> Result<(Vec<ScriptItem>, TextChunk), Error> {
-        let (mut items, mut size, mut end, mut may_end) = (Vec::new(), 0, start, true);
+        let mut items = Vec::new();
+        let mut size = 0;
+        let mut end = start;
+        let mut may_end = true;
         while size < if may_end { TEXT_CHUNK_CHARS } else { 2 * TEXT_CHUNK_CHARS } {
             let Some(item) = self.reader.next().transpose()? else { break };
             match &item {
@@ -148,7 +152,8 @@ impl LongFormJob<'_> {
             items.push(item);
         }
         // Only a chapter's first text chunk starts at 0.
-        let (end, ends_chapter) = (end.max(1), self.reader.segmenter.is_finished());
+        let end = end.max(1);
+        let ends_chapter = self.reader.segmenter.is_finished();
         self.place = Some((chapter, end));
         if ends_chapter {
             self.place =
@@ -159,7 +164,8 @@ impl LongFormJob<'_> {
 
     /// Tells each member whose turn it was, and finds those that have a new voice to settle.
     fn introductions(&mut self, items: &mut [ScriptItem]) -> Vec<usize> {
-        let (mut new, mut reminded) = (Vec::new(), HashSet::new());
+        let mut new = Vec::new();
+        let mut reminded = HashSet::new();
         for item in items {
             let ScriptItem::Say { member, segment, turn } = item else { continue };
             let current = self.turns.entry(member.number).or_default();

@@ -3,7 +3,6 @@
 mod blend;
 mod cast;
 mod choice;
-mod codes;
 mod dictation;
 mod ending;
 pub(crate) mod job;

@@ -1,5 +1,6 @@
-//! Reads a text out as items: who says what, and where there is silence.
+//! Reads a text out as a script: who says what, and where there is silence.
 
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -18,39 +19,18 @@ pub(crate) enum ScriptItem {
     Silence(Duration),
 }
 
-impl ScriptItem {
-    pub fn into_text(self) -> Option<String> {
-        if let Self::Say { segment, .. } = self { Some(segment.text) } else { None }
-    }
-}
-
-/// Where a job's items come from.
-pub(crate) trait ScriptSource: Iterator<Item = Result<ScriptItem, Error>> + Send {
-    /// Whether `next` is worth calling.
-    fn may_be_ready(&self) -> bool;
-
-    fn is_finished(&self) -> bool;
-}
-
-impl ScriptSource for std::vec::IntoIter<Result<ScriptItem, Error>> {
-    fn may_be_ready(&self) -> bool {
-        !self.is_finished()
-    }
-
-    fn is_finished(&self) -> bool {
-        self.len() == 0
-    }
-}
-
 pub(crate) struct ScriptReader {
     pub segmenter: Segmenter,
     pub cast: Cast,
     member: Arc<CastMember>,
+    /// What another reader has read out for this one. It comes before any text.
+    pub ahead: VecDeque<ScriptItem>,
 }
 
 impl ScriptReader {
     pub fn new(cast: Cast, text: String) -> Self {
-        let mut reader = Self { segmenter: Segmenter::default(), member: cast.lead.clone(), cast };
+        let mut reader =
+            Self { segmenter: Segmenter::default(), member: cast.lead.clone(), cast, ahead: VecDeque::new() };
         reader.turn_to(text);
         reader
     }
@@ -68,6 +48,15 @@ impl ScriptReader {
             None => segmenter,
         };
         self.suit_member();
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.ahead.is_empty() && self.segmenter.is_finished()
+    }
+
+    /// Whether `next` is worth calling.
+    pub fn may_be_ready(&self) -> bool {
+        !self.ahead.is_empty() || self.segmenter.may_be_ready()
     }
 
     fn suit_member(&mut self) {
@@ -101,16 +90,6 @@ impl Iterator for ScriptReader {
     type Item = Result<ScriptItem, Error>;
 
     fn next(&mut self) -> Option<Self::Item> {
-        self.next_item().transpose()
-    }
-}
-
-impl ScriptSource for ScriptReader {
-    fn may_be_ready(&self) -> bool {
-        self.segmenter.may_be_ready()
-    }
-
-    fn is_finished(&self) -> bool {
-        self.segmenter.is_finished()
+        self.ahead.pop_front().map(Ok).or_else(|| self.next_item().transpose())
     }
 }

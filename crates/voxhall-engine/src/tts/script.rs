@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use voxhall_text::{Boundary, Segment, SpeakingTime, Word, word_ranges};
 
 use super::cast::CastMember;
-use super::reader::{ScriptItem, ScriptSource};
+use super::reader::{ScriptItem, ScriptReader};
 use crate::api::Error;
 use crate::api::error::contain;
 use crate::executor::Preparation;
@@ -50,7 +50,7 @@ type Prepared = Result<(f64, Vec<Passage>), Error>;
 pub(super) struct Script {
     text_thread: SyncSender<Preparation>,
     /// A caller who dictates adds to it.
-    unread: Arc<Mutex<dyn ScriptSource>>,
+    unread: Arc<Mutex<ScriptReader>>,
     /// Set while the text thread has been asked for more.
     reply: Option<Arc<Mutex<Option<Prepared>>>>,
     pub passages: VecDeque<Passage>,
@@ -59,11 +59,7 @@ pub(super) struct Script {
 }
 
 impl Script {
-    pub fn new(
-        unread: Arc<Mutex<dyn ScriptSource>>,
-        lead_in: f64,
-        text_thread: SyncSender<Preparation>,
-    ) -> Self {
+    pub fn new(unread: Arc<Mutex<ScriptReader>>, lead_in: f64, text_thread: SyncSender<Preparation>) -> Self {
         Self { text_thread, unread, reply: None, passages: VecDeque::new(), silence: lead_in }
     }
 
@@ -89,7 +85,8 @@ impl Script {
         if self.reply.is_some() || !self.passages.is_empty() || !lock(&self.unread).may_be_ready() {
             return Ok(());
         }
-        let (unread, reply) = (self.unread.clone(), Arc::downgrade(self.reply.insert(Arc::default())));
+        let unread = self.unread.clone();
+        let reply = Arc::downgrade(self.reply.insert(Arc::default()));
         let task = move || {
             if let Some(reply) = reply.upgrade() {
                 let prepared = contain(|| prepare(&unread));
@@ -101,7 +98,7 @@ impl Script {
     }
 }
 
-fn prepare(unread: &Mutex<dyn ScriptSource>) -> Prepared {
+fn prepare(unread: &Mutex<ScriptReader>) -> Prepared {
     let mut silence = 0.0;
     loop {
         let item = lock(unread).next().transpose()?;

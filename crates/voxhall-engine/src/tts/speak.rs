@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 
 use super::job::SpeechJob;
-use super::reader::{ScriptItem, ScriptReader, ScriptSource};
+use super::reader::{ScriptItem, ScriptReader};
 use super::spec::JobSpec;
 use super::{Dictation, ValidatedRequest};
 use crate::api::fit::Fit;
@@ -51,7 +51,10 @@ impl Engine {
     /// What would be said for a request, a segment at a time.
     pub fn rehearse(&self, request: ValidatedRequest) -> impl Iterator<Item = Result<String, Error>> {
         let (cast, text) = request.into_parts();
-        ScriptReader::new(cast, text).filter_map(|item| item.map(ScriptItem::into_text).transpose())
+        ScriptReader::new(cast, text).filter_map(|item| match item {
+            Ok(ScriptItem::Say { segment, .. }) => Some(Ok(segment.text)),
+            item => item.err().map(Err),
+        })
     }
 
     /// Has every model speak, which fills caches and teaches the scheduler this hardware. Returns each
@@ -88,7 +91,7 @@ impl Engine {
     pub(super) fn submit(
         &self,
         spec: JobSpec,
-        text: Arc<Mutex<dyn ScriptSource>>,
+        text: Arc<Mutex<ScriptReader>>,
     ) -> Result<SpeechStream, Error> {
         self.ensure_running()?;
         let text_thread = self.text_thread.queue(&self.executors).clone();

@@ -245,7 +245,8 @@ impl SpeechJob {
                 return Ok(None);
             }
             Finding::Verdict(verdict) => {
-                let (text, retakes) = (take.passage.text.clone(), take.passage.retakes);
+                let text = take.passage.text.clone();
+                let retakes = take.passage.retakes;
                 self.notes.push_back(Event::Verdict { text, retakes, verdict });
             }
             Finding::Times(times) => take.word_times = Some(times),
@@ -269,14 +270,14 @@ impl SpeechJob {
         let mut samples: Vec<_> = take.held.drain(..count).collect();
         take.played += count;
         if let Some(frame) = self.spec.code_frame {
-            return self.send_codes(take, take.played - count..take.played, frame, now);
+            return self.send_codes(take, count, frame, now);
         }
         take.leveller.iter_mut().for_each(|leveller| leveller.apply(&mut samples));
         self.playback.push(&samples, now);
         if self.spec.timestamps && self.playback.knows_times() && !take.passage.words.is_empty() {
             let times = take.word_times.take().or_else(|| self.member.model.family.word_times(&take.stream));
-            let (mut words, time) =
-                (std::mem::take(&mut take.passage.words), |at| self.playback.time_of(at, take.played));
+            let mut words = std::mem::take(&mut take.passage.words);
+            let time = |at| self.playback.time_of(at, take.played);
             for (word, samples) in words.iter_mut().zip(times.unwrap_or_default()) {
                 word.time = time(samples.start)..time(samples.end);
             }
@@ -288,6 +289,21 @@ impl SpeechJob {
             });
             self.notes.push_back(Event::Words(words));
         }
+        Ok(())
+    }
+
+    /// Sends the frames, each of `frame` samples, that end within the last `count` samples played.
+    fn send_codes(&mut self, take: &mut Take, count: usize, frame: usize, now: Time) -> Result<(), Error> {
+        let frames = (take.played - count) / frame..take.played / frame;
+        if frames.is_empty() {
+            return Ok(());
+        }
+        let codes = self.member.model.family.codes(&take.stream, frames.start);
+        let mut codes = codes.ok_or(Error::Unsupported("this model does not give its codes"))?;
+        codes.values.truncate(frames.len() * codes.codebooks);
+        // Silent codes are not trimmed as silent audio is, so none can be taken back.
+        take.is_audible = true;
+        self.playback.deliver(Event::Codes(codes), frames.len() * frame, now);
         Ok(())
     }
 }

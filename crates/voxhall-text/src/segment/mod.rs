@@ -22,9 +22,11 @@ pub(crate) use stops::ends_sentence;
 pub use unreadable::words_to_read;
 
 use crate::clean::{Cleaner, Control, Gap, LINE, PARAGRAPH};
-use crate::style::{MAX_TAG_BYTES, TURN_MARK};
+use crate::style::MAX_TAG_BYTES;
 use crate::traced::Traced;
 use crate::{Style, TagError, Word, word_ranges};
+
+const SPEAKER_MARK: &str = "<|speaker:";
 
 /// What follows a segment.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -74,12 +76,12 @@ impl Segment {
 
     /// Whether it opens with a speaker's mark.
     pub fn starts_turn(&self) -> bool {
-        self.text.starts_with(TURN_MARK)
+        self.text.starts_with(SPEAKER_MARK)
     }
 
     /// The mark of whoever is speaking at its end, if it has any.
     pub fn last_turn_mark(&self) -> Option<&str> {
-        self.text[self.text.rfind(TURN_MARK).filter(|_| self.has_tags)?..].split_inclusive('>').next()
+        self.text[self.text.rfind(SPEAKER_MARK).filter(|_| self.has_tags)?..].split_inclusive('>').next()
     }
 
     /// As it was written, but single-spaced.

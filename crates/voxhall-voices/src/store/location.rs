@@ -32,7 +32,8 @@ impl Store {
         Ok(Self { disk: Some(disk.clone()), ..Self::new(disk, root) })
     }
 
-    /// `s3://BUCKET/PREFIX`, with the endpoint and keys of the usual `AWS_` variables.
+    /// `s3://BUCKET/PREFIX`, with the endpoint and keys of the usual `AWS_` variables. The program must have
+    /// installed a rustls provider.
     pub fn in_bucket(url: &str) -> Result<Self> {
         let wrong =
             || VoiceError::Storage("a voice store is named as s3://BUCKET or s3://BUCKET/PREFIX".to_owned());
@@ -42,9 +43,6 @@ impl Store {
             return Err(wrong());
         }
         let root = Path::parse(prefix).map_err(|_| wrong())?;
-        // This fails only if the program has chosen a provider already.
-        #[allow(deprecated, reason = "the other provider needs cmake")]
-        drop(rustls::crypto::ring::default_provider().install_default());
         let retry = RetryConfig { max_retries: RETRIES, retry_timeout: RETRY_TIME, ..RetryConfig::default() };
         let objects = AmazonS3Builder::from_env().with_bucket_name(bucket).with_retry(retry).build()?;
         Ok(Self::new(Arc::new(objects), root))

@@ -25,7 +25,7 @@ pub struct Client {
 }
 
 /// A reply's bytes, and for each read: the seconds since the request was sent, and the bytes so far.
-pub struct Recording {
+pub struct Capture {
     bytes: Vec<u8>,
     reads: Vec<(f64, usize)>,
     sample_rate: u32,
@@ -33,7 +33,7 @@ pub struct Recording {
 
 /// Times are in seconds since the request was sent.
 #[derive(Debug, PartialEq)]
-pub struct Hearing {
+pub struct Measurement {
     pub audio_seconds: f64,
     /// When a player that starts at the first sample reaches an audible one.
     pub first_audio: f64,
@@ -44,13 +44,10 @@ pub struct Hearing {
 impl Client {
     /// It keeps a connection for each caller, and uses no proxy, which would be measured too.
     pub fn connections() -> Result<reqwest::blocking::Client> {
-        // This fails only if a provider has been chosen already.
-        #[allow(deprecated, reason = "the other provider needs cmake")]
-        drop(rustls::crypto::ring::default_provider().install_default());
         Ok(reqwest::blocking::Client::builder().no_proxy().timeout(TIMEOUT).build()?)
     }
 
-    pub fn record(&self, text: &str, delivery: Delivery) -> Result<Recording> {
+    pub fn record(&self, text: &str, delivery: Delivery) -> Result<Capture> {
         let mut body = json!({"model": self.model, "voice": self.voice, "input": text, "response_format": self.format.name()});
         if delivery == Delivery::Whole {
             body["stream"] = false.into();
@@ -67,27 +64,27 @@ impl Client {
             response.headers().get("x-audio-sample-rate").and_then(|rate| rate.to_str().ok()?.parse().ok());
         let sample_rate = stated_rate.filter(|&rate| rate > 0).unwrap_or(OPENAI_RATE);
 
-        let mut recording = Recording { bytes: Vec::new(), reads: Vec::new(), sample_rate };
+        let mut capture = Capture { bytes: Vec::new(), reads: Vec::new(), sample_rate };
         let (mut reader, mut buffer) = (response.take(MAX_REPLY_BYTES), vec![0; 64 << 10]);
         while let count @ 1.. = reader.read(&mut buffer)? {
-            recording.bytes.extend_from_slice(&buffer[..count]);
-            recording.reads.push((sent.elapsed().as_secs_f64(), recording.bytes.len()));
+            capture.bytes.extend_from_slice(&buffer[..count]);
+            capture.reads.push((sent.elapsed().as_secs_f64(), capture.bytes.len()));
         }
-        Ok(recording)
+        Ok(capture)
     }
 }
 
-impl Recording {
+impl Capture {
     /// Puts off decoding MP3, which is slow. PCM, which is large, is judged at once.
-    pub fn defer(self, format: Format) -> Box<dyn FnOnce() -> Result<Hearing> + Send> {
+    pub fn defer(self, format: Format) -> Box<dyn FnOnce() -> Result<Measurement> + Send> {
         if format == Format::Mp3 {
-            return Box::new(move || self.hear(format));
+            return Box::new(move || self.measure(format));
         }
-        let hearing = self.hear(format);
-        Box::new(move || hearing)
+        let measurement = self.measure(format);
+        Box::new(move || measurement)
     }
 
-    pub fn hear(self, format: Format) -> Result<Hearing> {
+    pub fn measure(self, format: Format) -> Result<Measurement> {
         let (samples, rate, arrivals) = match format {
             Format::Mp3 => decode_mp3(self.bytes)?,
             _ => {
@@ -112,7 +109,7 @@ impl Recording {
                 (played, dry_at) = (playable, Some(starts + seconds(playable - played)));
             }
         }
-        Ok(Hearing {
+        Ok(Measurement {
             audio_seconds: seconds(samples.len()),
             first_audio,
             has_gap,
@@ -126,24 +123,24 @@ mod tests {
     use super::*;
 
     /// A quarter of a second of silence, then three quarters of sound, read in two halves.
-    fn hear(first_read: f64, second_read: f64) -> Hearing {
+    fn measure(first_read: f64, second_read: f64) -> Measurement {
         let bytes = [vec![0; 500], vec![0x20; 1500]].concat();
-        Recording { bytes, reads: vec![(first_read, 1000), (second_read, 2000)], sample_rate: 1000 }
-            .hear(Format::Pcm)
+        Capture { bytes, reads: vec![(first_read, 1000), (second_read, 2000)], sample_rate: 1000 }
+            .measure(Format::Pcm)
             .unwrap()
     }
 
     #[test]
     fn leading_silence_counts_towards_first_audio() {
         assert_eq!(
-            hear(0.125, 0.25),
-            Hearing { audio_seconds: 1.0, first_audio: 0.375, has_gap: false, playback_ends: 1.125 }
+            measure(0.125, 0.25),
+            Measurement { audio_seconds: 1.0, first_audio: 0.375, has_gap: false, playback_ends: 1.125 }
         );
     }
 
     #[test]
     fn a_gap_is_running_dry_for_more_than_twenty_milliseconds() {
-        assert!(!hear(0.0, 0.519).has_gap);
-        assert!(hear(0.0, 0.521).has_gap);
+        assert!(!measure(0.0, 0.519).has_gap);
+        assert!(measure(0.0, 0.521).has_gap);
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use voxhall_engine::Delivery;
 
-use super::client::{Client, Hearing};
+use super::client::{Client, Measurement};
 
 /// Listeners make their first requests within this time of each other.
 const START_WINDOW: f64 = 5.0;
@@ -17,7 +17,7 @@ const RETRY_SECONDS: f64 = 1.0;
 const MAX_OPEN_CALLS: usize = 1024;
 
 /// How each request went, and the seconds that they took together.
-type Run = (Vec<Result<Hearing>>, f64);
+type Run = (Vec<Result<Measurement>>, f64);
 
 pub struct Load<'a> {
     pub client: &'a Client,
@@ -33,65 +33,66 @@ impl Load<'_> {
     /// keeps time for listeners lets in no more than it can keep up with.
     pub fn flat_out(&self, callers: usize) -> Run {
         let start = Instant::now();
-        let recordings = each_on_a_thread(callers, |_| {
-            let mut recordings = Vec::new();
+        let captures = each_on_a_thread(callers, |_| {
+            let mut captures = Vec::new();
             while start.elapsed().as_secs_f64() < self.seconds {
-                let recording = self.client.record(&self.next_text(), Delivery::Whole);
+                let capture = self.client.record(&self.next_text(), Delivery::Whole);
                 // MP3 is decoded after the clock has stopped, so that the server has the processor.
-                recordings.push(recording.map(|recording| recording.defer(self.client.format)));
-                if recordings.last().is_some_and(Result::is_err) {
+                captures.push(capture.map(|capture| capture.defer(self.client.format)));
+                if captures.last().is_some_and(Result::is_err) {
                     sleep_until(Instant::now(), RETRY_SECONDS);
                 }
             }
-            recordings
+            captures
         });
         let elapsed = start.elapsed().as_secs_f64();
-        (recordings.into_iter().map(|deferred| deferred?()).collect(), elapsed)
+        (captures.into_iter().map(|deferred| deferred?()).collect(), elapsed)
     }
 
     /// Callers who play each reply in real time before they ask again.
     pub fn listeners(&self, callers: usize) -> Run {
         let start = Instant::now();
-        let hearings = each_on_a_thread(callers, |caller| {
-            let mut hearings = Vec::new();
+        let measurements = each_on_a_thread(callers, |caller| {
+            let mut measurements = Vec::new();
             sleep_until(
                 start,
                 fastrand::Rng::with_seed(caller as u64).f64() * START_WINDOW.min(self.seconds / 2.0),
             );
             while start.elapsed().as_secs_f64() < self.seconds {
-                let (sent, hearing) = (Instant::now(), self.call());
-                let busy_for = hearing.as_ref().map_or(RETRY_SECONDS, |hearing| hearing.playback_ends);
-                hearings.push(hearing);
+                let (sent, measurement) = (Instant::now(), self.call());
+                let busy_for =
+                    measurement.as_ref().map_or(RETRY_SECONDS, |measurement| measurement.playback_ends);
+                measurements.push(measurement);
                 sleep_until(sent, busy_for.min(self.seconds - (sent - start).as_secs_f64()));
             }
-            hearings
+            measurements
         });
-        (hearings, start.elapsed().as_secs_f64())
+        (measurements, start.elapsed().as_secs_f64())
     }
 
     /// Callers who arrive at random, `rate` a second on average, however the server is coping.
     pub fn arrivals(&self, rate: f64) -> Run {
         let (start, mut rng, mut at) = (Instant::now(), fastrand::Rng::with_seed(0), 0.0);
-        let mut hearings = Vec::new();
+        let mut measurements = Vec::new();
         thread::scope(|scope| {
             let mut open: Vec<thread::ScopedJoinHandle<_>> = Vec::new();
             while at < self.seconds {
                 sleep_until(start, at);
-                hearings.extend(open.extract_if(.., |call| call.is_finished()).map(joined));
+                measurements.extend(open.extract_if(.., |call| call.is_finished()).map(joined));
                 if open.len() < MAX_OPEN_CALLS {
                     open.push(scope.spawn(|| self.call()));
                 } else {
-                    hearings.push(Err(anyhow::anyhow!("{MAX_OPEN_CALLS} requests were already waiting")));
+                    measurements.push(Err(anyhow::anyhow!("{MAX_OPEN_CALLS} requests were already waiting")));
                 }
                 at -= (1.0 - rng.f64()).ln() / rate;
             }
-            hearings.extend(open.into_iter().map(joined));
+            measurements.extend(open.into_iter().map(joined));
         });
-        (hearings, start.elapsed().as_secs_f64().max(self.seconds))
+        (measurements, start.elapsed().as_secs_f64().max(self.seconds))
     }
 
-    pub fn call(&self) -> Result<Hearing> {
-        self.client.record(&self.next_text(), Delivery::Live)?.hear(self.client.format)
+    pub fn call(&self) -> Result<Measurement> {
+        self.client.record(&self.next_text(), Delivery::Live)?.measure(self.client.format)
     }
 
     fn next_text(&self) -> String {

@@ -105,8 +105,8 @@ pub fn run(arguments: &Arguments) -> Result<()> {
         anyhow::Ok(writeln!(std::io::stdout(), "{text}")?)
     };
     if let Some(rate) = arguments.rate {
-        let (hearings, elapsed) = load.arrivals(rate);
-        return print(Report::new(format.name(), x_realtime(&hearings, elapsed), &hearings));
+        let (measurements, elapsed) = load.arrivals(rate);
+        return print(Report::new(format.name(), x_realtime(&measurements, elapsed), &measurements));
     }
     arguments.streams.iter().try_for_each(|&callers| print(measure(arguments, &load, callers.into())?))
 }
@@ -116,23 +116,23 @@ fn measure(arguments: &Arguments, load: &Load, callers: usize) -> Result<Report>
     if arguments.without_graphs {
         let backend = arguments.loading.backend()?;
         backend.use_graphs(false)?;
-        let (hearings, elapsed) = load.flat_out(callers);
-        without_graphs = Some(x_realtime(&hearings, elapsed));
-        failures.extend(hearings.into_iter().filter(Result::is_err));
+        let (measurements, elapsed) = load.flat_out(callers);
+        without_graphs = Some(x_realtime(&measurements, elapsed));
+        failures.extend(measurements.into_iter().filter(Result::is_err));
         backend.use_graphs(true)?;
     }
-    let (mut hearings, elapsed) = match arguments.only {
+    let (mut measurements, elapsed) = match arguments.only {
         Some(Phase::Listeners) => load.listeners(callers),
         _ => load.flat_out(callers),
     };
-    let speed = x_realtime(&hearings, elapsed);
+    let speed = x_realtime(&measurements, elapsed);
     if arguments.only.is_none() {
         // Waits and gaps come from the listeners alone, but a failure counts in any phase.
-        hearings.retain(Result::is_err);
-        hearings.extend(load.listeners(callers).0);
+        measurements.retain(Result::is_err);
+        measurements.extend(load.listeners(callers).0);
     }
-    hearings.extend(failures);
-    let mut report = Report::new(arguments.format.name(), speed, &hearings);
+    measurements.extend(failures);
+    let mut report = Report::new(arguments.format.name(), speed, &measurements);
     (report.streams, report.x_realtime_without_graphs) = (Some(callers), without_graphs);
     Ok(report)
 }

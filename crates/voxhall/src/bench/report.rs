@@ -5,7 +5,7 @@ use std::fmt;
 use anyhow::Result;
 use serde::Serialize;
 
-use super::client::Hearing;
+use super::client::Measurement;
 
 #[derive(Serialize)]
 pub struct Report {
@@ -27,13 +27,13 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn new(format: &'static str, x_realtime: f64, hearings: &[Result<Hearing>]) -> Self {
+    pub fn new(format: &'static str, x_realtime: f64, measurements: &[Result<Measurement>]) -> Self {
         let mut waits: Vec<_> =
-            hearings.iter().flatten().map(|hearing| hearing.first_audio * 1000.0).collect();
+            measurements.iter().flatten().map(|measurement| measurement.first_audio * 1000.0).collect();
         waits.sort_by(f64::total_cmp);
         let percentile =
             |percent: usize| waits.get((waits.len() * percent).div_ceil(100).checked_sub(1)?).copied();
-        let smooth = hearings.iter().flatten().filter(|hearing| !hearing.has_gap).count();
+        let smooth = measurements.iter().flatten().filter(|measurement| !measurement.has_gap).count();
         Self {
             format,
             streams: None,
@@ -41,16 +41,19 @@ impl Report {
             x_realtime_without_graphs: None,
             first_audio_ms_p50: percentile(50),
             first_audio_ms_p95: percentile(95),
-            gap_rate: (hearings.len() - smooth) as f64 / hearings.len().max(1) as f64,
-            requests: hearings.len(),
-            failures: hearings.len() - waits.len(),
-            first_failure: hearings.iter().find_map(|hearing| Some(format!("{:#}", hearing.as_ref().err()?))),
+            gap_rate: (measurements.len() - smooth) as f64 / measurements.len().max(1) as f64,
+            requests: measurements.len(),
+            failures: measurements.len() - waits.len(),
+            first_failure: measurements
+                .iter()
+                .find_map(|measurement| Some(format!("{:#}", measurement.as_ref().err()?))),
         }
     }
 }
 
-pub fn x_realtime(hearings: &[Result<Hearing>], elapsed: f64) -> f64 {
-    hearings.iter().flatten().fold(0.0, |seconds, hearing| seconds + hearing.audio_seconds) / elapsed
+pub fn x_realtime(measurements: &[Result<Measurement>], elapsed: f64) -> f64 {
+    measurements.iter().flatten().fold(0.0, |seconds, measurement| seconds + measurement.audio_seconds)
+        / elapsed
 }
 
 impl fmt::Display for Report {
@@ -77,12 +80,12 @@ mod tests {
 
     #[test]
     fn percentiles_are_by_nearest_rank_and_a_refusal_counts_as_a_gap() {
-        let hearing = |n: u8| {
-            Ok(Hearing { audio_seconds: 1.0, first_audio: n.into(), has_gap: n == 1, playback_ends: 0.0 })
+        let measurement = |n: u8| {
+            Ok(Measurement { audio_seconds: 1.0, first_audio: n.into(), has_gap: n == 1, playback_ends: 0.0 })
         };
-        let hearings: Vec<_> =
-            (1..=39).rev().map(hearing).chain([Err(anyhow::anyhow!("status 429"))]).collect();
-        let report = Report::new("pcm", x_realtime(&hearings, 3.0), &hearings);
+        let measurements: Vec<_> =
+            (1..=39).rev().map(measurement).chain([Err(anyhow::anyhow!("status 429"))]).collect();
+        let report = Report::new("pcm", x_realtime(&measurements, 3.0), &measurements);
         assert_eq!((report.first_audio_ms_p50, report.first_audio_ms_p95), (Some(20_000.0), Some(38_000.0)));
         assert_eq!((report.x_realtime, report.gap_rate, report.failures), (13.0, 0.05, 1));
     }

@@ -8,8 +8,7 @@ use std::time::Instant;
 use anyhow::{Context, Result, ensure};
 use voxhall_audio::AUDIBLE;
 use voxhall_engine::model::Placement;
-use voxhall_engine::{Engine, Error, Event, Limits, Request, TranscriptionRequest};
-use voxhall_voices::Cloning;
+use voxhall_engine::{Engine, Event, Limits, Request, SpeechStream, Spoken, TranscriptionRequest};
 
 use crate::bench::SENTENCES;
 use crate::startup::{self, Loading, VoiceSources};
@@ -39,14 +38,6 @@ pub struct Arguments {
     sources: VoiceSources,
 }
 
-struct Take {
-    transcription: TranscriptionRequest,
-    /// In seconds: until the first audible sample would be played, and until the last was made.
-    first_audio: Option<f64>,
-    elapsed: f64,
-    flaw: Option<Error>,
-}
-
 pub fn run(arguments: Arguments) -> Result<()> {
     if arguments.against_cpu {
         return parity::run(
@@ -58,14 +49,10 @@ pub fn run(arguments: Arguments) -> Result<()> {
     }
     let mut limits = Limits::default();
     limits.max_streams = 1;
-    let (engine, runtime) = (arguments.loading.engine(&[arguments.model], limits)?, startup::runtime()?);
+    let engine = arguments.loading.engine(&[arguments.model], limits)?;
     let mut request = Request::default();
     (request.voice, request.language, request.seed) = (arguments.voice, Some("en".to_owned()), Some(1));
-    runtime.block_on(arguments.sources.open()?.resolve(
-        &mut request,
-        Cloning::default(),
-        &engine.models(),
-    ))?;
+    startup::resolve(&arguments.sources.open()?, &mut request, &engine)?;
     engine.validate(request.clone())?;
     engine.warm_up()?;
 
@@ -73,14 +60,19 @@ pub fn run(arguments: Arguments) -> Result<()> {
     let (mut errors, mut words, mut flaws, mut seconds, mut elapsed) = (0, 0, 0, 0.0, 0.0);
     for text in SENTENCES.lines().take(arguments.sentences.into()) {
         text.clone_into(&mut request.text);
-        let take = speak(&engine, request.clone())?;
-        let heard = runtime.block_on(engine.transcribe(take.transcription)?.transcript())?;
+        let start = Instant::now();
+        let mut speech = engine.speak(engine.validate(request.clone())?)?;
+        let (take, first_audio) = listen(&mut speech, start)?;
+        elapsed += start.elapsed().as_secs_f64();
+        let mut transcription = TranscriptionRequest::new(take.samples, speech.sample_rate());
+        transcription.language = Some("en".to_owned());
+        let heard = engine.transcribe(transcription)?.blocking_transcript()?;
         let (wrong, all) = voxhall_text::word_errors(text, &heard.text);
         writeln!(out, "said   {text}\nheard  {}", heard.text.replace(char::is_control, " "))?;
         take.flaw.iter().try_for_each(|flaw| writeln!(out, "flaw   {flaw}"))?;
         (errors, words, flaws) = (errors + wrong, words + all, flaws + usize::from(take.flaw.is_some()));
-        (seconds, elapsed) = (seconds + heard.seconds, elapsed + take.elapsed);
-        waits.extend(take.first_audio);
+        seconds += heard.seconds;
+        waits.extend(first_audio);
     }
     waits.sort_by(f64::total_cmp);
     let rate = 100.0 * errors as f64 / words as f64;
@@ -105,26 +97,14 @@ fn report_placement(engine: &Engine) -> Result<Placement> {
     Ok(placement)
 }
 
-fn speak(engine: &Engine, request: Request) -> Result<Take> {
-    let (start, mut speech) = (Instant::now(), engine.speak(engine.validate(request)?)?);
-    let (mut transcription, mut first_event) =
-        (TranscriptionRequest::new(Vec::new(), speech.sample_rate()), None);
-    transcription.language = Some("en".to_owned());
-    let flaw = loop {
-        match speech.blocking_next() {
-            Ok(Some(Event::Audio(samples))) => {
-                first_event.get_or_insert(start.elapsed().as_secs_f64());
-                transcription.samples.extend(samples);
-            }
-            Ok(Some(_)) => {}
-            Ok(None) => break None,
-            Err(flaw @ (Error::Truncated | Error::StoppedEarly)) => break Some(flaw),
-            Err(error) => return Err(error.into()),
-        }
-    };
-    let silence = transcription.samples.iter().position(|sample| sample.abs() >= AUDIBLE);
-    let first_audio = first_event
-        .zip(silence)
-        .map(|(wait, silence)| wait + silence as f64 / f64::from(transcription.sample_rate));
-    Ok(Take { transcription, first_audio, elapsed: start.elapsed().as_secs_f64(), flaw })
+/// With the seconds until its first audible sample would be played.
+fn listen(speech: &mut SpeechStream, start: Instant) -> Result<(Spoken, Option<f64>)> {
+    let first = speech.blocking_next();
+    let wait = start.elapsed().as_secs_f64();
+    let mut spoken = speech.blocking_collect()?;
+    if let Ok(Some(Event::Audio(samples))) = first {
+        spoken.samples.splice(..0, samples);
+    }
+    let silence = spoken.samples.iter().position(|sample| sample.abs() >= AUDIBLE);
+    Ok((spoken, silence.map(|silence| wait + silence as f64 / f64::from(speech.sample_rate()))))
 }

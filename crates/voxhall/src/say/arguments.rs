@@ -8,7 +8,6 @@ use anyhow::{Context, Result, bail, ensure};
 use voxhall_audio::Format;
 use voxhall_engine::{Engine, Limits, Request};
 use voxhall_text::{Chapter, DocumentError, Encoding, NotText, UTF_8};
-use voxhall_voices::Cloning;
 
 use crate::startup::{self, Loading, VoiceSources};
 
@@ -134,7 +133,7 @@ impl Arguments {
         (limits.max_streams, limits.max_batch, limits.max_queue) = (streams, streams, 2 * streams);
         (limits.max_wait, limits.step_timeout) = (Duration::MAX, Duration::MAX);
         let (voices, engine) = (self.sources.open()?, self.loading.engine(&self.model, limits)?);
-        startup::runtime()?.block_on(voices.resolve(request, Cloning::default(), &engine.models()))?;
+        startup::resolve(&voices, request, &engine)?;
         Ok(engine)
     }
 }

@@ -9,7 +9,7 @@ use voxhall_engine::{Engine, Request, Spoken, TextChunk, Verdict, Word};
 
 use super::journal::{Entry, Head, Journal};
 use super::progress::Progress;
-use super::recording::{Destination, Plan, Recording};
+use super::recorder::{Destination, OutputFormat, Recorder};
 use crate::output::Replacement;
 
 /// How much of a flawed passage a warning quotes.
@@ -24,13 +24,13 @@ pub struct Volume {
 
 struct Book {
     volumes: Vec<Volume>,
-    plan: Plan,
+    form: OutputFormat,
     sample_rate: u32,
     stretch: f32,
     journal: Journal,
     /// It counts the text chunks and flaws of the open volume too.
     head: Head,
-    recording: Option<Recording>,
+    recorder: Option<Recorder>,
     /// In characters: the complete volumes, and what has been recorded of the open one.
     done: (usize, usize),
 }
@@ -40,7 +40,7 @@ pub fn record(
     engine: &Engine,
     request: Request,
     volumes: Vec<Volume>,
-    plan: Plan,
+    form: OutputFormat,
     settings: &str,
 ) -> Result<()> {
     let (fingerprint, length) = (fingerprint(&request, &volumes, settings), request.text.chars().count());
@@ -50,11 +50,11 @@ pub fn record(
     let mut book = Book {
         journal: Journal::open(volumes[0].audio.with_added_extension("resume"))?,
         volumes,
-        plan,
+        form,
         sample_rate: job.sample_rate(),
         stretch: job.stretch(),
         head: Head { fingerprint, ..Head::default() },
-        recording: None,
+        recorder: None,
         done: (0, 0),
     };
     book.take_up()?;
@@ -120,7 +120,7 @@ impl Book {
         if let Some(flaw) = &text_chunk.spoken.flaw {
             let Volume { text, audio, .. } = &self.volumes[text_chunk.chapter];
             let start: String = text.chars().skip(text_chunk.span.start).take(QUOTED_CHARS).collect();
-            let seconds = self.recording.as_ref().map_or(0.0, Recording::seconds);
+            let seconds = self.recorder.as_ref().map_or(0.0, Recorder::seconds);
             let time = FormattedDuration(std::time::Duration::from_secs_f64(seconds));
             tracing::warn!(
                 "{flaw}, in the passage from {:?}, at {time} in {}",
@@ -148,23 +148,23 @@ impl Book {
         let begin = || {
             let scratch = format!("{}.partial", volume.audio.file_name().unwrap_or_default().display());
             let file = Replacement::begin(&volume.audio, Some(&scratch))?;
-            Recording::begin(Destination::File(file), &self.plan, self.sample_rate, self.stretch)
+            Recorder::begin(Destination::File(file), &self.form, self.sample_rate, self.stretch)
         };
-        let mut recording = self.recording.take().map_or_else(begin, Ok)?;
-        let start = recording.seconds();
+        let mut recorder = self.recorder.take().map_or_else(begin, Ok)?;
+        let start = recorder.seconds();
         let words = entry.words.into_iter();
-        recording.words.extend(words.map(|(text, span, time)| Word {
+        recorder.words.extend(words.map(|(text, span, time)| Word {
             text,
             span,
             time: start + time.start..start + time.end,
         }));
-        recording.push(samples)?;
+        recorder.push(samples)?;
         (self.head.text_chunks, self.head.flaws) = (self.head.text_chunks + 1, self.head.flaws + entry.flaws);
         if !entry.ends_volume {
-            (self.recording, self.done.1) = (Some(recording), entry.end);
+            (self.recorder, self.done.1) = (Some(recorder), entry.end);
             return Ok(());
         }
-        recording.finish(&volume.text, volume.subtitles.as_deref())?;
+        recorder.finish(&volume.text, volume.subtitles.as_deref())?;
         (self.head.volumes, self.done) =
             (self.head.volumes + 1, (self.done.0 + volume.text.chars().count(), 0));
         self.journal.restart(&self.head)

@@ -6,7 +6,7 @@ mod journal;
 mod names;
 mod player;
 mod progress;
-mod recording;
+mod recorder;
 mod stream;
 
 use std::collections::BTreeSet;
@@ -16,7 +16,7 @@ use std::time::SystemTime;
 
 use anyhow::{Result, bail, ensure};
 pub use arguments::Arguments;
-use recording::Plan;
+use recorder::OutputFormat;
 use voxhall_audio::Format;
 use voxhall_engine::{Delivery, Request, Tags, Verdict};
 use voxhall_text::{Piece, Segmenter, Subtitles};
@@ -44,7 +44,7 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
         (None, None) => Format::Wav,
     };
     let subtitles = arguments.subtitles.as_deref().map(kind_of_subtitles).transpose()?;
-    let plan = Plan { format, sample_rate: arguments.sample_rate, subtitles };
+    let form = OutputFormat { format, sample_rate: arguments.sample_rate, subtitles };
 
     let source = arguments.file.as_deref().and_then(|path| path.canonicalize().ok());
     for path in output.into_iter().chain(arguments.subtitles.as_deref()).filter(|_| !arguments.chapters) {
@@ -59,7 +59,7 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
     let is_long = request.text.len() > SHORT_TEXT_BYTES && arguments.duration.is_none();
     request.seed = request.seed.or((is_long || arguments.file.is_some()).then_some(0));
     let volumes = match output {
-        Some(path) if arguments.chapters => names::of_chapters(path, chapters, &plan)?,
+        Some(path) if arguments.chapters => names::of_chapters(path, chapters, &form)?,
         None if arguments.chapters => bail!("--chapters needs a file or folder to write"),
         Some(path) if is_long && !output::is_special(path) => {
             vec![book::Volume {
@@ -70,7 +70,7 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
         }
         _ => {
             request.delivery = if output.is_some() { Delivery::Whole } else { Delivery::Live };
-            return stream::speak(&arguments, request, output, plan);
+            return stream::speak(&arguments, request, output, form);
         }
     };
     output::check(&volumes[0].audio)?;
@@ -79,7 +79,7 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
         format!("{:?} {:?} {format:?} {:?}", arguments.model, arguments.loading, arguments.sample_rate);
     let models = engine.models();
     let stamps: Vec<_> = arguments.model.iter().map(|name| stamps(Path::new(name))).collect();
-    book::record(&engine, request, volumes, plan, &format!("{settings} {models:?} {stamps:?}"))
+    book::record(&engine, request, volumes, form, &format!("{settings} {models:?} {stamps:?}"))
 }
 
 /// What shows that a model on disk has changed: the size and time of it, its settings and what is in it.

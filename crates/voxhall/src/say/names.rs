@@ -6,7 +6,7 @@ use anyhow::{Context, Result};
 use voxhall_text::{Chapter, Subtitles};
 
 use super::book::Volume;
-use super::recording::Plan;
+use super::recorder::OutputFormat;
 
 const MOST_TITLE_BYTES: usize = 80;
 
@@ -17,11 +17,11 @@ pub fn is_folder(output: &Path) -> bool {
 }
 
 /// `book.mp3` gives `book-01-the-storm.mp3`, and a folder, which is made, gives `01-the-storm.wav` in it.
-pub fn of_chapters(output: &Path, chapters: Vec<Chapter>, plan: &Plan) -> Result<Vec<Volume>> {
+pub fn of_chapters(output: &Path, chapters: Vec<Chapter>, form: &OutputFormat) -> Result<Vec<Volume>> {
     let (folder, stem, extension) = if is_folder(output) {
         std::fs::create_dir_all(output)
             .with_context(|| format!("cannot make the folder {}", output.display()))?;
-        (output, String::new(), plan.format.name().into())
+        (output, String::new(), form.format.name().into())
     } else {
         let stem = format!("{}-", output.file_stem().unwrap_or_default().display());
         (output.parent().unwrap_or(output), stem, output.extension().unwrap_or_default().to_string_lossy())
@@ -30,7 +30,7 @@ pub fn of_chapters(output: &Path, chapters: Vec<Chapter>, plan: &Plan) -> Result
     let volume = |(number, Chapter { title, text }): (usize, Chapter)| {
         let name = format!("{stem}{number:0digits$}{}", slug(&title.unwrap_or_default()));
         let file = |extension: &str| folder.join(format!("{name}.{extension}"));
-        let subtitles = plan.subtitles.map(|kind| file(if kind == Subtitles::Srt { "srt" } else { "vtt" }));
+        let subtitles = form.subtitles.map(|kind| file(if kind == Subtitles::Srt { "srt" } else { "vtt" }));
         Volume { text, audio: file(&extension), subtitles }
     };
     Ok((1..).zip(chapters).map(volume).collect())

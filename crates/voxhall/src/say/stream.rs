@@ -8,7 +8,7 @@ use voxhall_audio::Format;
 use voxhall_engine::{Error, Event, Request, Verdict};
 
 use super::player::Player;
-use super::recording::{Destination, Plan, Recording};
+use super::recorder::{Destination, OutputFormat, Recorder};
 use super::{Arguments, report, report_verdict};
 use crate::output::Replacement;
 
@@ -16,7 +16,7 @@ pub fn speak(
     arguments: &Arguments,
     mut request: Request,
     output: Option<&Path>,
-    mut plan: Plan,
+    mut form: OutputFormat,
 ) -> Result<()> {
     let (engine, text) = (arguments.engine(&mut request, 1)?, request.text.clone());
     let mut speech = engine.speak(engine.validate(request)?)?;
@@ -28,18 +28,18 @@ pub fn speak(
                 arguments.output.is_none(),
                 "audio cannot be written to a terminal; leave out -o to play it"
             );
-            plan.format = Format::Pcm;
-            Destination::Player(Player::open(*plan.sample_rate.get_or_insert(speech.sample_rate()))?)
+            form.format = Format::Pcm;
+            Destination::Player(Player::open(*form.sample_rate.get_or_insert(speech.sample_rate()))?)
         }
         None => Destination::Pipe(io::stdout()),
     };
     // A duration's stretch is known only after this.
     let (mut event, mut unverified) = (Ok(speech.blocking_next()?), 0);
-    let mut recording = Recording::begin(destination, &plan, speech.sample_rate(), speech.stretch())?;
+    let mut recorder = Recorder::begin(destination, &form, speech.sample_rate(), speech.stretch())?;
     let flaw = loop {
         match event {
-            Ok(Some(Event::Audio(samples))) => recording.push(&samples)?,
-            Ok(Some(Event::Words(words))) => recording.words.extend(words),
+            Ok(Some(Event::Audio(samples))) => recorder.push(&samples)?,
+            Ok(Some(Event::Words(words))) => recorder.words.extend(words),
             Ok(Some(Event::Verdict { text, retakes, verdict })) => {
                 report_verdict(&text, retakes, verdict);
                 unverified += usize::from(verdict == Verdict::Failed);
@@ -47,15 +47,15 @@ pub fn speak(
             Ok(Some(_)) => {}
             Ok(None) => break None,
             // The model ran away or stopped early, but the audio is worth keeping.
-            Err(error @ (Error::Truncated | Error::StoppedEarly)) if recording.seconds() > 0.0 => {
+            Err(error @ (Error::Truncated | Error::StoppedEarly)) if recorder.seconds() > 0.0 => {
                 break Some(error);
             }
             Err(error) => return Err(error.into()),
         }
         event = speech.blocking_next();
     };
-    let flawed = format!("{:.1} s of audio was written, but it is flawed", recording.seconds());
-    recording.finish(&text, arguments.subtitles.as_deref())?;
+    let flawed = format!("{:.1} s of audio was written, but it is flawed", recorder.seconds());
+    recorder.finish(&text, arguments.subtitles.as_deref())?;
     ensure!(unverified == 0, "{flawed}: {unverified} of its sentences never passed verification");
     flaw.map_or(Ok(()), Err).context(flawed)
 }

@@ -11,7 +11,7 @@ use super::player::Player;
 use crate::output::{self, Replacement};
 
 /// The form of what is written.
-pub struct Plan {
+pub struct OutputFormat {
     pub format: Format,
     pub sample_rate: Option<u32>,
     pub subtitles: Option<Subtitles>,
@@ -23,7 +23,7 @@ pub enum Destination {
     Player(Player),
 }
 
-pub struct Recording {
+pub struct Recorder {
     destination: Destination,
     encoder: Encoder,
     subtitles: Option<Subtitles>,
@@ -33,16 +33,21 @@ pub struct Recording {
     rate: f64,
 }
 
-impl Recording {
-    pub fn begin(destination: Destination, plan: &Plan, sample_rate: u32, stretch: f32) -> Result<Self> {
+impl Recorder {
+    pub fn begin(
+        destination: Destination,
+        form: &OutputFormat,
+        sample_rate: u32,
+        stretch: f32,
+    ) -> Result<Self> {
         let mut encoding = Encoding::new(
-            plan.format,
-            plan.sample_rate.or(plan.format.customary_rate()).unwrap_or(sample_rate),
+            form.format,
+            form.sample_rate.or(form.format.customary_rate()).unwrap_or(sample_rate),
         );
         encoding.speed = stretch;
         let (encoder, rate) =
             (Encoder::with(encoding, sample_rate)?, f64::from(sample_rate) * f64::from(stretch));
-        Ok(Self { destination, encoder, subtitles: plan.subtitles, words: Vec::new(), samples: 0, rate })
+        Ok(Self { destination, encoder, subtitles: form.subtitles, words: Vec::new(), samples: 0, rate })
     }
 
     pub fn seconds(&self) -> f64 {
