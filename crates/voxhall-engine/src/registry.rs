@@ -56,7 +56,9 @@ pub(crate) struct CodecModel {
     pub info: CodecInfo,
     /// The id that it is asked for by. A chat model's has none.
     pub id: Option<String>,
-    pub runner: Arc<Runner<Coding, Coded>>,
+    /// On the CPU, wherever the model is.
+    pub encoder: Arc<Runner<Coding, Coded>>,
+    pub decoder: Arc<Runner<Coding, Coded>>,
 }
 
 impl Registry {
@@ -82,7 +84,8 @@ impl Registry {
             Arc::new(CodecModel {
                 info: codec.info,
                 id,
-                runner: Runner::new(codec.loader, &device, executors),
+                encoder: Runner::new(codec.loader.clone(), &Device::CPU, executors),
+                decoder: Runner::new(codec.loader, &device, executors),
             })
         });
         let mut entries = lock(&self.entries);

@@ -1,4 +1,4 @@
-// Rotary causal attention over pages. One kernel files a batch's keys and values, and the next attends.
+// Causal attention over a paged KV cache. One kernel applies RoPE and stores keys and values, and the next attends.
 #include "common.cuh"
 
 constexpr u32 PAGE = 16;
@@ -11,36 +11,36 @@ constexpr u32 OCTET = 8;
 
 struct Attention {
     // `heads` is [row][queries, keys, values][head][channel], and `cache` has a row for each
-    // [page][key head][keys, values][position]. A row of `places` has a position, and the start and length of
-    // its page table in `tables`.
-    View output, heads, cache, places, tables, frequencies, query_scale, key_scale;
-    u32 query_heads, key_heads, window, rounds_waves;
+    // [page][key head][keys, values][position]. A row of `positions` has a position, and the start and length of
+    // its block table in `tables`.
+    View output, heads, cache, positions, tables, frequencies, query_scale, key_scale;
+    u32 query_heads, key_heads, window, rounds_rope;
     float epsilon;
 };
 
-struct Place {
+struct Position {
     u32 position, table, pages;
 };
 
-DEVICE bool find_place(const Attention& a, u32 row, Place& place) {
-    place = {a.places.index(row, 0), a.places.index(row, 1), a.places.index(row, 2)};
+DEVICE bool find_position(const Attention& a, u32 row, Position& place) {
+    place = {a.positions.index(row, 0), a.positions.index(row, 1), a.positions.index(row, 2)};
     return place.position != NONE && place.pages > 0 && u64(place.table) + place.pages <= a.tables.width;
 }
 
 // The cache's row for a key. Its value is `PAGE` rows further on. A table is a ring.
-DEVICE u32 key_row(const Attention& a, Place place, u32 head, u32 position) {
+DEVICE u32 key_row(const Attention& a, Position place, u32 head, u32 position) {
     u64 page = a.tables.index(0, place.table + position / PAGE % place.pages);
     u64 row = (page * a.key_heads + head) * 2 * PAGE + position % PAGE;
     return row < a.cache.rows ? u32(row) : NONE;
 }
 
-// Normalises and turns queries where they are, and moves keys and values to the cache. A block takes a head of a row.
-KERNEL(file_heads, Attention, 128) {
+// Normalises and rotates queries where they are, and moves keys and values to the cache. A block takes a head of a row.
+KERNEL(rope_and_store, Attention, 128) {
     u32 all = a.query_heads + 2 * a.key_heads, row = blockIdx.x / all, head = blockIdx.x % all;
     u32 width = a.cache.width, half = width / 2, first = head * width;
     bool is_query = head < a.query_heads, is_value = head >= a.query_heads + a.key_heads;
-    Place place;
-    if (!find_place(a, row, place)) return;
+    Position place;
+    if (!find_position(a, row, place)) return;
     u32 target = is_query ? row : key_row(a, place, (head - a.query_heads) % a.key_heads, place.position);
     if (target == NONE) return;
     if (is_value) {
@@ -66,7 +66,7 @@ KERNEL(file_heads, Attention, 128) {
             y = y * factor * scale.load(0, half + at);
         }
         float angle = float(place.position) * a.frequencies.load(0, at), cosine = cosf(angle), sine = sinf(angle);
-        if (a.rounds_waves) {
+        if (a.rounds_rope) {
             cosine = widen(narrow(cosine));
             sine = widen(narrow(sine));
         }
@@ -82,7 +82,7 @@ struct alignas(16) Quad {
 };
 
 DEVICE void load_octet(const View& cache, u32 row, u32 column, float (&values)[OCTET]) {
-    if (cache.kind == BF16) {
+    if (cache.dtype == BF16) {
         Quad pairs = *reinterpret_cast<const Quad*>(&cache.at<uint16_t>(row, column));
 #pragma unroll
         for (u32 at = 0; at < OCTET; at++) values[at] = widen(pairs.words[at / 2] >> (at % 2 * 16));
@@ -109,8 +109,8 @@ KERNEL(attend, Attention, ATTENTION_THREADS) {
     u32 row = blockIdx.x / parts / a.key_heads, head = blockIdx.x / parts % a.key_heads;
     u32 skipped = blockIdx.x % parts * QUERIES, count = min(QUERIES, group - skipped);
     u32 first_column = (head * group + skipped) * width;
-    Place place;
-    if (!find_place(a, row, place)) {
+    Position place;
+    if (!find_position(a, row, place)) {
         for (u32 at = threadIdx.x; at < count * width; at += blockDim.x) a.output.store(row, first_column + at, 0.0f);
         return;
     }

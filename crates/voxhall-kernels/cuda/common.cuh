@@ -23,7 +23,7 @@ using i64 = int64_t;
 constexpr u32 NONE = 0xffffffff;
 constexpr u32 WARP = 32;
 
-enum Kind : u32 { F32, BF16, U32, I32, I8, U8 };
+enum Dtype : u32 { F32, BF16, U32, I32, I8 };
 
 DEVICE float widen(u32 bf16) { return __uint_as_float(bf16 << 16); }
 
@@ -37,7 +37,7 @@ DEVICE uint16_t narrow(float value) {
 struct View {
     char* data;
     u32 rows, width, stride;
-    Kind kind;
+    Dtype dtype;
 
     DEVICE explicit operator bool() const { return data != nullptr; }
 
@@ -49,12 +49,12 @@ struct View {
     DEVICE u32 index(u32 row, u32 column) const { return at<u32>(row, column); }
 
     DEVICE float load(u32 row, u32 column) const {
-        if (kind == F32) return at<float>(row, column);
-        return kind == BF16 ? widen(at<uint16_t>(row, column)) : float(at<int32_t>(row, column));
+        if (dtype == F32) return at<float>(row, column);
+        return dtype == BF16 ? widen(at<uint16_t>(row, column)) : float(at<int32_t>(row, column));
     }
 
     DEVICE void store(u32 row, u32 column, float value) const {
-        if (kind == F32) at<float>(row, column) = value;
+        if (dtype == F32) at<float>(row, column) = value;
         else at<uint16_t>(row, column) = narrow(value);
     }
 };

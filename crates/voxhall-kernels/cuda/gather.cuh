@@ -10,9 +10,9 @@ struct Gather {
 FLAT_KERNEL(gather, Gather, 256) {
     for_each_item(a.output.rows, a.output.width, [&](u32 row, u32 column) {
         float sum = 0.0f;
-        for (u32 book = 0; book < a.codes.width; book++) {
-            u32 code = a.codes.index(row, book), first = a.starts ? a.starts.index(0, book) : 0;
-            u32 end = a.starts ? min(a.starts.index(0, book + 1), a.table.rows) : a.table.rows;
+        for (u32 codebook = 0; codebook < a.codes.width; codebook++) {
+            u32 code = a.codes.index(row, codebook), first = a.starts ? a.starts.index(0, codebook) : 0;
+            u32 end = a.starts ? min(a.starts.index(0, codebook + 1), a.table.rows) : a.table.rows;
             if (u64(first) + code < end) sum += a.table.load(first + code, column);
         }
         a.output.store(row, column, sum * a.scale + (a.residual ? a.residual.load(row, column) : 0.0f));

@@ -4,12 +4,11 @@
 // Bisection answers that without sorting, for a vocabulary of any size.
 #include "common.cuh"
 
-enum Mark : uint8_t { FREE, REPEATED, BARRED };
-
 struct Sample {
-    // A row of `settings` has the temperature, top-k, top-p, penalty and a uniform number. `starts` says where
-    // each row's tokens begin among its logits. `earlier` picks stand unless they are marked as repeated.
-    View picks, gaps, logits, settings, marks, starts, earlier;
+    // A row of `settings` has the temperature, top-k, top-p, penalty and a uniform number. A row of `masks` has a
+    // start in `list`, and how many repeated tokens and then barred ones lie there; no token is listed twice.
+    // `earlier` picks stand unless they are repeated.
+    View picks, gaps, logits, settings, masks, list, earlier;
     // Whether top-p is of all tokens before temperature, and drops the one that crosses it.
     u32 cuts_first;
 };
@@ -55,23 +54,31 @@ DEVICE Rank first_past(const View& gaps, Rank low, Rank high, float temperature,
 DEVICE u32 pick(const Sample& a, u32 row) {
     float temperature = a.settings.load(row, 0), top_k = a.settings.load(row, 1), top_p = a.settings.load(row, 2);
     float penalty = a.settings.load(row, 3), chance = a.settings.load(row, 4);
-    u32 tokens = a.gaps.width, start = a.starts ? a.starts.index(row, 0) : 0;
-    if (!(temperature > 0.0f) || u64(start) + tokens > a.logits.width) return 0;
+    u32 tokens = a.gaps.width, start = a.masks.index(row, 0);
+    u32 repeated = a.masks.index(row, 1), barred = a.masks.index(row, 2);
+    if (!(temperature > 0.0f) || u64(start) + repeated + barred > a.list.width) return 0;
     if (a.earlier) {
-        u32 earlier = a.earlier.index(row, 0);
-        if (earlier >= tokens || a.marks.at<Mark>(row, earlier) != REPEATED) return earlier;
+        u32 earlier = a.earlier.index(row, 0), at = 0;
+        while (at < repeated && a.list.index(0, start + at) != earlier) at++;
+        if (at == repeated) return earlier;
     }
 
-    // Each thread reads only the gaps that it wrote.
-    float peak = -FLT_MAX;
-    for (u32 token = threadIdx.x; token < tokens; token += blockDim.x) {
-        float score = a.logits.load(row, start + token);
-        Mark mark = a.marks ? a.marks.at<Mark>(row, token) : FREE;
-        if (mark == REPEATED) score = score < 0.0f ? score * penalty : score / penalty;
-        score = mark == BARRED || score != score ? -INFINITY : fminf(score, FLT_MAX);
-        a.gaps.store(row, token, score);
-        peak = fmaxf(peak, score);
+    auto store = [&](u32 token, float score) {
+        a.gaps.store(row, token, score != score ? -INFINITY : fminf(score, FLT_MAX));
+    };
+    for (u32 token = threadIdx.x; token < tokens; token += blockDim.x) store(token, a.logits.load(row, token));
+    __syncthreads();
+    for (u32 at = threadIdx.x; at < repeated + barred; at += blockDim.x) {
+        u32 token = a.list.index(0, start + at);
+        if (token >= tokens) continue;
+        float score = a.logits.load(row, token);
+        store(token, at >= repeated ? -INFINITY : score < 0.0f ? score * penalty : score / penalty);
     }
+    __syncthreads();
+
+    // From here on each thread reads and writes only its own gaps.
+    float peak = -FLT_MAX;
+    for (u32 token = threadIdx.x; token < tokens; token += blockDim.x) peak = fmaxf(peak, a.gaps.load(row, token));
     peak = block_max(peak);
     u32 best = NONE;
     for (u32 token = threadIdx.x; token < tokens; token += blockDim.x) {

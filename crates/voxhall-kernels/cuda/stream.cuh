@@ -4,7 +4,7 @@
 // same number of rows for every unit, and may lag: its row `t` is then the stream's row `t - delay`.
 #include "common.cuh"
 
-// A row of `units`. A stream has two slots for its tails, and reads one while it writes the other.
+// A row of `units`. A stream has two slots for its history, and reads one while it writes the other.
 struct Unit {
     // `target` is `NONE` except in the last unit of a run, and `before` counts the run's earlier units.
     u32 source, target, before;
@@ -19,8 +19,8 @@ DEVICE Unit read_unit(const View& units, u32 row) {
 }
 
 struct Window {
-    // A row of `tails` is a slot, which holds `reach` rows of the input.
-    View output, input, units, tails, filters, bias;
+    // A row of `history` is a slot, which holds `reach` rows of the input.
+    View output, input, units, history, filters, bias;
     u32 taps, dilation, reach, delay;
 };
 
@@ -30,8 +30,8 @@ DEVICE float look_back(const Window& a, u32 index, const Unit& unit, i64 offset,
     if (unit.before > index || absolute < 0 || absolute >= unit.len * rate) return 0.0f;
     i64 in_run = unit.before * rate + offset;
     if (in_run >= 0) return a.input.load(u32(index * rate + offset), channel);
-    if (unit.source >= a.tails.rows) return 0.0f;
-    return a.tails.load(unit.source, u32(a.reach + in_run) * a.input.width + channel);
+    if (unit.source >= a.history.rows) return 0.0f;
+    return a.history.load(unit.source, u32(a.reach + in_run) * a.input.width + channel);
 }
 
 // Puts each row's taps side by side, ready for a product, or with `filters` adds them up by channel. The first tap is
@@ -49,19 +49,19 @@ FLAT_KERNEL(window, Window, 256) {
         if (a.filters) a.output.store(row, channel, sum);
     });
     for_each_item(a.units.rows, a.reach * channels, [&](u32 index, u32 column) {
-        if (a.units.index(index, 1) >= a.tails.rows) return;
+        if (a.units.index(index, 1) >= a.history.rows) return;
         Unit unit = read_unit(a.units, index);
         i64 offset = i64(rate + column / channels) - a.reach;
-        a.tails.store(unit.target, column, look_back(a, index, unit, offset, column % channels));
+        a.history.store(unit.target, column, look_back(a, index, unit, offset, column % channels));
     });
 }
 
-struct Hiss {
+struct Noise {
     View output, units;
     u32 source, delay;
 };
 
-// The same function as `Noise::fork` in the models' crate.
+// The same function as `Noise::fork` in voxhall-nn.
 DEVICE u64 fork_noise(u64 state, u64 index) {
     u64 value = state + (index + 1) * 0x9e3779b97f4a7c15;
     value = (value ^ value >> 30) * 0xbf58476d1ce4e5b9;
@@ -70,7 +70,7 @@ DEVICE u64 fork_noise(u64 state, u64 index) {
 }
 
 // A normal random number for each row, as a function of the stream's seed and the row's place in it.
-FLAT_KERNEL(hiss, Hiss, 256) {
+FLAT_KERNEL(noise, Noise, 256) {
     constexpr float STEP = 1.0f / (1 << 24);
     u32 rate = a.output.rows / a.units.rows;
     for_each_item(a.output.rows, 1, [&](u32 row, u32) {

@@ -1,8 +1,12 @@
 //! The other names by which a request may ask for a loaded model. Nothing here looks at the disk or the hub.
 
+/// The model used when none is named.
+pub const DEFAULT_MODEL: &str = "en_US-ljspeech-medium";
+pub const DEFAULT_RECOGNISER: &str = "whisper-base";
+
 /// Each line names one model.
 const SAME: &[&[&str]] = &[
-    &[crate::DEFAULT_MODEL, "piper"],
+    &[DEFAULT_MODEL, "piper"],
     &["kokoro", "kokoro-82m", "hexgrad/Kokoro-82M", "onnx-community/Kokoro-82M-v1.0-ONNX"],
     &["orpheus", "orpheus-3b", "canopylabs/orpheus-3b-0.1-ft"],
     &["orpheus-3b-pretrained", "canopylabs/orpheus-3b-0.1-pretrained"],

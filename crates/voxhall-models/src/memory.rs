@@ -2,8 +2,8 @@
 
 use anyhow::{Result, ensure};
 use sysinfo::System;
-
-use crate::nn::{Accelerator, Backend};
+use voxhall_nn::Backend;
+use voxhall_nn::backend::Accelerator;
 
 /// By default, a pool takes more than this only while it leaves as much again free, or on a GPU a third as much.
 const MODEST_KV_BYTES: usize = 1536 << 20;

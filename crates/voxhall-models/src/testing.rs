@@ -5,17 +5,20 @@ use std::path::Path;
 
 use fastrand::Rng;
 use serde::Deserialize;
-use voxhall_engine::model::{Due, Family, Worker};
+use voxhall_audio::agreement;
+use voxhall_engine::model::{Due, Family, Options, Worker};
 use voxhall_engine::{Clip, Reference, Source};
+use voxhall_nn::conv_stream::CodecDecoder;
+use voxhall_nn::testing::simulator;
+use voxhall_nn::weights::{Checkpoint, Manifest, Weights};
+use voxhall_nn::{Backend, Noise, Precision};
 
-use crate::checkpoint::{Checkpoint, Manifest, Weights};
-use crate::files::Files;
-use crate::nn::{Backend, Precision, agreement};
-use crate::noise::Noise;
+use crate::codec::Encoder;
+use crate::source::files::Files;
 
 pub const SMOLLM: &str = "HuggingFaceTB/SmolLM2-135M-Instruct";
 
-/// What transformers answers, as recorded by `tools/smollm_goldens.py`.
+/// What transformers answers, as recorded by `tools/goldens/smollm.py`.
 #[derive(Deserialize)]
 pub struct SmolLmGolden {
     pub prompt: String,
@@ -54,9 +57,60 @@ pub fn work_through<W: Worker>(
     }
 }
 
-/// Runs the CUDA kernels on the host, with no self-check.
-pub fn simulator() -> Backend {
-    Backend::fastest().with(Box::leak(Box::new(crate::device::simulated(None))), true)
+/// Prepares a text and encodes its voice, and gives the steps that that took.
+pub fn encoded<F: Family>(model: &F, text: &str, options: &Options) -> (F::Segment, usize) {
+    let segment = model.prepare(text, options).unwrap().remove(0);
+    let step = |_: &usize| {
+        model.encoding_cost(&segment).map(|_| model.encode_reference(&segment).unwrap()).is_some()
+    };
+    let steps = (0..).take_while(step).count();
+    (segment, steps)
+}
+
+pub fn render_ready<F: Family>(model: &F, stream: &mut F::Stream) -> Vec<f32> {
+    let ready = model.progress(stream).ready;
+    model.render(&mut [(stream, ready)]).unwrap().remove(0)
+}
+
+pub fn speak<F: Family>(model: &F, stream: &mut F::Stream) -> Vec<f32> {
+    while model.progress(stream).end.is_none() {
+        model.advance(&mut [stream]).unwrap();
+    }
+    render_ready(model, stream)
+}
+
+pub fn codes<F: Family>(model: &F, stream: &F::Stream) -> Vec<u32> {
+    model.codes(stream, 0).unwrap().values
+}
+
+/// Decodes a whole stream, in chunks of so many frames each.
+pub fn decode(codec: &CodecDecoder, mut codes: &[u32], mut frames: impl FnMut() -> usize) -> Vec<f32> {
+    let mut stream = codec.open(Noise::new(0)).unwrap();
+    let mut audio = Vec::new();
+    while !codes.is_empty() {
+        let chunk = codes.split_off(..codes.len().min(frames() * codec.frame_codes())).unwrap();
+        codec.feed(&mut stream, chunk, codes.is_empty());
+        let ready = codec.ready(&stream);
+        audio.extend(codec.decode(&mut [(&mut stream, ready)]).unwrap().remove(0));
+    }
+    audio
+}
+
+/// Encodes clips in one batch.
+pub fn encode<E: Encoder>(encoder: &E, clips: impl IntoIterator<Item = Vec<f32>>) -> Vec<Vec<u32>> {
+    let mut clips: Vec<_> = clips.into_iter().map(|clip| (encoder.start(clip).unwrap(), None)).collect();
+    loop {
+        let unfinished =
+            clips.iter_mut().filter(|(_, codes)| codes.is_none()).map(|(state, codes)| (state, codes));
+        let (mut states, results): (Vec<_>, Vec<_>) = unfinished.unzip();
+        if states.is_empty() {
+            return clips.into_iter().flat_map(|(_, codes)| codes).collect();
+        }
+        results
+            .into_iter()
+            .zip(encoder.step(&mut states).unwrap())
+            .for_each(|(result, codes)| *result = codes);
+    }
 }
 
 /// Streams join at random, sit steps out, and are rendered in random chunks. Gives each one's audio and its end.
@@ -92,7 +146,7 @@ pub fn speak_together<F: Family>(
 
 /// At full precision, a model on the simulator must pick the codes of the tuned one, and give its audio. It does so
 /// twice over, so that slots and pages are reused.
-pub fn assert_traced_equals_tuned<F: Family>(
+pub fn assert_cuda_equals_cpu<F: Family>(
     load: impl Fn(Backend) -> F,
     count: usize,
     open: impl Fn(&F, usize) -> F::Stream,
@@ -102,16 +156,16 @@ pub fn assert_traced_equals_tuned<F: Family>(
             speak_together(model, count, |index| open(model, index), &mut Rng::with_seed(seed));
         (audio, streams.iter().map(|stream| model.codes(stream, 0).unwrap().values).collect::<Vec<_>>())
     };
-    let ((wanted_audio, wanted_codes), traced) = (speak(&load(Backend::fastest()), 0), load(simulator()));
+    let ((wanted_audio, wanted_codes), on_gpu) = (speak(&load(Backend::fastest()), 0), load(simulator()));
     assert!(
         wanted_codes
             .iter()
             .enumerate()
             .all(|(at, codes)| !codes.is_empty() && !wanted_codes[..at].contains(codes))
     );
-    assert_eq!(traced.info().placement.kernels, "cuda-graphs");
+    assert_eq!(on_gpu.info().placement.kernels, "cuda-graphs");
     for seed in [1, 2] {
-        let (audio, codes) = speak(&traced, seed);
+        let (audio, codes) = speak(&on_gpu, seed);
         assert_eq!(codes, wanted_codes);
         let decibels: Vec<_> =
             audio.iter().zip(&wanted_audio).map(|(found, wanted)| agreement(found, wanted)).collect();
@@ -150,12 +204,12 @@ pub fn assert_one_round_trip<F: Family>(load: impl Fn(Backend) -> F, open: impl 
 pub fn assert_rounding_is_slight(
     manifest: &Manifest,
     (count, size): (usize, u32),
-    decode: impl Fn(&Weights, &[u32]) -> Vec<f32>,
+    load: impl Fn(&Weights) -> CodecDecoder,
 ) {
     let (checkpoint, mut rng) = (Checkpoint::random(manifest), Rng::with_seed(1));
     let codes: Vec<_> = (0..count).map(|_| rng.u32(..size)).collect();
-    let [rounded, exact] = [Precision::Int8, Precision::F32]
-        .map(|precision| decode(&checkpoint.root(Backend::fastest(), precision), &codes));
+    let [rounded, exact] = [Precision::Bf16, Precision::F32]
+        .map(|precision| decode(&load(&checkpoint.root(Backend::fastest(), precision)), &codes, || count));
     let decibels = agreement(&rounded, &exact);
     println!("the codec in 16 bits is {decibels:.0} dB from f32");
     assert!(decibels > 40.0);
@@ -179,7 +233,7 @@ pub fn tensor_rows(manifest: &Manifest) -> BTreeSet<String> {
     manifest.iter().map(row).collect()
 }
 
-/// The same as in `tools/noise.py`: a gliding tone in bursts, over noise.
+/// The same as in `tools/shared/weights/noise.py`: a gliding tone in bursts, over noise.
 pub fn glide(len: usize) -> Vec<f32> {
     let sample = |index: usize| {
         let at = index as f64;

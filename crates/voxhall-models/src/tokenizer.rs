@@ -11,11 +11,9 @@ use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
 
 /// About what a real vocabulary gives for English.
 const BYTES_PER_TOKEN: usize = 4;
-/// The bytes of a character come in at most this many tokens.
-const LONGEST_CHARACTER: usize = 4;
 
 pub(crate) enum Tokenizer {
-    Learnt(Box<tokenizers::Tokenizer>),
+    Bpe(Box<tokenizers::Tokenizer>),
     /// For random weights with no vocabulary at hand, where only the number of tokens matters.
     ByLength,
 }
@@ -30,10 +28,11 @@ pub(crate) enum Words {
 
 /// Gives out the text of tokens as they come, in whole characters.
 #[derive(Default)]
-pub(crate) struct Speller {
-    /// The last that were given out, which are the context for the next, and then those that wait.
+pub(crate) struct Detokenizer {
     tokens: Vec<u32>,
-    given: usize,
+    /// The start of their text, which has been given out, and how many of them it is of.
+    prefix: String,
+    prefix_len: usize,
 }
 
 impl Tokenizer {
@@ -56,7 +55,7 @@ impl Tokenizer {
             ByteLevel::new(false, false, false).into(),
         ])));
         tokenizer.with_decoder(Some(ByteLevel::default()));
-        Ok(Self::Learnt(Box::new(tokenizer)))
+        Ok(Self::Bpe(Box::new(tokenizer)))
     }
 
     /// From tiktoken's file, which has a token in base64 and its rank on each line. Also gives their number.
@@ -99,15 +98,13 @@ impl Tokenizer {
     /// Whether a model with this many embeddings has one for every token.
     pub fn fits(&self, embeddings: usize) -> bool {
         match self {
-            Self::Learnt(tokenizer) => {
-                tokenizer.get_vocab(false).values().all(|&id| (id as usize) < embeddings)
-            }
+            Self::Bpe(tokenizer) => tokenizer.get_vocab(false).values().all(|&id| (id as usize) < embeddings),
             Self::ByLength => true,
         }
     }
 
     pub fn decode(&self, tokens: &[u32]) -> Result<String> {
-        let Self::Learnt(tokenizer) = self else { bail!("there is no vocabulary") };
+        let Self::Bpe(tokenizer) = self else { bail!("there is no vocabulary") };
         tokenizer.decode(tokens, false).map_err(Error::from_boxed)
     }
 
@@ -128,7 +125,7 @@ impl Tokenizer {
 
     pub fn encode(&self, text: &str) -> Result<Vec<u32>> {
         Ok(match self {
-            Self::Learnt(tokenizer) => {
+            Self::Bpe(tokenizer) => {
                 tokenizer.encode_fast(text, false).map_err(Error::from_boxed)?.get_ids().to_vec()
             }
             Self::ByLength => text.bytes().step_by(BYTES_PER_TOKEN).map(u32::from).collect(),
@@ -136,26 +133,18 @@ impl Tokenizer {
     }
 }
 
-impl Speller {
-    /// Adds any token, and returns any new text. With `is_last`, half a character is not kept waiting.
-    pub fn push(
-        &mut self,
-        tokenizer: &Tokenizer,
-        token: Option<u32>,
-        is_last: bool,
-    ) -> Result<Option<String>> {
-        self.tokens.extend(token);
-        let (known, all) = (tokenizer.decode(&self.tokens[..self.given])?, tokenizer.decode(&self.tokens)?);
-        let waiting = self.tokens.len() - self.given;
-        if waiting == 0
-            || !is_last && all.ends_with(char::REPLACEMENT_CHARACTER) && waiting < LONGEST_CHARACTER
-        {
-            return Ok(None);
-        }
-        // What comes after a broken character must not be read as the rest of it.
-        let kept = if all.ends_with(char::REPLACEMENT_CHARACTER) { 0 } else { waiting };
-        self.tokens.drain(..self.tokens.len() - kept);
-        self.given = kept;
-        Ok(all.get(known.len()..).filter(|new| !new.is_empty()).map(str::to_owned))
+impl Detokenizer {
+    /// Returns any new text.
+    pub fn push(&mut self, tokenizer: &Tokenizer, token: u32) -> Result<Option<String>> {
+        let Tokenizer::Bpe(tokenizer) = tokenizer else { bail!("there is no vocabulary") };
+        let Self { tokens, prefix, prefix_len } = self;
+        tokenizers::step_decode_stream(tokenizer, vec![token], false, tokens, prefix, prefix_len)
+            .map_err(Error::from_boxed)
+    }
+
+    /// Gives out any part of a character that is waiting, and starts again.
+    pub fn flush(&mut self, tokenizer: &Tokenizer) -> Result<Option<String>> {
+        let Self { tokens, prefix, .. } = std::mem::take(self);
+        Ok(tokenizer.decode(&tokens)?.get(prefix.len()..).filter(|rest| !rest.is_empty()).map(str::to_owned))
     }
 }

@@ -18,7 +18,7 @@ from tools.shared.weights.fish_makers import Makers
 
 Settings = dict[str, Any]
 
-OFFICIAL = ROOT / "crates/voxhall-models/src/fish/official"
+OFFICIAL = ROOT / "crates/voxhall-models/src/tts/fish/official"
 FIREFLY = "firefly-gan-vq-fsq-8x1024-21hz-generator.pth"
 SMALL_WORDS = 320
 # Those of 1.5 follow its vocabulary: twelve markers, then a token for each first code.

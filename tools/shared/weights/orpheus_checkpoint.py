@@ -21,7 +21,7 @@ from tools.shared.weights import random_weights, vocabulary
 
 Settings = dict[str, Any]
 
-OFFICIAL: Settings = json.loads((ROOT / "crates/voxhall-models/src/orpheus/official.json").read_text())
+OFFICIAL: Settings = json.loads((ROOT / "crates/voxhall-models/src/tts/orpheus/official.json").read_text())
 OFFICIAL_CODEC: Settings = {
     "sampling_rate": 24000,
     "encoder_dim": 48,

@@ -18,7 +18,7 @@ from tools.shared.weights import random_weights
 
 Settings = dict[str, Any]
 
-OFFICIAL = ROOT / "crates/voxhall-models/src/qwen3/official"
+OFFICIAL = ROOT / "crates/voxhall-models/src/tts/qwen3/official"
 TEXT_CONTROLS = ["im_start", "im_end", "tts_pad", "tts_bos", "tts_eos"]
 SAMPLING = {"do_sample": True, "temperature": 0.9, "top_k": 50, "top_p": 1.0, "repetition_penalty": 1.05}
 SMALL_CODES = 32

@@ -1,4 +1,4 @@
-"""The twin of `checkpoint/random.rs`: weights as a function of a tensor's name and an index."""
+"""The twin of voxhall-nn's `weights/random.rs`: weights as a function of a tensor's name and an index."""
 
 from __future__ import annotations
 

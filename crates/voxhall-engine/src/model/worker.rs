@@ -56,7 +56,7 @@ pub enum Coded {
 type Load<Input, Output> = dyn FnMut() -> Result<Arc<AnyWorker<Input, Output>>, Fault> + Send;
 
 /// A worker of any type that is loaded already, or else when it is first needed.
-pub struct WorkerLoader<Input, Output>(Box<Mutex<Load<Input, Output>>>);
+pub struct WorkerLoader<Input, Output>(Arc<Mutex<Load<Input, Output>>>);
 
 impl<Input: Send + 'static, Output: Send + 'static> WorkerLoader<Input, Output> {
     /// `load` is called off the executors, and again for the next request if it fails.
@@ -64,7 +64,7 @@ impl<Input: Send + 'static, Output: Send + 'static> WorkerLoader<Input, Output> 
         load: impl Fn() -> Result<W, Fault> + Send + 'static,
     ) -> Self {
         let mut loaded = None;
-        Self(Box::new(Mutex::new(move || {
+        Self(Arc::new(Mutex::new(move || {
             let worker = loaded.take().map_or_else(|| load().map(Erased::worker), Ok)?;
             Ok(loaded.insert(worker).clone())
         })))
@@ -75,9 +75,15 @@ impl<Input: Send + 'static, Output: Send + 'static> WorkerLoader<Input, Output> 
     }
 }
 
+impl<Input, Output> Clone for WorkerLoader<Input, Output> {
+    fn clone(&self) -> Self {
+        Self(self.0.clone())
+    }
+}
+
 impl<W: Worker> From<W> for WorkerLoader<W::Input, W::Output> {
     fn from(worker: W) -> Self {
         let worker = Erased::worker(worker);
-        Self(Box::new(Mutex::new(move || Ok(worker.clone()))))
+        Self(Arc::new(Mutex::new(move || Ok(worker.clone()))))
     }
 }

@@ -7,12 +7,12 @@ use super::Hardware;
 use super::models::{FRAME, FRAMES_PER_WORD, Profile, TokenModel};
 use super::tests::BY_FRAME;
 use crate::api::{
-    Error, Limits, ModelKind, Reference, Request, Source, Spoken, Transcript, TranscriptionEvent,
-    TranscriptionRequest, Word,
+    CodecInfo, Codes, Error, Limits, ModelKind, Reference, Request, Source, Spoken, Transcript,
+    TranscriptionEvent, TranscriptionRequest, Word,
 };
 use crate::engine::Engine;
 use crate::executor::worker_job::WAITING_PIECES;
-use crate::model::{Cost, Device, Due, Fault, Model, Worker, WorkerLoader};
+use crate::model::{Codec, Coded, Coding, Cost, Device, Due, Fault, Model, Worker, WorkerLoader};
 
 const WORD: usize = FRAMES_PER_WORD * FRAME;
 
@@ -183,4 +183,49 @@ fn dropping_the_engine_fails_the_work_that_waits() {
     let (mut speech, _dictation) = engine.dictate(Request::default()).unwrap();
     drop(engine);
     assert_eq!(speech.blocking_next(), Err(Error::Unavailable));
+}
+
+/// A codec that notes the thread of each step.
+struct Witness(Arc<Mutex<Vec<String>>>);
+
+impl Worker for Witness {
+    type Input = Coding;
+    type Output = Coded;
+    type Task = (Option<Coded>, bool);
+
+    fn prepare(&self, coding: Coding) -> Result<Self::Task, Fault> {
+        let output = match coding {
+            Coding::Encode(_) => Coded::Codes(Codes { codebooks: 1, values: vec![0] }),
+            Coding::Decode(_) => Coded::Samples(vec![0.0]),
+        };
+        Ok((Some(output), false))
+    }
+
+    fn poll(&self, (output, has_stepped): &mut Self::Task) -> Result<Due<Coded>, Fault> {
+        Ok(match has_stepped {
+            false => Due::Step { kind: 0, cost: Cost { shared: 0.0, own: 0.001 } },
+            true => output.take().map_or(Due::Done, Due::Output),
+        })
+    }
+
+    fn step(&self, _: u8, tasks: &mut [&mut Self::Task]) -> Result<(), Fault> {
+        self.0.lock().unwrap().push(std::thread::current().name().unwrap().to_owned());
+        tasks.iter_mut().for_each(|task| task.1 = true);
+        Ok(())
+    }
+}
+
+#[test]
+fn a_gpus_codec_encodes_on_the_cpu_and_decodes_on_the_gpu() {
+    let threads = Arc::new(Mutex::new(Vec::new()));
+    let info = CodecInfo { sample_rate: 24_000, frame: 1, codebooks: vec![1] };
+    let model = speaker(0, true, &Arc::default()).with_codec(Codec::new(info, Witness(threads.clone())));
+    let engine = Engine::start(vec![model], Limits::default()).unwrap();
+    let codec = engine.codec(None).unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+    let codes = runtime.block_on(codec.encode(vec![0.0])).unwrap();
+    runtime.block_on(codec.decode(codes)).unwrap();
+    let on_cpu: Vec<_> =
+        threads.lock().unwrap().iter().map(|name| name.starts_with("voxhall-cpu-")).collect();
+    assert_eq!(on_cpu, [true, false]);
 }

@@ -41,7 +41,7 @@ impl CodecHandle {
         if samples.is_empty() {
             return Err(Error::invalid("audios", "the clip holds no audio"));
         }
-        match self.0.runner.submit(Coding::Encode(samples), Terms::default())?.next().await? {
+        match self.0.encoder.submit(Coding::Encode(samples), Terms::default())?.next().await? {
             Some(Coded::Codes(codes)) => Ok(codes),
             _ => Err(Error::Model("its codec gave no codes".to_owned())),
         }
@@ -49,7 +49,7 @@ impl CodecHandle {
 
     pub async fn decode(&self, codes: Codes) -> Result<Vec<f32>, Error> {
         self.info().check("tokens", &codes)?;
-        match self.0.runner.submit(Coding::Decode(codes), Terms::default())?.next().await? {
+        match self.0.decoder.submit(Coding::Decode(codes), Terms::default())?.next().await? {
             Some(Coded::Samples(samples)) => Ok(samples),
             _ => Err(Error::Model("its codec gave no samples".to_owned())),
         }

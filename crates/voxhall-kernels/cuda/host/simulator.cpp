@@ -134,19 +134,19 @@ extern "C" const char* voxhall_launch(const char* name, u32 blocks, u32 threads,
 }
 
 // `cublasGemmEx` with the first matrix transposed: C = Aᵀ B + beta C, all column-major.
-extern "C" const char* voxhall_gemm(Kind kind, bool is_tf32, u32 m, u32 n, u32 k, const void* a, u32 lda,
+extern "C" const char* voxhall_gemm(Dtype dtype, bool is_tf32, u32 m, u32 n, u32 k, const void* a, u32 lda,
                                     const void* b, u32 ldb, bool beta, void* c, u32 ldc) {
     constexpr u32 LANES = 16;
     if (lda < k || ldb < k || ldc < m) return "a leading dimension is too small";
-    if (kind == I8 && (m | k | lda | ldb | ldc | uintptr_t(a) | uintptr_t(b)) % 4 != 0) return "bytes must come in fours";
+    if (dtype == I8 && (m | k | lda | ldb | ldc | uintptr_t(a) | uintptr_t(b)) % 4 != 0) return "bytes must come in fours";
     u32 padded = (k + LANES - 1) / LANES * LANES;
     auto unpack = [&](const void* matrix, u64 first, float* column) {
         for (u32 at = 0; at < k; at++) {
-            if (kind == I8) column[at] = static_cast<const int8_t*>(matrix)[first + at];
-            else if (kind == BF16) column[at] = widen(static_cast<const uint16_t*>(matrix)[first + at]);
+            if (dtype == I8) column[at] = static_cast<const int8_t*>(matrix)[first + at];
+            else if (dtype == BF16) column[at] = widen(static_cast<const uint16_t*>(matrix)[first + at]);
             else column[at] = static_cast<const float*>(matrix)[first + at];
         }
-        if (kind == F32 && is_tf32) std::transform(column, column + k, column, shorten);
+        if (dtype == F32 && is_tf32) std::transform(column, column + k, column, shorten);
     };
     std::vector<float> left(padded), right(u64(n) * padded);
     for (u64 j = 0; j < n; j++) unpack(b, j * ldb, &right[j * padded]);
@@ -160,7 +160,7 @@ extern "C" const char* voxhall_gemm(Kind kind, bool is_tf32, u32 m, u32 n, u32 k
             double sum = 0.0;
             for (float lane : lanes) sum += lane;
             u64 at = i + j * ldc;
-            if (kind == I8) static_cast<int32_t*>(c)[at] = int32_t(sum) + (beta ? static_cast<int32_t*>(c)[at] : 0);
+            if (dtype == I8) static_cast<int32_t*>(c)[at] = int32_t(sum) + (beta ? static_cast<int32_t*>(c)[at] : 0);
             else static_cast<float*>(c)[at] = float(sum) + (beta ? static_cast<float*>(c)[at] : 0.0f);
         }
     }

@@ -8,15 +8,14 @@ use bytemuck::Pod;
 use super::Gpu;
 use super::trace::Lease;
 
-/// In the order of `Kind` in `common.cuh`.
+/// In the order of `Dtype` in `common.cuh`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum Dtype {
     F32,
     Bf16,
     U32,
     I32,
     I8,
-    U8,
 }
 
 pub(super) struct Allocation {
@@ -27,9 +26,9 @@ pub(super) struct Allocation {
 
 #[derive(Clone)]
 pub(super) enum Owner {
-    Lasting(Arc<Allocation>),
+    Persistent(Arc<Allocation>),
     /// A part of a program's arena, which holds a value only during a step.
-    Passing(Arc<Lease>),
+    Scratch(Arc<Lease>),
 }
 
 /// A view of some rows and columns. Clones share their memory.
@@ -37,18 +36,18 @@ pub(super) enum Owner {
 pub struct Buffer {
     pub(super) owner: Owner,
     pub(super) address: u64,
-    pub(super) kind: Kind,
+    pub(super) dtype: Dtype,
     pub(super) rows: usize,
     pub(super) width: usize,
     pub(super) stride: usize,
 }
 
-impl Kind {
+impl Dtype {
     pub fn bytes(self) -> usize {
         match self {
             Self::F32 | Self::U32 | Self::I32 => 4,
             Self::Bf16 => 2,
-            Self::I8 | Self::U8 => 1,
+            Self::I8 => 1,
         }
     }
 }
@@ -66,21 +65,21 @@ impl Gpu {
         filled.map(|()| allocation)
     }
 
-    pub fn zeros(&self, kind: Kind, rows: usize, width: usize) -> Result<Buffer> {
+    pub fn zeros(&self, dtype: Dtype, rows: usize, width: usize) -> Result<Buffer> {
         ensure!(rows.max(width) < 1 << 31, "a GPU cannot index {rows} rows of {width}");
-        let memory = self.allocate(rows * width * kind.bytes())?;
+        let memory = self.allocate(rows * width * dtype.bytes())?;
         Ok(Buffer {
             address: memory.address,
-            owner: Owner::Lasting(memory),
-            kind,
+            owner: Owner::Persistent(memory),
+            dtype,
             rows,
             width,
             stride: width,
         })
     }
 
-    pub fn upload<T: Pod>(&self, kind: Kind, width: usize, values: &[T]) -> Result<Buffer> {
-        let buffer = self.zeros(kind, values.len() / width, width)?;
+    pub fn upload<T: Pod>(&self, dtype: Dtype, width: usize, values: &[T]) -> Result<Buffer> {
+        let buffer = self.zeros(dtype, values.len() / width, width)?;
         buffer.write(values).map(|()| buffer)
     }
 }
@@ -103,7 +102,7 @@ impl Buffer {
 
     pub fn rows(&self, first: usize, count: usize) -> Result<Self> {
         ensure!(count <= self.rows && first <= self.rows - count, "{self:?} lacks {count} rows from {first}");
-        let address = self.address + (first * self.stride * self.kind.bytes()) as u64;
+        let address = self.address + (first * self.stride * self.dtype.bytes()) as u64;
         Ok(Self { address, rows: count, ..self.clone() })
     }
 
@@ -112,7 +111,7 @@ impl Buffer {
             count <= self.width && first <= self.width - count,
             "{self:?} lacks {count} columns from {first}"
         );
-        Ok(Self { address: self.address + (first * self.kind.bytes()) as u64, width: count, ..self.clone() })
+        Ok(Self { address: self.address + (first * self.dtype.bytes()) as u64, width: count, ..self.clone() })
     }
 
     /// The same values, in this many rows.
@@ -127,7 +126,7 @@ impl Buffer {
     }
 
     pub(super) fn bytes(&self) -> usize {
-        self.rows * self.width * self.kind.bytes()
+        self.rows * self.width * self.dtype.bytes()
     }
 
     pub fn write<T: Pod>(&self, values: &[T]) -> Result<()> {
@@ -151,7 +150,7 @@ impl Buffer {
 
     fn gpu(&self) -> Result<&Gpu> {
         match &self.owner {
-            Owner::Lasting(memory) if self.is_packed() => Ok(&memory.gpu),
+            Owner::Persistent(memory) if self.is_packed() => Ok(&memory.gpu),
             _ => anyhow::bail!("{self:?} cannot be copied"),
         }
     }
@@ -159,6 +158,6 @@ impl Buffer {
 
 impl std::fmt::Debug for Buffer {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        write!(out, "a {}x{} buffer of {:?}", self.rows, self.width, self.kind)
+        write!(out, "a {}x{} buffer of {:?}", self.rows, self.width, self.dtype)
     }
 }

@@ -10,7 +10,7 @@ use cudarc::cublas::sys::{cublasComputeType_t, cublasGemmAlgo_t, cublasOperation
 use cudarc::cublas::{CudaBlas, result as blas, sys as blas_sys};
 use cudarc::driver::{CudaContext, CudaStream, result, sys};
 
-use super::{Command, Driver, Gpu, Graph, Kind, Product};
+use super::{Command, Driver, Dtype, Gemm, Gpu, Graph};
 
 /// The driver reads the image in words.
 #[repr(C, align(64))]
@@ -62,15 +62,12 @@ impl Cuda {
         Ok(self.stream.cu_stream())
     }
 
-    unsafe fn multiply(
-        &self,
-        Product { kind, is_rounded, accumulates, m, n, k, a, b, c }: Product,
-    ) -> Result<()> {
+    unsafe fn multiply(&self, Gemm { dtype, is_rounded, accumulates, m, n, k, a, b, c }: Gemm) -> Result<()> {
         use cublasComputeType_t::{CUBLAS_COMPUTE_32F, CUBLAS_COMPUTE_32F_FAST_TF32, CUBLAS_COMPUTE_32I};
         use cudaDataType::{CUDA_R_8I, CUDA_R_16BF, CUDA_R_32F, CUDA_R_32I};
-        let (inputs, sums, compute, one) = match kind {
-            Kind::I8 => (CUDA_R_8I, CUDA_R_32I, CUBLAS_COMPUTE_32I, 1),
-            Kind::Bf16 => (CUDA_R_16BF, CUDA_R_32F, CUBLAS_COMPUTE_32F, 1_f32.to_bits()),
+        let (inputs, sums, compute, one) = match dtype {
+            Dtype::I8 => (CUDA_R_8I, CUDA_R_32I, CUBLAS_COMPUTE_32I, 1),
+            Dtype::Bf16 => (CUDA_R_16BF, CUDA_R_32F, CUBLAS_COMPUTE_32F, 1_f32.to_bits()),
             _ if is_rounded => (CUDA_R_32F, CUDA_R_32F, CUBLAS_COMPUTE_32F_FAST_TF32, 1_f32.to_bits()),
             _ => (CUDA_R_32F, CUDA_R_32F, CUBLAS_COMPUTE_32F, 1_f32.to_bits()),
         };
@@ -144,7 +141,7 @@ impl Driver for Cuda {
         let stream = self.bind()?;
         match *command {
             // SAFETY: The caller's promise.
-            Command::Product(product) => unsafe { self.multiply(product) }.context("a product"),
+            Command::Gemm(product) => unsafe { self.multiply(product) }.context("a product"),
             Command::Kernel { name, blocks, threads, ref arguments } => {
                 let function = match self.functions.entry(name) {
                     Entry::Occupied(known) => *known.get(),

@@ -2,11 +2,13 @@
 
 use anyhow::{Result, ensure};
 
-use super::{Buffer, Command, Kind, Trace};
+use super::{Buffer, Command, Dtype, Trace};
 use crate::{Activation, HEAD_STEP, PAGE};
 
-/// A row's position, and the start and length of its page table.
-pub const PLACE_WORDS: usize = 3;
+/// A row's position, and the start and length of its block table.
+pub const POSITION_WORDS: usize = 3;
+/// The start of a row's listed tokens, and how many are repeated and how many barred.
+pub const MASK_WORDS: usize = 3;
 /// The words of `Unit` in `stream.cuh`.
 pub const UNIT_WORDS: usize = 7;
 
@@ -16,11 +18,11 @@ const ITEM_THREADS: usize = 256;
 const MOST_BLOCKS: usize = 4096;
 const WIDEST_HEAD: usize = 256;
 const QUERIES: usize = 4;
-const FLOATS: &[Kind] = &[Kind::F32, Kind::Bf16];
+const FLOATS: &[Dtype] = &[Dtype::F32, Dtype::Bf16];
 
 /// What is done to each value, in this order. Buffers of one row apply to every row.
 #[derive(Clone, Copy, Default)]
-pub struct Finish<'a> {
+pub struct Epilogue<'a> {
     pub row_scales: Option<&'a Buffer>,
     pub column_scales: Option<&'a Buffer>,
     pub bias: Option<&'a Buffer>,
@@ -38,12 +40,12 @@ pub struct Attention<'a> {
     pub key_heads: usize,
     /// A row for each `[page][key head][keys, values][position]`.
     pub cache: &'a Buffer,
-    pub places: &'a Buffer,
+    pub positions: &'a Buffer,
     pub tables: &'a Buffer,
     /// The radians by which each pair of channels turns for each position.
     pub frequencies: &'a Buffer,
     /// Whether sines and cosines are rounded to bf16.
-    pub rounds_waves: bool,
+    pub rounds_rope: bool,
     pub norms: Option<[&'a Buffer; 2]>,
     pub epsilon: f32,
     /// The most positions that a row sees.
@@ -53,10 +55,9 @@ pub struct Attention<'a> {
 /// See `sample.cuh`.
 #[derive(Clone, Copy)]
 pub struct Sampling<'a> {
-    pub tokens: usize,
     pub settings: &'a Buffer,
-    pub marks: Option<&'a Buffer>,
-    pub starts: Option<&'a Buffer>,
+    pub masks: &'a Buffer,
+    pub list: &'a Buffer,
     pub earlier: Option<&'a Buffer>,
     pub cuts_first: bool,
 }
@@ -66,7 +67,7 @@ pub struct Sampling<'a> {
 pub struct Window<'a> {
     pub units: &'a Buffer,
     /// Needed unless `reach` is 0.
-    pub tails: Option<&'a Buffer>,
+    pub history: Option<&'a Buffer>,
     pub taps: usize,
     pub dilation: usize,
     pub reach: usize,
@@ -80,10 +81,10 @@ pub struct Filters<'a> {
 }
 
 /// Checks each buffer that is given.
-fn expect(buffers: &[Option<&Buffer>], kinds: &[Kind], rows: usize, width: usize) -> Result<()> {
+fn expect(buffers: &[Option<&Buffer>], dtypes: &[Dtype], rows: usize, width: usize) -> Result<()> {
     for buffer in buffers.iter().flatten() {
-        let is_right = kinds.contains(&buffer.kind) && (buffer.rows, buffer.width) == (rows, width);
-        ensure!(is_right, "a kernel wanted {rows}x{width} of {kinds:?}, and was given {buffer:?}");
+        let is_right = dtypes.contains(&buffer.dtype) && (buffer.rows, buffer.width) == (rows, width);
+        ensure!(is_right, "a kernel wanted {rows}x{width} of {dtypes:?}, and was given {buffer:?}");
     }
     Ok(())
 }
@@ -114,7 +115,7 @@ impl Trace {
             };
             arguments.extend(bytemuck::cast::<u64, [u32; 2]>(self.address(view)?));
             arguments
-                .extend([view.rows, view.width, view.stride, view.kind as usize].map(|word| word as u32));
+                .extend([view.rows, view.width, view.stride, view.dtype as usize].map(|word| word as u32));
         }
         arguments.extend(words);
         arguments.resize(arguments.len().next_multiple_of(2), 0);
@@ -127,16 +128,16 @@ impl Trace {
         Ok(())
     }
 
-    pub fn pointwise(&mut self, input: &Buffer, finish: Finish, kind: Kind) -> Result<Buffer> {
-        let output = self.scratch(kind, input.rows, input.width)?;
-        self.pointwise_into(input, finish, &output).map(|()| output)
+    pub fn pointwise(&mut self, input: &Buffer, epilogue: Epilogue, dtype: Dtype) -> Result<Buffer> {
+        let output = self.scratch(dtype, input.rows, input.width)?;
+        self.pointwise_into(input, epilogue, &output).map(|()| output)
     }
 
-    pub fn pointwise_into(&mut self, input: &Buffer, finish: Finish, output: &Buffer) -> Result<()> {
-        let Finish { row_scales, column_scales, bias, times, residuals: [first, second], .. } = finish;
+    pub fn pointwise_into(&mut self, input: &Buffer, epilogue: Epilogue, output: &Buffer) -> Result<()> {
+        let Epilogue { row_scales, column_scales, bias, times, residuals: [first, second], .. } = epilogue;
         let ([frequency, depth], rows, width) =
-            (finish.snake.map_or([None; 2], |both| both.map(Some)), input.rows, input.width);
-        expect(&[Some(input)], &[Kind::F32, Kind::Bf16, Kind::I32], rows, width)?;
+            (epilogue.snake.map_or([None; 2], |both| both.map(Some)), input.rows, input.width);
+        expect(&[Some(input)], &[Dtype::F32, Dtype::Bf16, Dtype::I32], rows, width)?;
         expect(&[Some(output), first, second], FLOATS, rows, width)?;
         expect(&[column_scales, bias, frequency, depth], FLOATS, 1, width)?;
         expect(&[row_scales], FLOATS, rows, 1)?;
@@ -144,7 +145,7 @@ impl Trace {
             let or_one = |own, full| if own == 1 { 1 } else { full };
             expect(&[times], FLOATS, or_one(factors.rows, rows), or_one(factors.width, width))?;
         }
-        let (activation, slope) = match finish.activation {
+        let (activation, slope) = match epilogue.activation {
             Activation::Identity => (0, 0.0),
             Activation::LeakyRelu(slope) => (1, slope),
             Activation::Tanh => (2, 0.0),
@@ -180,15 +181,15 @@ impl Trace {
         let (rows, width) = (codes.rows, table.width);
         expect(&[Some(output), residual], FLOATS, rows, width)?;
         expect(&[Some(table)], FLOATS, table.rows, width)?;
-        expect(&[Some(codes)], &[Kind::U32], rows, codes.width)?;
-        expect(&[starts], &[Kind::U32], 1, codes.width + 1)?;
+        expect(&[Some(codes)], &[Dtype::U32], rows, codes.width)?;
+        expect(&[starts], &[Dtype::U32], 1, codes.width + 1)?;
         let views = [Some(output), Some(table), Some(codes), starts, residual];
         self.launch("gather", for_items(rows * width), &views, &[scale.to_bits()])
     }
 
     /// The rows that `indices` names.
     pub fn select(&mut self, input: &Buffer, indices: &Buffer) -> Result<Buffer> {
-        let output = self.scratch(input.kind, indices.rows, input.width)?;
+        let output = self.scratch(input.dtype, indices.rows, input.width)?;
         self.gather((input, None), indices, (1.0, None), &output).map(|()| output)
     }
 
@@ -198,9 +199,9 @@ impl Trace {
         input: &Buffer,
         (scale, shift): (&Buffer, Option<&Buffer>),
         epsilon: f32,
-        kind: Kind,
+        dtype: Dtype,
     ) -> Result<Buffer> {
-        let (output, rows, width) = (self.scratch(kind, input.rows, input.width)?, input.rows, input.width);
+        let (output, rows, width) = (self.scratch(dtype, input.rows, input.width)?, input.rows, input.width);
         expect(&[Some(input), Some(&output)], FLOATS, rows, width)?;
         expect(&[Some(scale), shift], FLOATS, 1, width)?;
         let views = [Some(&output), Some(input), Some(scale), shift];
@@ -217,16 +218,16 @@ impl Trace {
     ) -> Result<()> {
         let (rows, width) = (input.rows, input.width.next_multiple_of(run));
         expect(&[Some(input)], FLOATS, rows, input.width)?;
-        expect(&[Some(bytes)], &[Kind::I8], rows, width)?;
+        expect(&[Some(bytes)], &[Dtype::I8], rows, width)?;
         expect(&[Some(scales)], FLOATS, rows, 1)?;
-        let rotated = self.scratch(Kind::F32, rows, width)?;
+        let rotated = self.scratch(Dtype::F32, rows, width)?;
         let views = [Some(bytes), Some(scales), Some(&rotated), Some(input)];
         self.launch("quantise", (rows, for_row(2 * width)), &views, &[run as u32])
     }
 
     /// `input` is `[row][queries, keys, values][head][channel]`, and is overwritten.
-    pub fn attend(&mut self, input: &Buffer, attention: &Attention, kind: Kind) -> Result<Buffer> {
-        let Attention { heads, key_heads, cache, places, tables, frequencies, .. } = *attention;
+    pub fn attend(&mut self, input: &Buffer, attention: &Attention, dtype: Dtype) -> Result<Buffer> {
+        let Attention { heads, key_heads, cache, positions, tables, frequencies, .. } = *attention;
         let (rows, width, all) = (input.rows, cache.width, heads + 2 * key_heads);
         ensure!(width <= WIDEST_HEAD, "head_dim is {width}, and on a GPU the limit is {WIDEST_HEAD}");
         let is_aligned =
@@ -237,37 +238,38 @@ impl Trace {
             "{cache:?} does not hold whole pages"
         );
         let [query_scale, key_scale] = attention.norms.map_or([None; 2], |both| both.map(Some));
-        let output = self.scratch(kind, rows, heads * width)?;
+        let output = self.scratch(dtype, rows, heads * width)?;
         expect(&[Some(&output)], FLOATS, rows, heads * width)?;
-        expect(&[Some(input)], &[Kind::F32], rows, all * width)?;
+        expect(&[Some(input)], &[Dtype::F32], rows, all * width)?;
         expect(&[Some(cache)], FLOATS, cache.rows, width)?;
-        expect(&[Some(places)], &[Kind::U32], rows, PLACE_WORDS)?;
-        expect(&[Some(tables)], &[Kind::U32], 1, tables.width)?;
+        expect(&[Some(positions)], &[Dtype::U32], rows, POSITION_WORDS)?;
+        expect(&[Some(tables)], &[Dtype::U32], 1, tables.width)?;
         expect(&[Some(frequencies)], FLOATS, 1, width / 2)?;
         expect(&[query_scale, key_scale], FLOATS, 1, width)?;
 
-        let given = [&output, input, cache, places, tables, frequencies].map(Some);
+        let given = [&output, input, cache, positions, tables, frequencies].map(Some);
         let views = [&given[..], &[query_scale, key_scale]].concat();
         let window = attention.window.clamp(1, u32::MAX as usize);
         let [heads_word, key_word, window_word] = [heads, key_heads, window].map(|count| count as u32);
         let words =
-            [heads_word, key_word, window_word, attention.rounds_waves.into(), attention.epsilon.to_bits()];
-        self.launch("file_heads", (rows * all, (width / 2).next_multiple_of(WARP)), &views, &words)?;
+            [heads_word, key_word, window_word, attention.rounds_rope.into(), attention.epsilon.to_bits()];
+        self.launch("rope_and_store", (rows * all, (width / 2).next_multiple_of(WARP)), &views, &words)?;
         let blocks = rows * key_heads * (heads / key_heads).div_ceil(QUERIES);
         let threads = window.min(ITEM_THREADS).next_power_of_two().max(2 * WARP);
         self.launch("attend", (blocks, threads), &views, &words).map(|()| output)
     }
 
     pub fn sample(&mut self, logits: &Buffer, sampling: Sampling, picks: &Buffer) -> Result<()> {
-        let (Sampling { tokens, settings, marks, starts, earlier, cuts_first }, rows) =
-            (sampling, logits.rows);
-        ensure!(earlier.is_none() || marks.is_some(), "a second draw needs marks");
-        expect(&[Some(logits)], FLOATS, rows, if starts.is_some() { logits.width } else { tokens })?;
-        expect(&[Some(picks), starts, earlier], &[Kind::U32], rows, 1)?;
+        let Sampling { settings, masks, list, earlier, cuts_first } = sampling;
+        let (rows, tokens) = (logits.rows, logits.width);
+        expect(&[Some(logits)], FLOATS, rows, tokens)?;
+        expect(&[Some(picks), earlier], &[Dtype::U32], rows, 1)?;
         expect(&[Some(settings)], FLOATS, rows, 5)?;
-        expect(&[marks], &[Kind::U8], rows, tokens)?;
-        let gaps = self.scratch(Kind::F32, rows, tokens)?;
-        let views = [Some(picks), Some(&gaps), Some(logits), Some(settings), marks, starts, earlier];
+        expect(&[Some(masks)], &[Dtype::U32], rows, MASK_WORDS)?;
+        expect(&[Some(list)], &[Dtype::U32], 1, list.width)?;
+        let gaps = self.scratch(Dtype::F32, rows, tokens)?;
+        let views =
+            [Some(picks), Some(&gaps), Some(logits), Some(settings), Some(masks), Some(list), earlier];
         self.launch("sample", (rows, for_row(tokens)), &views, &[cuts_first.into()])
     }
 
@@ -277,32 +279,32 @@ impl Trace {
         input: &Buffer,
         window: Window,
         filters: Option<Filters>,
-        kind: Kind,
+        dtype: Dtype,
     ) -> Result<Buffer> {
-        let (Window { units, tails, taps, dilation, reach, delay }, channels) = (window, input.width);
-        let is_causal = taps > 0 && (taps - 1) * dilation <= reach && tails.is_some() == (reach > 0);
+        let (Window { units, history, taps, dilation, reach, delay }, channels) = (window, input.width);
+        let is_causal = taps > 0 && (taps - 1) * dilation <= reach && history.is_some() == (reach > 0);
         ensure!(is_causal && input.rows.is_multiple_of(units.rows), "{input:?} does not suit its window");
         let (weights, bias) = filters.map(|filters| (filters.weights, filters.bias)).unzip();
         let output =
-            self.scratch(kind, input.rows, if weights.is_some() { channels } else { taps * channels })?;
+            self.scratch(dtype, input.rows, if weights.is_some() { channels } else { taps * channels })?;
         expect(&[Some(input)], FLOATS, input.rows, channels)?;
         expect(&[Some(&output)], FLOATS, input.rows, output.width)?;
-        expect(&[Some(units)], &[Kind::U32], units.rows, UNIT_WORDS)?;
-        expect(&[tails], FLOATS, tails.map_or(0, |tails| tails.rows), reach * channels)?;
+        expect(&[Some(units)], &[Dtype::U32], units.rows, UNIT_WORDS)?;
+        expect(&[history], FLOATS, history.map_or(0, |history| history.rows), reach * channels)?;
         expect(&[weights], FLOATS, taps, channels)?;
         expect(&[bias], FLOATS, 1, channels)?;
-        let views = [Some(&output), Some(input), Some(units), tails, weights, bias];
+        let views = [Some(&output), Some(input), Some(units), history, weights, bias];
         let words = [taps, dilation, reach, delay].map(|count| count as u32);
         let items = input.rows.max(units.rows * reach) * channels;
         self.launch("window", for_items(items), &views, &words).map(|()| output)
     }
 
     /// A normal random number for each of so many rows, from each stream's source with this index.
-    pub fn hiss(&mut self, units: &Buffer, rows: usize, source: u32, delay: usize) -> Result<Buffer> {
+    pub fn noise(&mut self, units: &Buffer, rows: usize, source: u32, delay: usize) -> Result<Buffer> {
         ensure!(rows.is_multiple_of(units.rows), "{rows} rows do not suit {units:?}");
-        expect(&[Some(units)], &[Kind::U32], units.rows, UNIT_WORDS)?;
-        let output = self.scratch(Kind::F32, rows, 1)?;
-        self.launch("hiss", for_items(rows), &[Some(&output), Some(units)], &[source, delay as u32])
+        expect(&[Some(units)], &[Dtype::U32], units.rows, UNIT_WORDS)?;
+        let output = self.scratch(Dtype::F32, rows, 1)?;
+        self.launch("noise", for_items(rows), &[Some(&output), Some(units)], &[source, delay as u32])
             .map(|()| output)
     }
 }

@@ -21,13 +21,13 @@ use std::sync::Arc;
 use anyhow::Result;
 use parking_lot::{Mutex, MutexGuard};
 
-pub use buffer::{Buffer, Kind};
-pub use kernels::{Attention, Filters, Finish, PLACE_WORDS, Sampling, UNIT_WORDS, Window};
+pub use buffer::{Buffer, Dtype};
+pub use kernels::{Attention, Epilogue, Filters, MASK_WORDS, POSITION_WORDS, Sampling, UNIT_WORDS, Window};
 pub use matrix::Matrix;
-pub use program::{Program, Unsound};
+pub use program::{KernelFault, Program};
 #[cfg(feature = "simulator")]
 pub use simulator::Defect;
-pub use trace::Trace;
+pub use trace::{InputKind, Trace};
 
 /// An index that names nothing. Kernels skip the rows that have it.
 pub const NONE: u32 = u32::MAX;
@@ -56,15 +56,15 @@ pub struct Traffic {
 #[derive(Clone)]
 enum Command {
     Kernel { name: &'static str, blocks: u32, threads: u32, arguments: Vec<u32> },
-    Product(Product),
+    Gemm(Gemm),
 }
 
 /// `C = Aᵀ B`, or `C += Aᵀ B`, in BLAS's column-major terms. Each matrix is an address and a leading dimension.
 #[cfg_attr(not(any(feature = "cuda", feature = "simulator")), expect(dead_code))]
 #[derive(Clone, Copy)]
-struct Product {
+struct Gemm {
     /// Of `a` and `b`.
-    kind: Kind,
+    dtype: Dtype,
     /// Whether `f32` may be rounded to TF32.
     is_rounded: bool,
     accumulates: bool,

@@ -8,8 +8,8 @@ use bytemuck::Pod;
 use parking_lot::Mutex;
 
 use super::buffer::Allocation;
-use super::trace::{Input, Role};
-use super::{Buffer, Command, Gpu, Graph, Kind, State, Trace};
+use super::trace::{Input, InputKind, Layout};
+use super::{Buffer, Command, Gpu, Graph, State, Trace};
 
 pub struct Program {
     /// In order of size. They go first, since they name the memory.
@@ -18,11 +18,12 @@ pub struct Program {
     arena: Arc<Allocation>,
     _named: HashMap<u64, Arc<Allocation>>,
     /// The host's copy of the inputs.
-    staging: Mutex<Vec<u8>>,
+    staging: Mutex<Vec<u32>>,
 }
 
 struct Bucket {
     size: usize,
+    layout: Layout,
     inputs: Vec<Input>,
     commands: Vec<Command>,
     graph: Graph,
@@ -31,15 +32,15 @@ struct Bucket {
 
 /// A kernel or a graph did not do what it should, so the device may be better used without them.
 #[derive(Debug)]
-pub struct Unsound(pub String);
+pub struct KernelFault(pub String);
 
-impl std::fmt::Display for Unsound {
+impl std::fmt::Display for KernelFault {
     fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
         out.write_str(&self.0)
     }
 }
 
-impl std::error::Error for Unsound {}
+impl std::error::Error for KernelFault {}
 
 /// 1, 2, 3, 4, 6, 8, 12 and so on, so that padding never adds more than half.
 fn sizes_up_to(most: usize) -> impl Iterator<Item = usize> {
@@ -57,24 +58,26 @@ impl Program {
         is_exact: bool,
         mut describe: impl FnMut(&mut Trace, usize) -> Result<Buffer>,
     ) -> Result<Self> {
-        let mut bytes = 0;
+        let mut layouts = Vec::new();
         for size in sizes_up_to(most) {
-            let mut trace = Trace::new(gpu, 0, is_exact);
+            let mut trace = Trace::new(gpu, 0, Layout::default(), is_exact);
             describe(&mut trace, size)?;
-            bytes = bytes.max(trace.arena_bytes);
+            layouts.push(trace.used);
         }
-        let (arena, mut named, mut buckets) = (gpu.allocate(bytes)?, HashMap::new(), Vec::new());
-        for size in sizes_up_to(most) {
-            let mut trace = Trace::new(gpu, arena.address, is_exact);
+        let arena = gpu.allocate(layouts.iter().map(|layout| layout.bytes()).fold(0, usize::max))?;
+        let (mut named, mut buckets) = (HashMap::new(), Vec::new());
+        for (size, layout) in sizes_up_to(most).zip(layouts) {
+            let mut trace = Trace::new(gpu, arena.address, layout, is_exact);
             let output = describe(&mut trace, size)?;
             trace.address(&output)?;
-            ensure!(trace.arena_bytes <= arena.bytes && output.is_packed(), "a step was traced wrongly");
-            // SAFETY: The commands name only the arena, within its size, and the memory that the trace holds.
-            let bucket = unsafe { Bucket::capture(&arena, size, trace.inputs, trace.commands, output) };
+            ensure!(trace.used == layout && output.is_packed(), "a step was traced wrongly");
+            named.extend(std::mem::take(&mut trace.named));
+            // SAFETY: The commands name only the arena, within its size, and the memory that `named` holds.
+            let bucket = unsafe { Bucket::capture(&arena, size, trace, output) };
             buckets.push(
-                bucket.map_err(|error| Unsound(format!("the graph for {size} rows failed: {error:#}")))?,
+                bucket
+                    .map_err(|error| KernelFault(format!("the graph for {size} rows failed: {error:#}")))?,
             );
-            named.extend(trace.named);
         }
         Ok(Self { buckets, arena, _named: named, staging: Mutex::default() })
     }
@@ -86,12 +89,15 @@ impl Program {
 
     /// Runs the smallest graph that has at least `size`, and returns the first `len` values of its result.
     /// `inputs` are in the order in which they were declared, and may be short.
-    pub fn run<T: Pod>(&self, size: usize, inputs: &[impl AsRef<[u8]>], len: usize) -> Result<Vec<T>> {
+    pub fn run<T: Pod>(&self, size: usize, inputs: &[Vec<u32>], list: &[u32], len: usize) -> Result<Vec<T>> {
         let bucket = self.buckets.iter().find(|bucket| bucket.size >= size);
         let bucket =
             bucket.with_context(|| format!("a batch of {size} is more than the model was loaded for"))?;
         let (mut staging, mut result) = (self.staging.lock(), vec![T::zeroed(); len]);
-        stage(&bucket.inputs, self.arena.address, inputs, &mut staging)?;
+        stage(&bucket.inputs, inputs, &mut staging)?;
+        ensure!(list.len() <= bucket.layout.list_words, "{} indices do not fit a step's list", list.len());
+        staging.resize(bucket.layout.input_bytes / size_of::<u32>(), 0);
+        staging.extend(list);
         let mut state = self.arena.gpu.state();
         let graph = state.uses_graphs.then_some(&bucket.graph);
         // SAFETY: The program holds all the memory that its commands name, and the inputs lie in the arena.
@@ -105,15 +111,11 @@ impl Program {
 
 impl Bucket {
     /// The memory that the commands name must be alive.
-    unsafe fn capture(
-        arena: &Allocation,
-        size: usize,
-        inputs: Vec<Input>,
-        commands: Vec<Command>,
-        output: Buffer,
-    ) -> Result<Self> {
-        let (mut staging, mut state) = (Vec::new(), arena.gpu.state());
-        stage(&inputs, arena.address, &inputs.iter().map(trial_input).collect::<Vec<_>>(), &mut staging)?;
+    unsafe fn capture(arena: &Allocation, size: usize, trace: Trace, output: Buffer) -> Result<Self> {
+        let Trace { reserved: layout, inputs, commands, .. } = trace;
+        let mut staging = Vec::new();
+        stage(&inputs, &inputs.iter().map(trial_input).collect::<Vec<_>>(), &mut staging)?;
+        let mut state = arena.gpu.state();
         let trial = |state: &mut State, graph, litter| {
             let mut result = vec![0; output.bytes()];
             // SAFETY: The caller's promise.
@@ -129,39 +131,32 @@ impl Bucket {
         // SAFETY: The caller's promise.
         let graph = unsafe { state.driver.capture(&commands)? };
         ensure!(trial(&mut state, Some(&graph), 0xff)? == wanted, "it does not give what its kernels give");
-        Ok(Self { size, inputs, commands, graph, output })
+        Ok(Self { size, layout, inputs, commands, graph, output })
     }
 }
 
 /// Something to compute with, which touches no stream's state.
-fn trial_input(Input { buffer, role }: &Input) -> Vec<u8> {
-    match (role, buffer.kind) {
-        (Role::Values, Kind::F32) => {
-            let values = (0..buffer.rows * buffer.width).map(|at| (at * 37 % 89 + 5) as f32 / 100.0);
-            values.flat_map(f32::to_ne_bytes).collect()
-        }
-        (Role::Indices, _) => vec![0; buffer.bytes()],
-        _ => Vec::new(),
+fn trial_input(Input { buffer, kind }: &Input) -> Vec<u32> {
+    let len = buffer.rows * buffer.width;
+    match kind {
+        InputKind::Values => (0..len).map(|at| ((at * 37 % 89 + 5) as f32 / 100.0).to_bits()).collect(),
+        InputKind::Indices => vec![0; len],
+        InputKind::Slots => Vec::new(),
     }
 }
 
 /// Lays the inputs out as the start of the arena, padded.
-fn stage(inputs: &[Input], base: u64, given: &[impl AsRef<[u8]>], staging: &mut Vec<u8>) -> Result<()> {
+fn stage(inputs: &[Input], given: &[Vec<u32>], staging: &mut Vec<u32>) -> Result<()> {
     ensure!(given.len() == inputs.len(), "a step has {} inputs, not {}", inputs.len(), given.len());
     staging.clear();
-    for (Input { buffer, role }, bytes) in inputs.iter().zip(given) {
-        let (start, bytes) = ((buffer.address - base) as usize, bytes.as_ref());
-        let unit = buffer.kind.bytes() * if *role == Role::List { 1 } else { buffer.width };
-        let is_fitting =
-            bytes.len() <= buffer.bytes() && bytes.len().is_multiple_of(unit) && start >= staging.len();
-        ensure!(is_fitting, "{} bytes do not fit {buffer:?}", bytes.len());
+    for (Input { buffer, kind }, words) in inputs.iter().zip(given) {
+        let start = (buffer.address - inputs[0].buffer.address) as usize / size_of::<u32>();
+        let len = buffer.rows * buffer.width;
+        let is_fitting = words.len() <= len && words.len().is_multiple_of(buffer.width);
+        ensure!(is_fitting, "{} values do not fit {buffer:?}", words.len());
         staging.resize(start, 0);
-        staging.extend_from_slice(bytes);
-        match role {
-            Role::Values => staging.resize(start + buffer.bytes(), 0),
-            Role::Indices | Role::Places => staging.resize(start + buffer.bytes(), 0xff),
-            Role::List => {}
-        }
+        staging.extend(words);
+        staging.resize(start + len, if *kind == InputKind::Values { 0 } else { super::NONE });
     }
     Ok(())
 }
@@ -170,7 +165,7 @@ fn stage(inputs: &[Input], base: u64, given: &[impl AsRef<[u8]>], staging: &mut 
 unsafe fn start(
     state: &mut State,
     base: u64,
-    inputs: &[u8],
+    inputs: &[u32],
     commands: &[Command],
     graph: Option<&Graph>,
 ) -> Result<()> {
@@ -178,7 +173,7 @@ unsafe fn start(
     state.traffic.launches += if graph.is_some() { 1 } else { commands.len() };
     // SAFETY: The caller's promise.
     unsafe {
-        state.driver.upload(base, inputs)?;
+        state.driver.upload(base, bytemuck::cast_slice(inputs))?;
         match graph {
             Some(graph) => state.driver.replay(graph),
             None => commands.iter().try_for_each(|command| state.driver.launch(command)),
@@ -194,14 +189,14 @@ unsafe fn finish(state: &mut State, output: &Buffer, result: &mut [u8]) -> Resul
     unsafe { state.driver.download(output.address, result) }
 }
 
-/// For work at load, which has no inputs and writes only lasting buffers.
+/// For work at load, which has no inputs and writes only persistent buffers.
 pub(super) fn run_once(gpu: &Gpu, describe: impl Fn(&mut Trace) -> Result<()>) -> Result<()> {
-    let mut sizing = Trace::new(gpu, 0, true);
+    let mut sizing = Trace::new(gpu, 0, Layout::default(), true);
     describe(&mut sizing)?;
-    let arena = gpu.allocate(sizing.arena_bytes)?;
-    let mut trace = Trace::new(gpu, arena.address, true);
+    let arena = gpu.allocate(sizing.used.bytes())?;
+    let mut trace = Trace::new(gpu, arena.address, sizing.used, true);
     describe(&mut trace)?;
-    ensure!(trace.arena_bytes <= arena.bytes, "a step was traced wrongly");
+    ensure!(trace.used == sizing.used, "a step was traced wrongly");
     let mut state = gpu.state();
     // SAFETY: The arena and the trace hold what the commands name, and freeing it waits for them.
     trace.commands.iter().try_for_each(|command| unsafe { state.driver.launch(command) })

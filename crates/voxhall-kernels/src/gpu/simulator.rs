@@ -6,7 +6,7 @@ use std::ffi::{CStr, CString, c_char};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{Command, Driver, Gpu, Graph, Product};
+use super::{Command, Driver, Gemm, Gpu, Graph};
 
 const MEMORY: usize = 16 << 30;
 
@@ -19,7 +19,7 @@ unsafe extern "C" {
         bytes: usize,
     ) -> *const c_char;
     fn voxhall_gemm(
-        kind: u32,
+        dtype: u32,
         is_tf32: bool,
         m: u32,
         n: u32,
@@ -108,10 +108,10 @@ impl Driver for Simulator {
                 // SAFETY: The caller's promise. The size of the arguments is checked on the other side.
                 (name, unsafe { voxhall_launch(symbol.as_ptr(), blocks, threads, aligned.as_ptr(), bytes) })
             }
-            Command::Product(Product { kind, is_rounded, accumulates, m, n, k, a, b, c }) => ("a product", {
+            Command::Gemm(Gemm { dtype, is_rounded, accumulates, m, n, k, a, b, c }) => ("a product", {
                 // SAFETY: The caller's promise.
                 unsafe {
-                    voxhall_gemm(kind as u32, is_rounded, m, n, k, a.0, a.1, b.0, b.1, accumulates, c.0, c.1)
+                    voxhall_gemm(dtype as u32, is_rounded, m, n, k, a.0, a.1, b.0, b.1, accumulates, c.0, c.1)
                 }
             }),
         };

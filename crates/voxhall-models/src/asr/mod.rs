@@ -1,0 +1,3 @@
+//! The models that transcribe.
+
+pub(crate) mod whisper;

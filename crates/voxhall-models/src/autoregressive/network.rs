@@ -1,0 +1,91 @@
+//! What a family adds on either side of the transformer.
+
+use anyhow::Result;
+use voxhall_nn::kv::Positions;
+use voxhall_nn::layers::Linear;
+use voxhall_nn::ops::Ops;
+use voxhall_nn::sampling::{Draw, FilterOrder};
+use voxhall_nn::transformer::Transformer;
+
+use super::Sequence;
+
+/// A step's inputs: any mix of prompt rows and rows that follow a drawn one.
+pub(crate) struct Batch {
+    pub(super) tokens: Vec<u32>,
+    /// `[rows][width]`: the tokens' vectors, where their table is on disk.
+    pub(super) text: Vec<f32>,
+    /// `[rows][codebooks]`.
+    pub codes: Vec<u32>,
+    /// Speaker embeddings, each with its row.
+    pub(super) speakers: Vec<(usize, Vec<f32>)>,
+    pub(super) positions: Positions,
+    /// The row from which each stream that is past its prompt draws.
+    pub(super) last_rows: Vec<u32>,
+    /// For each of those streams: how many rows it has drawn before.
+    pub drawn: Vec<u32>,
+    /// For each of a row's picks, and each of those streams.
+    pub(super) draws: Vec<Vec<Draw>>,
+}
+
+pub(crate) trait StepOps: Ops<Batch = Batch> {}
+
+impl<O: Ops<Batch = Batch>> StepOps for O {}
+
+/// A position's row is a text token, and then a code for each codebook. Any of them may be [`NONE`](super::NONE).
+pub(crate) trait Network: Send + Sync + 'static {
+    fn codebooks(&self) -> usize;
+
+    /// The transformer's input, from the text tokens' vectors and whatever else the batch holds.
+    fn embed<O: StepOps>(&self, ops: &mut O, text: O::Value) -> Result<O::Value>;
+
+    /// How many tokens [`heads`](Self::heads) picks for each stream.
+    fn picks(&self) -> usize;
+
+    /// Samples from the transformer's output, which has not been through its last norm.
+    fn heads<O: StepOps>(&self, heads: &mut Heads<O>, hidden: O::Value) -> Result<()>;
+
+    /// How one of the next row's picks is drawn.
+    fn draw(&self, sequence: &Sequence, pick: usize) -> Draw;
+
+    /// The row that the picks make, or `None` to stop.
+    fn accept(&self, sequence: &Sequence, picks: &[u32]) -> Option<Vec<u32>>;
+}
+
+/// The end of a step, with a row for each stream that draws.
+pub(crate) struct Heads<'a, O: StepOps> {
+    pub ops: &'a mut O,
+    pub(super) transformer: &'a Transformer,
+    pub(super) picks: O::Picks,
+    pub(super) sampled: usize,
+}
+
+impl Batch {
+    /// `[rows][width]`, and zero except where a speaker is cloned.
+    pub fn speakers(&self, width: usize) -> Vec<f32> {
+        let mut vectors = vec![0.0; self.tokens.len() * width];
+        for (row, speaker) in &self.speakers {
+            vectors[row * width..][..width].copy_from_slice(speaker);
+        }
+        vectors
+    }
+}
+
+impl<O: StepOps> Heads<'_, O> {
+    /// The transformer's last norm. `next` is any layer that alone will read the result.
+    pub fn norm(&mut self, hidden: &O::Value, next: Option<&Linear>) -> Result<O::Value> {
+        self.transformer.norm(self.ops, hidden, next)
+    }
+
+    /// Makes the next pick. An `earlier` one stands in its place, unless this one's draw lists it as repeated.
+    pub fn sample(
+        &mut self,
+        logits: &O::Value,
+        order: FilterOrder,
+        earlier: Option<&O::Value>,
+    ) -> Result<O::Value> {
+        let pick = self.sampled;
+        self.sampled += 1;
+        self.ops
+            .sample(&mut self.picks, logits, order, earlier, move |batch: &Batch| batch.draws[pick].clone())
+    }
+}

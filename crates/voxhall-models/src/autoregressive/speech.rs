@@ -1,0 +1,340 @@
+//! Speech from a token model and its codec, a segment at a time.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use anyhow::Result;
+use voxhall_engine::model::{Cost, End, Family, Fault, Model, Options, Progress, Step};
+use voxhall_engine::{Clip, Codes, Error, ModelInfo, PoolUse};
+use voxhall_nn::Noise;
+use voxhall_nn::conv_stream::{CodecStream, Snapshot};
+use voxhall_nn::ops::Teacher;
+use voxhall_text::SpeakingTime;
+
+use super::text::TextRows;
+use super::voice::{PRIMING_FRAMES, VoiceCache};
+use super::{Backbone, Network, Prompt, Sequence, Voice, VoiceDraft};
+use crate::codec::{Codec, Encoder};
+use crate::cost::{times, unshared};
+use crate::options::{LoadOptions, placement};
+
+/// An instruction can ask for slower speech and longer pauses than any text suggests.
+const INSTRUCTED_SLOWNESS: f64 = 1.5;
+/// A listener's chunks soon grow to this many frames.
+const FRAMES_PER_RENDER: f64 = 4.0;
+
+/// How a family asks for speech, and reads it from the rows that it draws.
+pub(crate) trait SpeechFamily: Network {
+    type Encoder: Encoder;
+    /// A piece of text in tokens, with who says it and how.
+    type Script: Clone + Send;
+    /// What a request's later segments inherit, to keep a voice that nothing else holds.
+    type Opening: Clone + Default + Send;
+
+    /// The rows that make a frame.
+    const FRAME_ROWS: usize = 1;
+
+    /// This and the next run on the text thread.
+    fn draft_voice(&self, clips: &[Clip]) -> Result<VoiceDraft, Fault>;
+
+    fn script(&self, info: &ModelInfo, text: &str, options: &Options) -> Result<Self::Script>;
+
+    /// It must work for a voice that has not been encoded yet, and have all of its text tokens even so.
+    fn prompt(
+        &self,
+        script: &Self::Script,
+        voice: Option<&Arc<Voice>>,
+        opening: &Self::Opening,
+    ) -> Result<Prompt>;
+
+    /// The codec's codes in a drawn row.
+    fn codes(&self, row: &[u32]) -> Vec<u32>;
+
+    fn extend_opening(&self, opening: &mut Self::Opening, script: Self::Script, spoken: Spoken)
+    -> Result<()>;
+}
+
+/// What a segment came to.
+pub(crate) struct Spoken<'a> {
+    pub sequence: &'a Sequence,
+    pub codes: Vec<u32>,
+    /// Whether the model chose to stop.
+    pub is_whole: bool,
+    /// Saves the state of a causal codec.
+    pub codec_state: &'a dyn Fn() -> Result<Snapshot>,
+}
+
+pub(crate) struct SpeechDriver<F: SpeechFamily> {
+    pub info: ModelInfo,
+    pub backbone: Backbone<F>,
+    pub codec: Arc<Codec<F::Encoder>>,
+    voices: VoiceCache,
+    pub fixed_frames: Option<usize>,
+}
+
+pub(crate) struct Segment<F: SpeechFamily> {
+    pub script: F::Script,
+    pub voice: Option<Arc<Voice>>,
+    /// The most frames, and what reaching that many means.
+    pub limit: (usize, End),
+    text: TextRows,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Carry<Opening> {
+    segments_done: u64,
+    pub opening: Opening,
+    text: TextRows,
+}
+
+pub(crate) struct Stream<F: SpeechFamily> {
+    pub segment: Segment<F>,
+    carry: Carry<F::Opening>,
+    pub sequence: Sequence,
+    codec: CodecStream,
+    /// That the codec has been given.
+    frames_fed: usize,
+}
+
+impl<F: SpeechFamily> SpeechDriver<F> {
+    /// `info` needs only what is the family's own. The cache keeps so many `voices`.
+    pub fn new(
+        mut info: ModelInfo,
+        backbone: Backbone<F>,
+        codec: Arc<Codec<F::Encoder>>,
+        voices: NonZeroUsize,
+        options: &LoadOptions,
+    ) -> Result<Self> {
+        info.sample_rate = codec.info.sample_rate;
+        info.frame = codec.decoder.graph.rate();
+        info.placement = placement(backbone.backend);
+        info.samples_tokens = true;
+        info.changes_speed = false;
+        info.may_stop_early = options.frames.is_none();
+        if info.clones {
+            codec.encoder.get()?;
+        }
+        Ok(Self { info, backbone, codec, voices: VoiceCache::new(voices), fixed_frames: options.frames })
+    }
+
+    pub fn into_model(self) -> Model {
+        let codec = self.codec.clone().into_worker();
+        Model::new(self).with_codec(codec)
+    }
+
+    /// With a teacher, it takes that one's picks.
+    pub fn advance_with(&self, streams: &mut [&mut Stream<F>], teacher: Option<&mut Teacher>) -> Result<()> {
+        let mut sequences = Vec::new();
+        for Stream { sequence, codec, .. } in streams.iter_mut().map(|stream| &mut **stream) {
+            if sequence
+                .prompt
+                .continues
+                .as_ref()
+                .map_or(Ok(true), |voice| voice.prime(&self.codec.decoder, codec))?
+            {
+                sequence.prompt.continues = None;
+                sequences.push(sequence);
+            }
+        }
+        self.backbone.advance(&mut sequences, teacher)?;
+        for stream in streams {
+            let codes = self.codes_from(stream, stream.frames_fed);
+            let is_last = stream.end().is_some();
+            self.codec.decoder.feed(&mut stream.codec, &codes, is_last);
+            stream.frames_fed = stream.frames();
+        }
+        Ok(())
+    }
+
+    /// Of whole frames.
+    fn codes_from(&self, stream: &Stream<F>, first: usize) -> Vec<u32> {
+        let rows = stream.sequence.drawn().take(stream.frames() * F::FRAME_ROWS).skip(first * F::FRAME_ROWS);
+        rows.flat_map(|row| self.backbone.network.codes(row)).collect()
+    }
+
+    fn frames_per_second(&self) -> f64 {
+        f64::from(self.codec.info.sample_rate) / self.codec.info.frame as f64
+    }
+
+    /// From what the text could take, a benchmark's fixed length, and the caller's limit.
+    fn limit(&self, text: &str, options: &Options) -> (usize, End) {
+        let is_instructed = self.info.follows_instructions && options.instructions.is_some();
+        let seconds = SpeakingTime::of(text).longest * if is_instructed { INSTRUCTED_SLOWNESS } else { 1.0 };
+        let plausible = (seconds * self.frames_per_second()).ceil() as usize;
+        match (self.fixed_frames, options.sampling.max_tokens) {
+            (fixed, Some(most @ 1..)) if most <= fixed.unwrap_or(plausible) => (most, End::Limit),
+            (Some(frames), _) => (frames, End::Stop),
+            (None, _) => (plausible, End::Runaway),
+        }
+    }
+
+    /// A segment's prompt, and the positions that it leases.
+    fn plan(&self, segment: &Segment<F>, opening: Option<&F::Opening>) -> Result<(Prompt, usize)> {
+        let none = F::Opening::default();
+        let prompt = self.backbone.network.prompt(
+            &segment.script,
+            segment.voice.as_ref(),
+            opening.unwrap_or(&none),
+        )?;
+        let positions = prompt.rows.len() / self.backbone.width() + segment.limit.0 * F::FRAME_ROWS;
+        Ok((prompt, positions.min(self.backbone.most_positions)))
+    }
+}
+
+impl<F: SpeechFamily> Stream<F> {
+    pub fn frames(&self) -> usize {
+        self.sequence.drawn().len() / F::FRAME_ROWS
+    }
+
+    pub fn end(&self) -> Option<End> {
+        let (most, end) = self.segment.limit;
+        self.sequence.has_stopped.then_some(End::Stop).or((self.frames() >= most).then_some(end))
+    }
+}
+
+impl<F: SpeechFamily> Family for SpeechDriver<F> {
+    type Segment = Segment<F>;
+    type Stream = Stream<F>;
+    type Carry = Carry<F::Opening>;
+
+    fn info(&self) -> &ModelInfo {
+        &self.info
+    }
+
+    fn prepare(&self, text: &str, options: &Options) -> Result<Vec<Segment<F>>, Fault> {
+        let family = &self.backbone.network;
+        let reference = options.reference.as_ref().filter(|_| self.info.clones);
+        let voice = reference
+            .map(|reference| self.voices.get(reference, &self.codec, |clips| family.draft_voice(clips)));
+        let voice = voice.transpose()?;
+        let script = family.script(&self.info, text, options)?;
+        // Any wait for the disk falls on the text thread, and a damaged row fails only this request.
+        let prompt = family.prompt(&script, voice.as_ref(), &F::Opening::default())?;
+        let rows = self.backbone.text.read(prompt.text_tokens(self.backbone.width()), &[])?;
+        Ok(vec![Segment { script, voice, limit: self.limit(text, options), text: rows }])
+    }
+
+    fn encoding_cost(&self, segment: &Segment<F>) -> Option<Cost> {
+        segment.voice.as_ref().filter(|voice| voice.is_waiting()).map(|_| unshared(self.codec.encode_cost))
+    }
+
+    fn encode_reference(&self, _: &Segment<F>) -> Result<(), Fault> {
+        self.voices.step();
+        Ok(())
+    }
+
+    fn kv_use(&self) -> PoolUse {
+        self.backbone.kv_use()
+    }
+
+    fn can_open(&self, segment: &Segment<F>, carry: Option<&Self::Carry>) -> bool {
+        // A fault is left for `open` to report.
+        let positions =
+            self.plan(segment, carry.map(|carry| &carry.opening)).map_or(0, |(_, positions)| positions);
+        self.codec.decoder.has_room() && self.backbone.has_room(positions)
+    }
+
+    fn open(
+        &self,
+        mut segment: Segment<F>,
+        options: &Options,
+        carry: Option<Self::Carry>,
+    ) -> Result<Stream<F>, Fault> {
+        segment.voice.iter().try_for_each(|voice| voice.check())?;
+        let carry = carry.unwrap_or_default();
+        let (prompt, positions) = self.plan(&segment, Some(&carry.opening))?;
+        let noise = Noise::new(options.seed).fork(carry.segments_done);
+        let mut sequence = Sequence::new(prompt, self.backbone.width(), options.sampling, noise);
+        match positions.saturating_sub(sequence.prompt_len) / F::FRAME_ROWS {
+            0 => {
+                let room = positions.saturating_sub(F::FRAME_ROWS);
+                let len = sequence.prompt_len;
+                let message =
+                    format!("the prompt has {len} positions, and --kv-memory leaves room for {room}");
+                return Err(Error::invalid("input", message).into());
+            }
+            frames if frames < segment.limit.0 => segment.limit = (frames, End::Limit),
+            _ => {}
+        }
+        sequence.may_stop = self.fixed_frames.is_none();
+        sequence.text = self
+            .backbone
+            .text
+            .read(sequence.prompt.text_tokens(sequence.width), &[&segment.text, &carry.text])?;
+        self.backbone.admit(&mut sequence, positions)?;
+        // A temperature of 0 removes all randomness, so the codec's noise is then the same for every seed.
+        let codec =
+            self.codec.decoder.open(if sequence.is_greedy() { Noise::new(0) } else { noise.fork(1) })?;
+        Ok(Stream { segment, carry, sequence, codec, frames_fed: 0 })
+    }
+
+    fn stop_at(&self, Stream { sequence, .. }: &mut Stream<F>, samples: usize) {
+        let rows = sequence.prompt_len + samples.div_ceil(self.codec.info.frame) * F::FRAME_ROWS;
+        sequence.prompt.rows.truncate(rows * sequence.width);
+        sequence.has_stopped = true;
+    }
+
+    fn close(&self, stream: Stream<F>) -> Result<Self::Carry, Fault> {
+        let spoken = Spoken {
+            sequence: &stream.sequence,
+            codes: self.codes_from(&stream, 0),
+            is_whole: stream.end() == Some(End::Stop),
+            codec_state: &|| self.codec.decoder.save(&stream.codec),
+        };
+        let mut opening = stream.carry.opening;
+        self.backbone.network.extend_opening(&mut opening, stream.segment.script, spoken)?;
+        Ok(Carry { segments_done: stream.carry.segments_done + 1, opening, text: stream.sequence.text })
+    }
+
+    fn progress(&self, stream: &Stream<F>) -> Progress {
+        Progress { ready: self.codec.decoder.ready(&stream.codec), end: stream.end() }
+    }
+
+    fn cost(&self, stream: &Stream<F>, step: Step) -> Cost {
+        match step {
+            Step::Render { samples } => {
+                times(self.codec.decode_cost, samples as f64 / self.codec.info.frame as f64)
+            }
+            Step::Advance
+                if stream.sequence.prompt.continues.as_ref().is_some_and(|voice| !voice.is_primed()) =>
+            {
+                unshared(times(self.codec.decode_cost, PRIMING_FRAMES as f64))
+            }
+            Step::Advance => self.backbone.cost(Some(&stream.sequence)),
+        }
+    }
+
+    fn cost_per_second(&self) -> Cost {
+        let (row, frame) = (self.backbone.cost(None), self.codec.decode_cost);
+        let rows = F::FRAME_ROWS as f64;
+        Cost {
+            shared: self.frames_per_second() * (rows * row.shared + frame.shared / FRAMES_PER_RENDER),
+            own: self.frames_per_second() * (rows * row.own + frame.own),
+        }
+    }
+
+    fn advance(&self, streams: &mut [&mut Stream<F>]) -> Result<(), Fault> {
+        Ok(self.advance_with(streams, None)?)
+    }
+
+    fn render(&self, streams: &mut [(&mut Stream<F>, usize)]) -> Result<Vec<Vec<f32>>, Fault> {
+        let orders = streams.iter_mut().map(|(stream, samples)| (&mut stream.codec, *samples));
+        Ok(self.codec.decoder.decode(&mut orders.collect::<Vec<_>>())?)
+    }
+
+    fn codes(&self, stream: &Stream<F>, first: usize) -> Option<Codes> {
+        Some(Codes { codebooks: self.codec.info.codebooks.len(), values: self.codes_from(stream, first) })
+    }
+}
+
+// Deriving it would ask the family itself to be `Clone`.
+impl<F: SpeechFamily> Clone for Segment<F> {
+    fn clone(&self) -> Self {
+        Self {
+            script: self.script.clone(),
+            voice: self.voice.clone(),
+            limit: self.limit,
+            text: self.text.clone(),
+        }
+    }
+}

@@ -1,0 +1,24 @@
+//! Where models come from: names, folders, the hub and ONNX files.
+
+pub(crate) mod files;
+pub(crate) mod hub;
+pub(crate) mod onnx;
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use voxhall_engine::Clip;
+use voxhall_engine::model::Model;
+use voxhall_nn::Backend;
+
+use crate::options::LoadOptions;
+
+type Embed = fn(&str, Backend, &[Clip]) -> Result<Vec<f32>>;
+
+/// How one family recognises, fetches and loads its models, each by the name that the user gave.
+pub(crate) struct Loader {
+    pub recognises: fn(&str) -> bool,
+    pub fetch: fn(&str, &LoadOptions) -> Result<PathBuf>,
+    pub load: fn(&str, &LoadOptions) -> Result<Model>,
+    pub embed: Option<Embed>,
+}

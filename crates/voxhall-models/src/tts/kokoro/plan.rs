@@ -1,0 +1,143 @@
+//! The network as a list of short stages, so that the scheduler can serve others between them.
+
+use anyhow::Result;
+use candle_core::{Device, Tensor};
+use voxhall_nn::read_back;
+
+use super::voices::STYLE_WIDTH;
+
+/// Stages are taken together up to about this many multiply-adds: some ten milliseconds.
+const STEP_COST: usize = 3_000_000_000;
+/// Until the durations are known.
+const USUAL_FRAMES_PER_TEN_IDS: usize = 23;
+
+pub(super) fn usual_frames(ids: usize) -> usize {
+    ids * USUAL_FRAMES_PER_TEN_IDS / 10
+}
+
+#[derive(Default)]
+pub(super) struct Plan(Vec<Stage>);
+
+type Run = Box<dyn Fn(&mut Work) -> Result<()> + Send + Sync>;
+
+struct Stage {
+    size: Size,
+    run: Run,
+}
+
+/// In multiply-adds.
+#[derive(Clone, Copy)]
+pub(super) enum Size {
+    PerId(usize),
+    PerFrame(usize),
+}
+
+/// An utterance in the making. Signals are empty until a stage gives them.
+pub(super) struct Work {
+    stages_done: usize,
+    pub ids: Vec<u32>,
+    /// The two halves of the voice, each `[1, channels]`.
+    pub timbre: Tensor,
+    pub manner: Tensor,
+    /// In frames, for each id.
+    pub durations: Vec<usize>,
+    /// What the next stage works on. After the last, it is the samples.
+    pub x: Tensor,
+    /// The input of a residual step, that of several branches, and the sum of those so far.
+    pub fork: Tensor,
+    pub trunk: Tensor,
+    pub sum: Option<Tensor>,
+    /// In hertz, twice for each frame.
+    pub pitch: Vec<f32>,
+    /// What each of the decoder's blocks is told again, and later the excitation's spectrum.
+    pub hints: Tensor,
+}
+
+impl Work {
+    pub fn new(ids: Vec<u32>, style: &[f32; STYLE_WIDTH]) -> Result<Self> {
+        let (halves, empty) =
+            (Tensor::new(style, &Device::Cpu)?.reshape((2, ()))?, Tensor::new(&[0_f32; 0], &Device::Cpu)?);
+        let [x, fork, trunk, hints] = [(); 4].map(|()| empty.clone());
+        let (timbre, manner) = (halves.narrow(0, 0, 1)?, halves.narrow(0, 1, 1)?);
+        Ok(Self {
+            stages_done: 0,
+            ids,
+            timbre,
+            manner,
+            durations: Vec::new(),
+            x,
+            fork,
+            trunk,
+            sum: None,
+            pitch: Vec::new(),
+            hints,
+        })
+    }
+
+    /// Repeats each id's row for as long as it lasts.
+    pub fn spread(&self, rows: &Tensor) -> Result<Tensor> {
+        let ids = (0..).zip(&self.durations).flat_map(|(id, &frames)| std::iter::repeat_n::<u32>(id, frames));
+        Ok(rows.index_select(&Tensor::from_iter(ids, &Device::Cpu)?, 0)?)
+    }
+
+    fn frames(&self) -> usize {
+        if self.durations.is_empty() { usual_frames(self.ids.len()) } else { self.durations.iter().sum() }
+    }
+}
+
+impl Size {
+    fn cost(self, ids: usize, frames: usize) -> usize {
+        match self {
+            Self::PerId(each) => each * ids,
+            Self::PerFrame(each) => each * frames,
+        }
+    }
+}
+
+impl Plan {
+    pub fn add(&mut self, size: Size, run: impl Fn(&mut Work) -> Result<()> + Send + Sync + 'static) {
+        self.0.push(Stage { size, run: Box::new(run) });
+    }
+
+    /// A stage that only replaces [`Work::x`].
+    pub fn map(&mut self, size: Size, run: impl Fn(&Work) -> Result<Tensor> + Send + Sync + 'static) {
+        self.add(size, move |work| run(work).map(|x| work.x = x));
+    }
+
+    fn costs_left(&self, work: &Work) -> impl Iterator<Item = usize> {
+        let (ids, frames) = (work.ids.len(), work.frames());
+        self.0[work.stages_done..].iter().map(move |stage| stage.size.cost(ids, frames))
+    }
+
+    /// How many stages the next step takes, and their cost.
+    pub fn next_step(&self, work: &Work) -> (usize, usize) {
+        let totals = self.costs_left(work).scan(0, |total, cost| {
+            *total += cost;
+            Some(*total)
+        });
+        (1..)
+            .zip(totals)
+            .take_while(|&(count, total)| count == 1 || total <= STEP_COST)
+            .last()
+            .unwrap_or_default()
+    }
+
+    pub fn cost_after_next_step(&self, work: &Work) -> usize {
+        self.costs_left(work).skip(self.next_step(work).0).sum()
+    }
+
+    pub fn cost_of_all(&self, ids: usize, frames: usize) -> usize {
+        self.0.iter().map(|stage| stage.size.cost(ids, frames)).sum()
+    }
+
+    /// Gives the samples after the last step.
+    pub fn step(&self, work: &mut Work) -> Result<Option<Vec<f32>>> {
+        (0..self.next_step(work).0).try_for_each(|_| self.run_stage(work))?;
+        (work.stages_done == self.0.len()).then(|| read_back(&work.x)).transpose()
+    }
+
+    pub fn run_stage(&self, work: &mut Work) -> Result<()> {
+        work.stages_done += 1;
+        (self.0[work.stages_done - 1].run)(work)
+    }
+}

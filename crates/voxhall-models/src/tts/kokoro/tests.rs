@@ -1,0 +1,216 @@
+//! Parity with ONNX Runtime, from the files that `tools/goldens/kokoro.py` writes.
+
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+
+use candle_core::{Device, Tensor};
+use serde::Deserialize;
+use voxhall_audio::agreement;
+use voxhall_engine::Request;
+use voxhall_nn::mel::Mel;
+use voxhall_nn::read_back;
+
+use super::excitation::BINS;
+use super::*;
+
+static EXACT: LazyLock<Kokoro> = LazyLock::new(|| load(Precision::F32));
+static ROUNDED: LazyLock<Kokoro> = LazyLock::new(|| load(Precision::Int8));
+
+/// The mean difference of log-mel spectra, in decibels. The model is given the phases of a spectrum in which many are
+/// only rounding error, so ONNX Runtime differs from itself by 0.7 when that one step is made exact.
+const MEL_BOUND: f64 = 1.0;
+
+#[derive(Deserialize)]
+struct Golden {
+    voice: String,
+    ids: Vec<u32>,
+    durations: Vec<usize>,
+}
+
+fn voice_folder() -> PathBuf {
+    let usual = || Path::new(env!("CARGO_MANIFEST_DIR")).join("../../target/kokoro-voices");
+    let folder = std::env::var_os("KOKORO_VOICES").map_or_else(usual, PathBuf::from);
+    assert!(folder.is_dir(), "the tests need Kokoro's voices: run `make test`");
+    folder
+}
+
+fn load(precision: Precision) -> Kokoro {
+    Kokoro::load(
+        "kokoro",
+        &LoadOptions {
+            kokoro_voices: Some(voice_folder()),
+            precision: Some(precision),
+            ..LoadOptions::default()
+        },
+    )
+    .unwrap()
+}
+
+fn testdata() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("testdata/kokoro")
+}
+
+fn goldens(folder: &Path) -> Vec<Golden> {
+    std::fs::read_to_string(folder.join("onnxruntime.jsonl"))
+        .unwrap()
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect()
+}
+
+/// 16-bit values from -4 to 4.
+fn recorded(path: PathBuf) -> Vec<f32> {
+    std::fs::read(path)
+        .unwrap()
+        .as_chunks()
+        .0
+        .iter()
+        .map(|&bytes| f32::from(i16::from_le_bytes(bytes)) / 8192.0)
+        .collect()
+}
+
+fn voice(model: &Kokoro, name: &str) -> usize {
+    model.info.voices.iter().position(|voice| voice == name).unwrap()
+}
+
+/// Runs stages until `is_done`.
+fn work_on(model: &Kokoro, golden: &Golden, is_done: impl Fn(&Work) -> bool) -> Work {
+    let style = model.voices.style(&[(voice(model, &golden.voice), 1.0)], golden.ids.len());
+    let mut work = Work::new(golden.ids.clone(), &style).unwrap();
+    while !is_done(&work) {
+        model.plan.run_stage(&mut work).unwrap();
+    }
+    work
+}
+
+fn speak_on(model: &Kokoro, mut work: Work) -> Vec<f32> {
+    std::iter::repeat_with(|| model.plan.step(&mut work).unwrap()).flatten().next().unwrap()
+}
+
+fn mel_distance(found: &[f32], wanted: &[f32]) -> f64 {
+    assert_eq!(found.len(), wanted.len());
+    let mel = Mel { sample_rate: SAMPLE_RATE, window: 1024, hop: 256, bands: 80 };
+    // The floor is about 70 dB below the loudest bands, and above the recording's own noise.
+    let [found, wanted] = [found, wanted].map(|audio| {
+        mel.filter(audio, 0, f32::sqrt)
+            .unwrap()
+            .into_iter()
+            .map(|sum| 20.0 * f64::from(sum.max(3e-4)).log10())
+    });
+    let len = found.len() as f64;
+    found.zip(wanted).map(|(found, wanted)| (found - wanted).abs()).sum::<f64>() / len
+}
+
+#[test]
+fn durations_equal_onnx_runtimes() {
+    let goldens = goldens(&testdata());
+    assert!(goldens.len() > 20);
+    for golden in goldens {
+        assert_eq!(work_on(&ROUNDED, &golden, |work| !work.durations.is_empty()).durations, golden.durations);
+    }
+}
+
+#[test]
+fn the_waveform_matches_onnx_runtimes() {
+    let (golden, wanted) = (goldens(&testdata()).remove(0), recorded(testdata().join("0.audio")));
+    let theirs = recorded(testdata().join("0.excitation"));
+    let as_complex = |spectrum: &[f32]| {
+        let bins = spectrum.chunks(2 * BINS).flat_map(|row| row[..BINS].iter().zip(&row[BINS..]));
+        bins.flat_map(|(magnitude, phase)| [magnitude * phase.cos(), magnitude * phase.sin()])
+            .collect::<Vec<_>>()
+    };
+    let [exact, rounded] = [&*EXACT, &*ROUNDED].map(|model| {
+        let distance = mel_distance(&speak_on(model, work_on(model, &golden, |_| true)), &wanted);
+        let mut work = work_on(model, &golden, |work| work.hints.dims().get(1) == Some(&(2 * BINS)));
+        let excitation = agreement(&as_complex(&read_back(&work.hints).unwrap()), &as_complex(&theirs));
+        work.hints = Tensor::from_slice(&theirs, ((), 2 * BINS), &Device::Cpu).unwrap();
+        let audio = speak_on(model, work);
+        let waveform = agreement(&audio, &wanted);
+        println!("log-mel {distance:.2} dB apart; excitation {excitation:.0} dB; given theirs, waveform {waveform:.0} dB");
+        assert!(distance < MEL_BOUND && excitation > 40.0);
+        (waveform, audio)
+    });
+    assert!(exact.0 > 60.0 && agreement(&rounded.1, &exact.1) > 40.0);
+    let other = Golden { voice: "af_bella".to_owned(), ..golden };
+    let mut work = work_on(&EXACT, &other, |work| !work.durations.is_empty());
+    work.durations = other.durations;
+    assert!(mel_distance(&speak_on(&EXACT, work), &wanted) > 3.0 * MEL_BOUND);
+}
+
+#[test]
+#[ignore = "run by `make parity-kokoro`"]
+fn every_sentences_spectrum_matches() {
+    let folder = PathBuf::from(std::env::var_os("VOXHALL_PARITY").unwrap());
+    for (index, golden) in goldens(&folder).iter().enumerate() {
+        let [exact, rounded] =
+            [&*EXACT, &*ROUNDED].map(|model| speak_on(model, work_on(model, golden, |_| true)));
+        let (distance, rounding) = (
+            mel_distance(&rounded, &recorded(folder.join(format!("{index}.audio")))),
+            agreement(&rounded, &exact),
+        );
+        println!(
+            "{}: log-mel {distance:.2} dB apart; 16-bit integers {rounding:.0} dB from f32",
+            golden.voice
+        );
+        assert!(distance < MEL_BOUND && rounding > 40.0);
+    }
+}
+
+#[test]
+fn a_blend_weighs_the_styles_for_the_utterances_length() {
+    let (voices, [bella, sky]) = (&ROUNDED.voices, ["af_bella", "af_sky"].map(|name| voice(&ROUNDED, name)));
+    let first_value = |name: &str, style: usize| {
+        f32::from_le_bytes(
+            std::fs::read(voice_folder().join(format!("{name}.bin"))).unwrap().as_chunks().0[256 * style],
+        )
+    };
+    assert_eq!(
+        voices.style(&[(bella, 0.75), (sky, 0.25)], 12)[0],
+        0.75 * first_value("af_bella", 9) + 0.25 * first_value("af_sky", 9)
+    );
+}
+
+#[test]
+fn a_voice_reads_its_own_language_unless_another_is_asked_for() {
+    let ids = |name: &str, language: Option<&str>| {
+        let language = ROUNDED.info.languages.iter().position(|known| Some(known.code.as_str()) == language);
+        ROUNDED
+            .prepare("Son tomatoes.", &Request::default().options(voice(&ROUNDED, name), language))
+            .unwrap()
+            .remove(0)
+            .line
+            .ids
+    };
+    let [american, british, spanish] = ["af_sky", "bf_emma", "ef_dora"].map(|name| ids(name, None));
+    assert!(american != british && american != spanish);
+    assert_eq!(
+        [ids("bf_emma", Some("en")), ids("ef_dora", Some("en")), ids("af_sky", Some("es"))],
+        [british, american, spanish]
+    );
+}
+
+#[test]
+fn only_so_much_is_in_the_making_at_once() {
+    let (model, options) = (&*EXACT, Request::default().options(0, None));
+    let segments = model.prepare(&"seventy ".repeat(60), &options).unwrap();
+    assert!(segments.len() == 2 && model.can_open(&segments[0], None));
+    let streams = [(); 2].map(|()| model.open(segments[0].clone(), &options, None).unwrap());
+    assert!(!model.can_open(&segments[0], None) && model.has_reserve());
+    let third = model.open(segments[0].clone(), &options, None).unwrap();
+    assert!(!model.has_reserve());
+    drop((streams, third));
+    assert!(model.can_open(&segments[0], None));
+}
+
+#[test]
+fn a_damaged_voice_is_refused_by_name() {
+    let (folder, whole) =
+        (tempfile::tempdir().unwrap(), std::fs::read(voice_folder().join("af_sky.bin")).unwrap());
+    let options = LoadOptions { kokoro_voices: Some(folder.path().to_owned()), ..LoadOptions::default() };
+    let refusal = || format!("{:#}", Kokoro::load("kokoro", &options).err().unwrap());
+    assert!(refusal().contains("--kokoro-voices"));
+    for bytes in [&whole[..5000], &[], &[0xff; 2048], &b"version https://".repeat(64)] {
+        std::fs::write(folder.path().join("mine.bin"), bytes).unwrap();
+        assert!(refusal().contains("mine.bin"));
+    }
+}

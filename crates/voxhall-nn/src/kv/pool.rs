@@ -1,0 +1,114 @@
+//! Keys and values in pages, allocated once and leased to streams.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use candle_core::{DType, Device, Tensor};
+use voxhall_kernels::gpu::{Buffer, Dtype};
+
+use super::{Lease, Leases, PAGE};
+use crate::{Backend, Precision, read_back};
+
+#[derive(Clone, Copy)]
+pub struct KvShape {
+    pub layers: usize,
+    pub key_heads: usize,
+    pub head_width: usize,
+}
+
+pub struct KvPool {
+    pub(crate) layers: Vec<LayerCache>,
+    capacity: usize,
+    page_bytes: usize,
+    pages: Leases,
+}
+
+/// The layout within a page is the attention kernel's own.
+pub(crate) enum LayerCache {
+    /// `[key heads, pages, words]`.
+    Tensor(Tensor),
+    Cuda(Buffer),
+}
+
+/// A stream's pages, in order. Those that hold a common prefix are shared.
+pub type BlockTable = Vec<Arc<Lease>>;
+
+impl KvShape {
+    /// Values are kept in 16 bits, except at full precision.
+    pub fn page_bytes(self, precision: Precision) -> usize {
+        self.layers * self.key_heads * PAGE * 2 * self.head_width * precision.max(Precision::Bf16).bytes()
+    }
+}
+
+impl KvPool {
+    pub fn new(backend: Backend, shape: KvShape, precision: Precision, pages: usize) -> Result<Self> {
+        let KvShape { layers, key_heads, head_width } = shape;
+        let page_bytes = shape.page_bytes(precision);
+        let is_exact = precision == Precision::F32;
+        let layer = |_| {
+            if let Some(gpu) = backend.gpu() {
+                let dtype = if is_exact { Dtype::F32 } else { Dtype::Bf16 };
+                return gpu.zeros(dtype, pages * key_heads * 2 * PAGE, head_width).map(LayerCache::Cuda);
+            }
+            Ok(LayerCache::Tensor(if backend.tuned().is_some() {
+                let words = page_bytes / (layers * key_heads * size_of::<f32>());
+                // Any value but zero makes the system commit the memory now, and not in the middle of a step.
+                Tensor::from_vec(
+                    vec![1_f32; key_heads * pages * words],
+                    (key_heads, pages, words),
+                    &Device::Cpu,
+                )?
+            } else {
+                let dtype = if is_exact { DType::F32 } else { DType::BF16 };
+                Tensor::zeros((key_heads, pages, 2 * PAGE * head_width), dtype, backend.device())?
+            }))
+        };
+        let layers = (0..layers).map(layer).collect::<Result<_>>()?;
+        Ok(Self { layers, capacity: pages, page_bytes, pages: Leases::new(pages)? })
+    }
+
+    /// In pages.
+    pub fn capacity(&self) -> usize {
+        self.capacity
+    }
+
+    pub fn free_pages(&self) -> usize {
+        self.pages.free()
+    }
+
+    pub fn page_bytes(&self) -> usize {
+        self.page_bytes
+    }
+
+    pub fn lease(&self, count: usize) -> Result<BlockTable> {
+        Ok(self.pages.take(count)?.into_iter().map(Arc::new).collect())
+    }
+
+    /// Copies some pages out.
+    pub(crate) fn save(&self, table: &BlockTable) -> Result<Vec<Tensor>> {
+        let save = |(layer, page): (&LayerCache, usize)| match layer {
+            LayerCache::Tensor(layer) => Ok(layer.narrow(1, page, 1)?.force_contiguous()?),
+            LayerCache::Cuda(layer) => {
+                Ok(Tensor::new(self.page_of(layer, page)?.read::<u32>()?, &Device::Cpu)?)
+            }
+        };
+        self.pages_of(table).map(save).collect()
+    }
+
+    /// Copies what [`save`](Self::save) gave into as many other pages.
+    pub(crate) fn restore(&self, saved: &[Tensor], table: &BlockTable) -> Result<()> {
+        self.pages_of(table).zip(saved).try_for_each(|((layer, page), saved)| match layer {
+            LayerCache::Tensor(layer) => Ok(layer.slice_set(saved, 1, page)?),
+            LayerCache::Cuda(layer) => self.page_of(layer, page)?.write::<u32>(&read_back(saved)?),
+        })
+    }
+
+    fn pages_of(&self, table: &BlockTable) -> impl Iterator<Item = (&LayerCache, usize)> {
+        self.layers.iter().flat_map(move |layer| table.iter().map(move |page| (layer, page.index as usize)))
+    }
+
+    fn page_of(&self, layer: &Buffer, page: usize) -> Result<Buffer> {
+        let rows = layer.height() / self.capacity;
+        layer.rows(page * rows, rows)
+    }
+}

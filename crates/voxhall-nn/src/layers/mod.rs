@@ -1,0 +1,33 @@
+//! Weights packed for a backend, each with its body on the tuned CPU kernels and its reference body in plain candle
+//! operations. Those that [`Ops`](crate::ops::Ops) names run on CUDA too.
+
+mod conv;
+mod depthwise;
+mod embedding;
+mod full_attention;
+mod linear;
+mod lstm;
+mod paged_attention;
+mod quantiser;
+mod relative_attention;
+mod rowwise;
+mod styled;
+#[cfg(test)]
+pub(crate) mod tests;
+mod window;
+
+pub use conv::{Conv, Fused};
+pub(crate) use conv::{ConvBody, Lane};
+pub use depthwise::Depthwise;
+pub use embedding::Embedding;
+pub use full_attention::FixedKv;
+pub use linear::{GroupedLinear, Linear};
+pub use lstm::Lstm;
+pub use paged_attention::{AttentionRows, PagedAttention, Rope};
+pub use quantiser::AngleQuantiser;
+pub use relative_attention::RelativeAttention;
+pub(crate) use rowwise::Function;
+pub use rowwise::{LayerNorm, RowFunction, Snake};
+pub use styled::StyledNorm;
+pub use voxhall_kernels::Activation;
+pub(crate) use window::Window;

@@ -1,0 +1,83 @@
+//! A step, and its graphs where the backend has them.
+
+use std::collections::HashMap;
+
+use anyhow::Result;
+use bytemuck::Pod;
+use candle_core::WithDType;
+use voxhall_kernels::gpu::{Buffer, Program};
+
+use super::cuda::Feed;
+use super::{Eager, Ops, Recorder};
+use crate::{Backend, Precision, read_back};
+
+/// The one description of a model's step.
+pub trait Step {
+    type Batch: 'static;
+
+    fn describe<O: Ops<Batch = Self::Batch>>(&self, ops: &mut O) -> Result<O::Value>;
+
+    /// `graphs` are what [`Graphs::of`] gave. The batch has so many rows, and `len` values of the result are wanted.
+    fn run<T: Pod + WithDType>(
+        &self,
+        graphs: Option<&Graphs<Self::Batch>>,
+        mut eager: Eager<Self::Batch>,
+        rows: usize,
+        len: usize,
+    ) -> Result<Vec<T>> {
+        if let Some(graphs) = graphs {
+            return graphs.run(eager.batch, rows, len);
+        }
+        let result = self.describe(&mut eager)?;
+        if len == 0 { Ok(Vec::new()) } else { read_back(&result) }
+    }
+}
+
+/// The most in one step.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub rows: usize,
+    pub streams: usize,
+}
+
+pub struct Graphs<B> {
+    program: Program,
+    feeds: Vec<Feed<B>>,
+}
+
+impl<B: 'static> Graphs<B> {
+    /// `None` unless the backend has the CUDA kernels.
+    pub fn of(
+        step: &impl Step<Batch = B>,
+        backend: Backend,
+        precision: Precision,
+        limits: Limits,
+    ) -> Result<Option<Self>> {
+        Self::record(backend, precision, limits, |recorder| step.describe(recorder))
+    }
+
+    pub(crate) fn record(
+        backend: Backend,
+        precision: Precision,
+        limits: Limits,
+        mut describe: impl FnMut(&mut Recorder<B>) -> Result<Buffer>,
+    ) -> Result<Option<Self>> {
+        let Some(gpu) = backend.gpu() else { return Ok(None) };
+        let mut constants = HashMap::new();
+        let mut feeds = Vec::new();
+        let program = Program::record(gpu, limits.rows, precision == Precision::F32, |trace, rows| {
+            // Every size has the same inputs.
+            feeds.clear();
+            let streams = rows.min(limits.streams);
+            describe(&mut Recorder { trace, constants: &mut constants, feeds: &mut feeds, rows, streams })
+        })?;
+        Ok(Some(Self { program, feeds }))
+    }
+
+    /// One upload, one launch and one download.
+    pub(crate) fn run<T: Pod>(&self, batch: &B, rows: usize, len: usize) -> Result<Vec<T>> {
+        let mut list = Vec::new();
+        let inputs: Vec<_> = self.feeds.iter().map(|feed| feed(batch, &mut list)).collect();
+        self.program.run(rows, &inputs, &list, len)
+    }
+}
