@@ -14,6 +14,7 @@ pub fn target(name: &str) -> fn(&[u8]) {
     match name {
         "text" => text,
         "onnx" => onnx,
+        #[cfg(feature = "libfuzzer-sys")]
         "wyoming" => |bytes| _ = voxhall_server::count_wyoming_events(bytes.to_vec()),
         _ => panic!("the targets are text, onnx and wyoming"),
     }

@@ -1,8 +1,10 @@
-//! The one error type, and the shapes that dialects give it.
+//! The one error type, and the body that most clients can read.
 
-use axum::Json;
-use axum::http::{HeaderValue, StatusCode, header};
+use std::fmt::Display;
+
+use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use serde::Serialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
@@ -13,7 +15,21 @@ use voxhall_voices::VoiceError;
 /// The engine checks these against a range, which the replaced servers did in their schemas.
 const RANGED_FIELDS: [&str; 5] = ["speed", "temperature", "top_p", "repetition_penalty", "chunk_length"];
 
-#[derive(Clone, Debug)]
+pub(crate) type Result<T, E = ApiError> = std::result::Result<T, E>;
+
+/// Returns the error unless the condition holds.
+macro_rules! ensure {
+    ($condition:expr, $error:expr) => {
+        let holds = $condition;
+        if !holds {
+            return Err($error);
+        }
+    };
+}
+pub(crate) use ensure;
+
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{message}")]
 pub(crate) struct ApiError {
     pub status: StatusCode,
     message: String,
@@ -26,14 +42,11 @@ pub(crate) struct ApiError {
 /// One body that the clients of OpenAI and of FastAPI servers can all read.
 #[derive(Serialize, ToSchema)]
 pub(crate) struct ErrorBody {
-    /// `message`, `type`, `param` and `code`. On Fish Speech's routes, the status's name.
+    /// `message`, `type`, `param` and `code`. A dialect may put the status's name here instead.
     error: Value,
     /// The message, or with status 422 a list of `type`, `loc`, `msg` and `input`.
     detail: Value,
     message: String,
-    /// Only on Fish Speech's routes.
-    #[serde(rename = "statusCode", skip_serializing_if = "Option::is_none")]
-    status_code: Option<u16>,
 }
 
 impl ApiError {
@@ -42,14 +55,16 @@ impl ApiError {
     }
 
     pub fn invalid(param: &str, message: impl Into<String>) -> Self {
-        Self {
-            param: (!param.is_empty()).then(|| param.to_owned()),
-            ..Self::new(StatusCode::BAD_REQUEST, message)
-        }
+        let param = (!param.is_empty()).then(|| param.to_owned());
+        Self { param, ..Self::new(StatusCode::BAD_REQUEST, message) }
     }
 
     pub fn violation(param: &str, message: impl Into<String>) -> Self {
         Self { is_violation: true, ..Self::invalid(param, message) }
+    }
+
+    pub fn must_be(param: &str, what: impl Display) -> Self {
+        Self::violation(param, format!("{param} must be {what}"))
     }
 
     pub fn unavailable(message: &str) -> Self {
@@ -61,12 +76,10 @@ impl ApiError {
     }
 
     /// The cause goes to the log only, since it may name files or internals.
-    pub fn internal(cause: impl std::fmt::Display) -> Self {
+    pub fn internal(cause: impl Display) -> Self {
         tracing::error!(cause = cause.to_string(), "a request failed");
-        Self::new(
-            StatusCode::INTERNAL_SERVER_ERROR,
-            "speech could not be made; the server's log has the cause",
-        )
+        let message = "speech could not be made; the server's log has the cause";
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
     }
 
     pub fn with_code(self, code: &'static str) -> Self {
@@ -96,53 +109,36 @@ impl ApiError {
         json!({"message": self.message, "type": kind, "param": self.param, "code": self.code})
     }
 
-    fn body(&self) -> ErrorBody {
+    /// FastAPI's account of the error.
+    pub fn detail(&self) -> Value {
+        if self.status != StatusCode::UNPROCESSABLE_ENTITY {
+            return json!(self.message);
+        }
         let place: Vec<_> = ["body"].into_iter().chain(self.param.as_deref()).collect();
-        let detail = match self.status {
-            StatusCode::UNPROCESSABLE_ENTITY => {
-                json!([{"type": "value_error", "loc": place, "msg": self.message, "input": null}])
-            }
-            _ => json!(self.message),
-        };
-        ErrorBody { error: self.object(), detail, message: self.message.clone(), status_code: None }
+        json!([{"type": "value_error", "loc": place, "msg": self.message, "input": null}])
     }
 
-    /// Fish Speech's clients read `error` as a string.
-    pub fn into_fish_response(self) -> Response {
-        let error = self.strict();
-        let body = ErrorBody {
-            error: json!(error.status.canonical_reason()),
-            status_code: Some(error.status.as_u16()),
-            ..error.body()
-        };
-        error.with_body(Json(body))
-    }
-
-    /// The error rides along, for a layer that wants another shape.
-    pub fn with_body(self, body: impl IntoResponse) -> Response {
-        let mut response = (self.status, body).into_response();
+    pub fn with_body(&self, body: impl IntoResponse) -> Response {
         let advice = match self.status {
-            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => {
-                Some((header::RETRY_AFTER.as_str(), "1"))
-            }
-            StatusCode::NOT_IMPLEMENTED => Some(("x-should-retry", "false")),
-            StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE.as_str(), "Bearer")),
+            StatusCode::TOO_MANY_REQUESTS | StatusCode::SERVICE_UNAVAILABLE => Some([("retry-after", "1")]),
+            StatusCode::NOT_IMPLEMENTED => Some([("x-should-retry", "false")]),
+            StatusCode::UNAUTHORIZED => Some([("www-authenticate", "Bearer")]),
             StatusCode::UNSUPPORTED_MEDIA_TYPE => {
-                Some(("accept", "application/msgpack, application/json, multipart/form-data"))
+                Some([("accept", "application/msgpack, application/json, multipart/form-data")])
             }
             _ => None,
         };
-        if let Some((name, value)) = advice {
-            response.headers_mut().insert(name, HeaderValue::from_static(value));
-        }
-        response.extensions_mut().insert(self);
-        response
+        (self.status, advice, body).into_response()
     }
 }
 
-/// Gives a response another shape, if it is an error.
+/// Gives a response another shape, if it is an error in the usual one. The headers that layers have added stay.
 pub(crate) fn reshape(mut response: Response, shape: impl FnOnce(ApiError) -> Response) -> Response {
-    response.extensions_mut().remove().map_or(response, shape)
+    let Some(error) = response.extensions_mut().remove() else { return response };
+    let (mut head, body) = shape(error).into_parts();
+    response.headers_mut().extend(head.headers);
+    head.headers = response.into_parts().0.headers;
+    Response::from_parts(head, body)
 }
 
 /// A layer for the routes of FastAPI servers.
@@ -198,17 +194,10 @@ impl From<AudioError> for ApiError {
     }
 }
 
-impl std::fmt::Display for ApiError {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        formatter.write_str(&self.message)
-    }
-}
-
-impl std::error::Error for ApiError {}
-
+/// The error rides along, for a layer that wants another shape.
 impl IntoResponse for ApiError {
     fn into_response(self) -> Response {
-        let body = Json(self.body());
-        self.with_body(body)
+        let body = ErrorBody { error: self.object(), detail: self.detail(), message: self.message.clone() };
+        self.with_body((Extension(self.clone()), Json(body)))
     }
 }

@@ -4,36 +4,29 @@ use voxhall_audio::{AudioError, Decoder};
 use voxhall_engine::Error;
 use voxhall_voices::{Lease as _, Memory};
 
-use crate::Server;
-use crate::budget::{Budget, Lease};
-use crate::error::ApiError;
+use crate::budget::{Budgets, Lease};
+use crate::error::{ApiError, Result};
 
 /// One request may have half, which is enough for an hour to transcribe, or for all that a codec takes at once.
-const BUDGET_BYTES: usize = 768 << 20;
-
-pub(crate) fn budget() -> Budget {
-    Budget::new(BUDGET_BYTES)
-}
+pub(super) const CAPACITY: usize = 768 << 20;
 
 impl voxhall_voices::Lease for Lease {
     fn resize(&mut self, bytes: usize) -> Result<(), Error> {
-        self.shrink_to(bytes);
-        self.grow_to(bytes).map_err(|_| Error::Busy)
+        self.try_resize(bytes).map_err(|_| Error::Busy)
     }
 }
 
-impl Server {
+impl Budgets {
     /// Refuses at once if there is no room.
-    pub(crate) fn decoding_lease(&self, bytes: usize) -> Result<Lease, ApiError> {
-        let mut lease = self.decoding_budget.lease(self.owner());
+    pub fn decoding_lease(&self, bytes: usize) -> Result<Lease> {
+        let mut lease = self.decoding.lease(self.owner);
         lease.resize(bytes)?;
         Ok(lease)
     }
 
-    pub(crate) fn memory_for_voices(&self) -> Memory {
-        let budget = self.decoding_budget.clone();
-        let owner = self.owner().map(str::to_owned);
-        Memory::new(move || budget.lease(owner.as_deref()))
+    pub fn for_voices(&self) -> Memory {
+        let budgets = self.clone();
+        Memory::new(move || budgets.decoding.lease(budgets.owner))
     }
 }
 
@@ -43,7 +36,7 @@ pub(crate) async fn decode(
     lease: &mut Lease,
     held: usize,
     refusal: impl FnOnce(String) -> ApiError,
-) -> Result<Vec<f32>, ApiError> {
+) -> Result<Vec<f32>> {
     let samples = match decoder.run(|bytes| lease.resize(held + bytes).is_ok()).await {
         Err(AudioError::Clip(cause)) => return Err(refusal(cause)),
         Err(AudioError::NoMemory) => return Err(Error::Busy.into()),

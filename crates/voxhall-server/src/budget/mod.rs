@@ -1,13 +1,20 @@
 //! Memory or disk that all callers share, and that none of them can use up.
 
 pub(crate) mod decoding;
-pub(crate) mod memory;
-pub(crate) mod spool;
+mod memory;
+mod spool;
+
+pub(crate) use memory::{Buffer, Reservation, voices_of};
+pub(crate) use spool::Spool;
+pub use spool::temporary_room;
 
 use std::collections::HashMap;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
+use voxhall_engine::Owner;
+
+use crate::options::Options;
 
 /// This fraction of a budget is kept for small leases.
 const RESERVED: usize = 8;
@@ -16,10 +23,22 @@ const SMALL: usize = 256;
 /// It must leave this many times its size, so that there is room for smaller ones still.
 const SMALL_HEADROOM: usize = 8;
 
+/// The server's budgets, as one caller draws on them.
+#[derive(Clone)]
+pub(crate) struct Budgets {
+    /// Whose share is used, here and in the engine.
+    pub owner: Option<Owner>,
+    memory: Budget,
+    decoding: Budget,
+    disk: Budget,
+    /// By their ids. A voice counts once, however many are speaking in it.
+    voices: Arc<Mutex<HashMap<[u8; 32], Weak<memory::Reservation>>>>,
+}
+
 /// The larger a lease, the more it must leave free, so the largest are the first to be refused. One lease, or
 /// all those of one owner, get half of the budget at most.
 #[derive(Clone)]
-pub(crate) struct Budget {
+struct Budget {
     capacity: usize,
     usage: Arc<Mutex<Usage>>,
 }
@@ -28,34 +47,47 @@ pub(crate) struct Budget {
 struct Usage {
     total: usize,
     /// There are only as many owners as API keys.
-    by_owner: HashMap<Arc<str>, usize>,
+    by_owner: HashMap<usize, usize>,
 }
 
 /// A part of a budget, which is returned when this is dropped.
 pub(crate) struct Lease {
     budget: Budget,
-    owner: Option<Arc<str>>,
+    owner: Option<Owner>,
     size: usize,
 }
 
 #[derive(Debug)]
 pub(crate) struct Exhausted;
 
+impl Budgets {
+    pub fn new(options: &Options) -> Self {
+        Self {
+            owner: None,
+            memory: Budget::new(memory::capacity(options.memory_bytes)),
+            decoding: Budget::new(decoding::CAPACITY),
+            disk: Budget::new(spool::capacity(options.temporary_bytes)),
+            voices: Arc::default(),
+        }
+    }
+}
+
 impl Budget {
-    pub fn new(capacity: usize) -> Self {
+    fn new(capacity: usize) -> Self {
         Self { capacity, usage: Arc::default() }
     }
 
-    /// An empty lease. See [`Server::owner`](crate::Server::owner).
-    pub fn lease(&self, owner: Option<&str>) -> Lease {
-        Lease { budget: self.clone(), owner: owner.map(Arc::from), size: 0 }
+    /// An empty lease.
+    fn lease(&self, owner: Option<Owner>) -> Lease {
+        Lease { budget: self.clone(), owner, size: 0 }
     }
 }
 
 impl Lease {
-    /// It never waits, and a lease that cannot grow keeps what it has.
-    pub fn grow_to(&mut self, size: usize) -> Result<(), Exhausted> {
+    /// It never waits, and a lease that cannot grow keeps what it has. Shrinking never fails.
+    pub fn try_resize(&mut self, size: usize) -> Result<(), Exhausted> {
         if size <= self.size {
+            self.shrink_to(size);
             return Ok(());
         }
         let more = size - self.size;
@@ -70,8 +102,8 @@ impl Lease {
         if left < headroom {
             return Err(Exhausted);
         }
-        if let Some(owner) = &self.owner {
-            let held = usage.by_owner.entry(owner.clone()).or_default();
+        if let Some(Owner(owner)) = self.owner {
+            let held = usage.by_owner.entry(owner).or_default();
             if *held + more > capacity / 2 {
                 return Err(Exhausted);
             }
@@ -86,7 +118,7 @@ impl Lease {
         let less = self.size.saturating_sub(size);
         let mut usage = self.budget.usage.lock();
         usage.total -= less;
-        if let Some(held) = self.owner.as_ref().and_then(|owner| usage.by_owner.get_mut(owner)) {
+        if let Some(held) = self.owner.and_then(|Owner(owner)| usage.by_owner.get_mut(&owner)) {
             *held -= less;
         }
         self.size -= less;
@@ -105,10 +137,10 @@ mod tests {
 
     const CAPACITY: usize = 1024;
 
-    fn fill(budget: &Budget, owner: Option<&str>, size: usize) -> Vec<Lease> {
+    fn fill(budget: &Budget, owner: Option<Owner>, size: usize) -> Vec<Lease> {
         let take = || {
             let mut lease = budget.lease(owner);
-            lease.grow_to(size).ok().map(|()| lease)
+            lease.try_resize(size).ok().map(|()| lease)
         };
         std::iter::from_fn(take).collect()
     }
@@ -130,9 +162,9 @@ mod tests {
     #[test]
     fn one_owner_leaves_half_for_the_others() {
         let budget = Budget::new(CAPACITY);
-        let first = fill(&budget, Some("a"), 1);
-        assert_eq!([first.len(), fill(&budget, Some("b"), 256).len()], [512, 1]);
+        let first = fill(&budget, Some(Owner(0)), 1);
+        assert_eq!([first.len(), fill(&budget, Some(Owner(1)), 256).len()], [512, 1]);
         drop(first);
-        assert_eq!(fill(&budget, Some("a"), 1).len(), 512);
+        assert_eq!(fill(&budget, Some(Owner(0)), 1).len(), 512);
     }
 }

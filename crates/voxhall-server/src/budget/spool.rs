@@ -6,10 +6,10 @@ use axum::body::{Body, Bytes};
 use futures_util::stream;
 use tempfile::SpooledTempFile;
 
-use crate::budget::memory::Holding;
-use crate::budget::{Budget, Lease};
-use crate::error::ApiError;
-use crate::{Server, blocking};
+use crate::blocking::blocking;
+use crate::budget::memory::Reservation;
+use crate::budget::{Budgets, Lease};
+use crate::error::{ApiError, Result};
 
 const IN_MEMORY_BYTES: usize = 1 << 20;
 const READ_BYTES: u64 = 64 << 10;
@@ -29,8 +29,8 @@ pub fn temporary_room() -> io::Result<u64> {
     }
 }
 
-pub(crate) fn budget(room: Option<u64>) -> Budget {
-    Budget::new(room.unwrap_or(BUDGET_BYTES).min(BUDGET_BYTES).try_into().unwrap_or(usize::MAX))
+pub(super) fn capacity(room: Option<u64>) -> usize {
+    room.unwrap_or(BUDGET_BYTES).min(BUDGET_BYTES).try_into().unwrap_or(usize::MAX)
 }
 
 /// What it holds is returned when the reply has been read or dropped.
@@ -38,24 +38,24 @@ pub(crate) struct Spool {
     file: SpooledTempFile,
     length: usize,
     disk: Lease,
-    memory: Holding,
+    memory: Reservation,
 }
 
 impl Spool {
-    pub fn new(server: &Server) -> Self {
+    pub fn new(budgets: &Budgets) -> Self {
         Self {
             file: SpooledTempFile::new(IN_MEMORY_BYTES),
             length: 0,
-            disk: server.spool_budget.lease(server.owner()),
-            memory: server.holding(),
+            disk: budgets.disk.lease(budgets.owner),
+            memory: budgets.reserve(),
         }
     }
 
-    pub async fn append(mut self, bytes: Bytes) -> Result<Self, ApiError> {
+    pub async fn append(mut self, bytes: Bytes) -> Result<Self> {
         self.length += bytes.len();
         let no_room =
             |_| ApiError::unavailable("there is no room to hold this reply whole; stream it instead");
-        self.disk.grow_to(self.length).map_err(no_room)?;
+        self.disk.try_resize(self.length).map_err(no_room)?;
         let may_stay = self.length <= IN_MEMORY_BYTES && !self.file.is_rolled();
         let stays = may_stay && self.memory.resize(self.length).is_ok();
         if !stays {
@@ -71,7 +71,7 @@ impl Spool {
     }
 
     /// Writes `header` over the start, and returns the length and the body.
-    pub async fn into_body(self, header: Vec<u8>) -> Result<(usize, Body), ApiError> {
+    pub async fn into_body(self, header: Vec<u8>) -> Result<(usize, Body)> {
         let finish = move |file: &mut SpooledTempFile| {
             file.rewind()?;
             file.write_all(&header)?;
@@ -92,7 +92,7 @@ impl Spool {
     async fn on_file<T: Send + 'static>(
         mut self,
         work: impl FnOnce(&mut SpooledTempFile) -> io::Result<T> + Send + 'static,
-    ) -> Result<(T, Self), ApiError> {
+    ) -> Result<(T, Self)> {
         blocking(move || work(&mut self.file).map(|result| (result, self))).await?.map_err(ApiError::internal)
     }
 }
@@ -100,11 +100,12 @@ impl Spool {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::options::Options;
 
     #[test]
     fn replies_share_one_budget_and_give_it_back() {
-        let server = Server { spool_budget: Budget::new(5000), ..Server::default() };
-        let hold = || Spool::new(&server).append(vec![0; 2048].into());
+        let budgets = Budgets::new(&Options { temporary_bytes: Some(5000), ..Options::default() });
+        let hold = || Spool::new(&budgets).append(vec![0; 2048].into());
         tokio::runtime::Builder::new_current_thread().build().unwrap().block_on(async {
             let (_, unread) = hold().await.unwrap().into_body(Vec::new()).await.unwrap();
             assert!(hold().await.is_err());

@@ -1,37 +1,26 @@
 //! The APIs that Voxhall answers. Each only translates.
 
+mod body;
 mod fish;
-mod listings;
 mod omni;
 mod openai;
 mod orpheus;
 mod qwen3;
-mod transcriptions;
-mod uploads;
+mod reply;
 pub(crate) mod wyoming;
 
-use axum::response::{IntoResponse, Response};
+use axum::extract::Request;
+pub(crate) use fish::error::shape_errors;
 
-use crate::Routes;
-use crate::error::ApiError;
+use crate::http::Routes;
+use crate::options::Compat;
 
 pub(crate) fn routes() -> Routes {
-    let dialects = [
-        openai::routes(),
-        transcriptions::routes(),
-        listings::routes(),
-        uploads::routes(),
-        omni::routes(),
-        orpheus::routes(),
-        qwen3::routes(),
-        fish::routes(),
-        fish::live::routes(),
-        fish::references::routes(),
-    ];
+    let dialects = [openai::routes(), omni::routes(), orpheus::routes(), qwen3::routes(), fish::routes()];
     dialects.into_iter().fold(Routes::new(), Routes::merge)
 }
 
-/// For a request that is refused before it reaches its route.
-pub(crate) fn error_response(path: &str, error: ApiError) -> Response {
-    if fish::is_fish_route(path) { error.into_fish_response() } else { error.into_response() }
+/// Whether a request needs no API key.
+pub(crate) fn is_open(request: &Request, compat: Compat) -> bool {
+    openai::listings::is_open(request) || fish::is_open(request, compat)
 }

@@ -11,10 +11,12 @@ use futures_util::{StreamExt, stream};
 use serde::de::{DeserializeOwned, IgnoredAny};
 use serde::{Serialize, Serializer};
 
-use crate::budget::memory::Buffer;
-use crate::error::ApiError;
+use crate::blocking::blocking;
+use crate::budget::Buffer;
+use crate::error::{ApiError, Result, ensure};
 use crate::http::context::RequestContext;
-use crate::{Server, blocking};
+use crate::http::header_text;
+use crate::state::Server;
 
 /// Room for the 25 MB recordings that OpenAI takes.
 pub(crate) const MAX_BYTES: usize = 32 << 20;
@@ -42,13 +44,13 @@ pub(crate) struct Parsed<T>(pub T);
 pub(crate) struct Unparsed {
     pub syntax: Syntax,
     bytes: Bytes,
-    context: Option<Arc<RequestContext>>,
+    context: Arc<RequestContext>,
 }
 
 impl Syntax {
     pub fn of(headers: &HeaderMap) -> Option<Self> {
-        let kind = content_type(headers).split(';').next().unwrap_or_default().trim().to_ascii_lowercase();
-        match kind.as_str() {
+        let kind = header_text(headers, header::CONTENT_TYPE).split(';').next()?;
+        match kind.trim().to_ascii_lowercase().as_str() {
             "application/json" => Some(Self::Json),
             "application/msgpack" | "application/x-msgpack" | "application/vnd.msgpack" => {
                 Some(Self::MessagePack)
@@ -58,7 +60,7 @@ impl Syntax {
         }
     }
 
-    pub async fn parse<T: DeserializeOwned + Send + 'static>(self, bytes: Bytes) -> Result<T, ApiError> {
+    pub async fn parse<T: DeserializeOwned + Send + 'static>(self, bytes: Bytes) -> Result<T> {
         Ok(self.parse_with_unknown(bytes).await?.0)
     }
 
@@ -66,7 +68,7 @@ impl Syntax {
     pub async fn parse_with_unknown<T: DeserializeOwned + Send + 'static>(
         self,
         bytes: Bytes,
-    ) -> Result<(T, Vec<String>), ApiError> {
+    ) -> Result<(T, Vec<String>)> {
         let is_quick = bytes.len() <= QUICK_BYTES;
         let parse = move || {
             let mut unknown = Vec::new();
@@ -82,22 +84,20 @@ impl Syntax {
         if is_quick { parse() } else { blocking(parse).await? }
     }
 
-    fn read<T: DeserializeOwned>(self, bytes: &[u8], unknown: &mut Vec<String>) -> Result<T, ApiError> {
+    fn read<T: DeserializeOwned>(self, bytes: &[u8], unknown: &mut Vec<String>) -> Result<T> {
         if self == Self::Json { from_json(bytes, unknown) } else { from_message_pack(bytes, unknown) }
     }
 }
 
 impl Unparsed {
     /// Reads some fields, and leaves the body to be parsed.
-    pub async fn peek<T: DeserializeOwned + Send + 'static>(&self) -> Result<T, ApiError> {
+    pub async fn peek<T: DeserializeOwned + Send + 'static>(&self) -> Result<T> {
         self.syntax.parse(self.bytes.clone()).await
     }
 
-    pub async fn parse<T: DeserializeOwned + Send + 'static>(self) -> Result<T, ApiError> {
+    pub async fn parse<T: DeserializeOwned + Send + 'static>(self) -> Result<T> {
         let (value, unknown) = self.syntax.parse_with_unknown(self.bytes).await?;
-        if let Some(context) = self.context {
-            context.note_unknown_fields(unknown);
-        }
+        self.context.held.lock().unknown_fields = unknown;
         Ok(value)
     }
 }
@@ -105,7 +105,7 @@ impl Unparsed {
 impl<T: DeserializeOwned + Send + 'static> FromRequest<Server> for Parsed<T> {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, server: &Server) -> Result<Self, ApiError> {
+    async fn from_request(request: Request, server: &Server) -> Result<Self> {
         Unparsed::from_request(request, server).await?.parse().await.map(Self)
     }
 }
@@ -113,50 +113,41 @@ impl<T: DeserializeOwned + Send + 'static> FromRequest<Server> for Parsed<T> {
 impl FromRequest<Server> for Unparsed {
     type Rejection = ApiError;
 
-    async fn from_request(request: Request, server: &Server) -> Result<Self, ApiError> {
+    async fn from_request(request: Request, server: &Server) -> Result<Self> {
         let (head, body) = request.into_parts();
         let too_slow = |_| ApiError::new(StatusCode::REQUEST_TIMEOUT, "the body took too long to arrive");
         let buffer =
             tokio::time::timeout(READ_TIMEOUT, collect(body, head.extensions.get().unwrap_or(server)));
-        let (mut bytes, holding) = buffer.await.map_err(too_slow)??.into_parts();
-        let context = RequestContext::of(&head.extensions).cloned();
-        if let Some(context) = &context {
-            context.hold_body(holding);
-        }
+        let (mut bytes, reservation) = buffer.await.map_err(too_slow)??.into_parts();
+        let context: Arc<RequestContext> = head.extensions.get().cloned().expect("every route has a context");
+        context.held.lock().body = Some(reservation);
         // `curl -d` gives JSON the type of a plain form.
         let syntax = Syntax::of(&head.headers).unwrap_or(Syntax::Json);
         if syntax == Syntax::Form {
-            bytes = repack_form(content_type(&head.headers), bytes).await?;
+            bytes = repack_form(header_text(&head.headers, header::CONTENT_TYPE), bytes).await?;
         }
         Ok(Self { syntax, bytes, context })
     }
 }
 
-fn content_type(headers: &HeaderMap) -> &str {
-    headers.get(header::CONTENT_TYPE).and_then(|value| value.to_str().ok()).unwrap_or_default()
-}
-
-fn from_json<T: DeserializeOwned>(bytes: &[u8], unknown: &mut Vec<String>) -> Result<T, ApiError> {
+fn from_json<T: DeserializeOwned>(bytes: &[u8], unknown: &mut Vec<String>) -> Result<T> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     let malformed = |error| ApiError::violation("", format!("the body is not valid JSON: {error}"));
-    if !bytes.trim_ascii_start().starts_with(b"{") {
-        return Err(ApiError::violation("", "the body must be a JSON object"));
-    }
+    let is_object = bytes.trim_ascii_start().starts_with(b"{");
+    ensure!(is_object, ApiError::violation("", "the body must be a JSON object"));
     let mut reader = serde_json::Deserializer::from_slice(bytes);
-    let value = deserialize(&mut reader, unknown).map_err(|error| match error.inner().is_data() {
-        true => explain(
-            error.path(),
-            error.inner().to_string().rsplit_once(" at line ").map_or("", |(cause, _)| cause),
-        ),
-        false => malformed(error.into_inner()),
+    let value = deserialize(&mut reader, unknown).map_err(|error| {
+        match error.inner().to_string().rsplit_once(" at line ") {
+            Some((cause, _)) if error.inner().is_data() => explain(error.path(), cause),
+            _ => malformed(error.into_inner()),
+        }
     })?;
     reader.end().map(|()| value).map_err(malformed)
 }
 
-fn from_message_pack<T: DeserializeOwned>(bytes: &[u8], unknown: &mut Vec<String>) -> Result<T, ApiError> {
-    if !matches!(bytes.first(), Some(0x80..=0x8f | 0xde | 0xdf)) {
-        return Err(ApiError::violation("", "the body must be a MessagePack map"));
-    }
+fn from_message_pack<T: DeserializeOwned>(bytes: &[u8], unknown: &mut Vec<String>) -> Result<T> {
+    let is_map = matches!(bytes.first(), Some(0x80..=0x8f | 0xde | 0xdf));
+    ensure!(is_map, ApiError::violation("", "the body must be a MessagePack map"));
     let mut reader = rmp_serde::Deserializer::from_read_ref(bytes);
     reader.set_max_depth(MAX_DEPTH);
     deserialize(&mut reader, unknown).map_err(|error| match error.inner() {
@@ -189,18 +180,18 @@ fn explain(path: &serde_path_to_error::Path, cause: &str) -> ApiError {
     match (named("missing field `"), named("duplicate field `"), cause.rsplit_once(", expected ")) {
         (Some(name), ..) => ApiError::violation(name, format!("{name} is required")),
         (_, Some(name), _) => ApiError::violation(name, format!("{name} is given twice")),
-        (.., Some((_, kind))) => ApiError::violation(&field, format!("{field} must be {kind}")),
+        (.., Some((_, kind))) => ApiError::must_be(&field, kind),
         _ => ApiError::violation(&field, format!("{field} is not valid")),
     }
 }
 
 /// A form's field: a file, or text.
-struct Part {
+struct FormPart {
     bytes: Bytes,
     is_file: bool,
 }
 
-impl Serialize for Part {
+impl Serialize for FormPart {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         match std::str::from_utf8(&self.bytes) {
             Ok(text) if !self.is_file => serializer.serialize_str(text),
@@ -210,7 +201,7 @@ impl Serialize for Part {
 }
 
 /// Turns a form into MessagePack, so that the same types can read it.
-async fn repack_form(content_type: &str, bytes: Bytes) -> Result<Bytes, ApiError> {
+async fn repack_form(content_type: &str, bytes: Bytes) -> Result<Bytes> {
     let malformed = |_| ApiError::violation("", "the body is not a valid multipart form");
     let boundary = multer::parse_boundary(content_type).map_err(malformed)?;
     let mut form = multer::Multipart::new(stream::iter([Ok::<_, multer::Error>(bytes)]), boundary);
@@ -219,15 +210,16 @@ async fn repack_form(content_type: &str, bytes: Bytes) -> Result<Bytes, ApiError
         let Some(field) = form.next_field().await.map_err(malformed)? else {
             return rmp_serde::to_vec(&parts).map(Bytes::from).map_err(ApiError::internal);
         };
-        let (name, is_file) = (field.name().unwrap_or_default().to_owned(), field.file_name().is_some());
+        let name = field.name().unwrap_or_default().to_owned();
+        let is_file = field.file_name().is_some();
         let mut bytes = field.bytes().await.map_err(malformed)?;
         // The items of a list come as parts of one name, and are joined by commas.
-        if let Some(Part { bytes: earlier, .. }) =
+        if let Some(FormPart { bytes: earlier, .. }) =
             parts.get(&name).filter(|_| name.ends_with("[]") && bytes.len() < QUICK_BYTES)
         {
             bytes = [&earlier[..], &bytes].join(&b',').into();
         }
-        parts.insert(name, Part { bytes, is_file });
+        parts.insert(name, FormPart { bytes, is_file });
     }
     Err(ApiError::violation("", format!("the form has more than {MAX_PARTS} parts")))
 }
@@ -238,9 +230,9 @@ pub(crate) async fn discard(body: Body) {
     drop(tokio::time::timeout(DISCARD_TIMEOUT, chunks.count()).await);
 }
 
-async fn collect(body: Body, server: &Server) -> Result<Buffer, ApiError> {
+async fn collect(body: Body, server: &Server) -> Result<Buffer> {
     let stated = body.size_hint().exact().map(|bytes| usize::try_from(bytes).unwrap_or(usize::MAX));
-    let mut buffer = server.buffer(stated.unwrap_or(MAX_BYTES));
+    let mut buffer = server.budgets.buffer(stated.unwrap_or(MAX_BYTES));
     let mut chunks = body.into_data_stream();
     while let Some(chunk) = chunks.next().await {
         let chunk = chunk.map_err(|_| ApiError::new(StatusCode::BAD_REQUEST, "the body was cut short"))?;

@@ -15,8 +15,10 @@ use futures_util::task::AtomicWaker;
 use socket2::SockRef;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Notify, OwnedSemaphorePermit, Semaphore};
+use tokio::sync::Notify;
 use tokio::time::{Instant, Sleep};
+
+use crate::state::{ConnectionSlots, Server, Slot};
 
 /// Left to itself the kernel buffers minutes of audio, and a reader who stopped would go unnoticed.
 const SEND_BUFFER_BYTES: usize = 256 << 10;
@@ -27,33 +29,13 @@ const HEAD_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) struct Listener {
     pub socket: TcpListener,
-    pub places: ConnectionSlots,
+    pub slots: ConnectionSlots,
     pub idle_timeout: Duration,
 }
 
-/// The connections that may be open at once. Later callers wait in the system's backlog.
-#[derive(Clone)]
-pub(crate) struct ConnectionSlots {
-    free: Arc<Semaphore>,
-    all: u32,
-    /// Told whenever one is given back.
-    freed: Arc<Notify>,
-}
-
-impl ConnectionSlots {
-    pub fn new(count: usize) -> Self {
-        let all = count.clamp(1, 1 << 24) as u32;
-        Self { free: Semaphore::new(all as usize).into(), all, freed: Arc::default() }
-    }
-
-    pub fn taken(&self) -> usize {
-        self.all as usize - self.free.available_permits()
-    }
-
-    pub async fn all_free(&self) {
-        while self.taken() > 0 {
-            self.freed.notified().await;
-        }
+impl Listener {
+    pub fn new(socket: TcpListener, server: &Server) -> Self {
+        Self { socket, slots: server.connections.clone(), idle_timeout: server.options.idle_timeout() }
     }
 }
 
@@ -65,9 +47,8 @@ pub(crate) struct Connection {
     idle_timeout: Duration,
     /// Between requests: when to give up, and whether the next has begun.
     read_deadline: Option<(Pin<Box<Sleep>>, bool)>,
-    line: ConnectionState,
-    place: Option<OwnedSemaphorePermit>,
-    freed: Arc<Notify>,
+    state: ConnectionState,
+    _slot: Slot,
 }
 
 /// While there is one, the connection is not idle.
@@ -75,10 +56,10 @@ pub(crate) struct Busy(ConnectionState);
 
 /// What a reply knows of its connection.
 #[derive(Clone, Default)]
-pub(crate) struct ConnectionState(Arc<LineState>);
+pub(crate) struct ConnectionState(Arc<Signals>);
 
 #[derive(Default)]
-struct LineState {
+struct Signals {
     flushed: Notify,
     may_close_in_order: AtomicBool,
     busy: AtomicUsize,
@@ -113,7 +94,7 @@ impl ConnectionState {
 
 impl Drop for Busy {
     fn drop(&mut self) {
-        let LineState { busy, was_busy, reader, .. } = self.0.0.as_ref();
+        let Signals { busy, was_busy, reader, .. } = self.0.0.as_ref();
         was_busy.store(true, Ordering::SeqCst);
         busy.fetch_sub(1, Ordering::SeqCst);
         reader.wake();
@@ -123,11 +104,11 @@ impl Drop for Busy {
 impl Connection {
     /// For a protocol that keeps its own time.
     pub fn busy(&self) -> Busy {
-        self.line.busy()
+        self.state.busy()
     }
 
     fn has_waited_too_long(&mut self, has_read: bool, context: &mut Context) -> bool {
-        let LineState { busy, was_busy, reader, .. } = self.line.0.as_ref();
+        let Signals { busy, was_busy, reader, .. } = self.state.0.as_ref();
         reader.register(context.waker());
         if busy.load(Ordering::SeqCst) > 0 || self.write_deadline.is_some() {
             self.read_deadline = None;
@@ -147,17 +128,15 @@ impl Connection {
 
 impl Connected<IncomingStream<'_, Listener>> for ConnectionState {
     fn connect_info(stream: IncomingStream<'_, Listener>) -> Self {
-        stream.io().line.clone()
+        stream.io().state.clone()
     }
 }
 
 impl Drop for Connection {
     fn drop(&mut self) {
-        if self.line.0.may_close_in_order.load(Ordering::Relaxed) {
+        if self.state.0.may_close_in_order.load(Ordering::Relaxed) {
             drop(SockRef::from(&self.stream).set_linger(None));
         }
-        self.place = None;
-        self.freed.notify_one();
     }
 }
 
@@ -167,26 +146,22 @@ impl axum::serve::Listener for Listener {
 
     async fn accept(&mut self) -> (Connection, SocketAddr) {
         let (stream, address) = axum::serve::Listener::accept(&mut self.socket).await;
-        let place = self.places.free.clone().acquire_owned().await.ok();
+        let slot = self.slots.take().await;
         // These fail only for a peer who has already gone.
         let socket = SockRef::from(&stream);
         // Nagle's algorithm would hold a small first chunk back for up to 40 ms.
         drop(socket.set_tcp_nodelay(true));
         drop(socket.set_send_buffer_size(SEND_BUFFER_BYTES));
         drop(socket.set_linger(Some(Duration::ZERO)));
-        let (write_deadline, read_deadline, line) = Default::default();
-        (
-            Connection {
-                stream,
-                write_deadline,
-                idle_timeout: self.idle_timeout,
-                read_deadline,
-                line,
-                place,
-                freed: self.places.freed.clone(),
-            },
-            address,
-        )
+        let connection = Connection {
+            stream,
+            write_deadline: None,
+            idle_timeout: self.idle_timeout,
+            read_deadline: None,
+            state: ConnectionState::default(),
+            _slot: slot,
+        };
+        (connection, address)
     }
 
     fn local_addr(&self) -> io::Result<SocketAddr> {
@@ -221,7 +196,7 @@ impl AsyncWrite for Connection {
     ) -> Poll<io::Result<usize>> {
         if let Poll::Ready(written) = Pin::new(&mut self.stream).poll_write_vectored(context, parts) {
             if self.write_deadline.take().is_some() {
-                self.line.0.reader.wake();
+                self.state.0.reader.wake();
             }
             return Poll::Ready(written);
         }
@@ -235,7 +210,7 @@ impl AsyncWrite for Connection {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context) -> Poll<io::Result<()>> {
-        self.line.0.flushed.notify_waiters();
+        self.state.0.flushed.notify_waiters();
         Pin::new(&mut self.stream).poll_flush(context)
     }
 

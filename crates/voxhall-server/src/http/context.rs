@@ -1,27 +1,24 @@
 //! One request from its head to the end of its reply: its name, what it holds meanwhile, and its line in the log.
 
-use std::pin::Pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::task::{Context, Poll};
 use std::time::Instant;
 
-use axum::body::{Body, Bytes};
+use axum::body::Body;
 use axum::extract::{MatchedPath, Request, State};
-use axum::http::{Extensions, HeaderValue, Method, StatusCode, header};
+use axum::http::{HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
-use http_body::{Frame, SizeHint};
+use http_body_util::BodyExt;
 use parking_lot::Mutex;
 use tokio::sync::OwnedSemaphorePermit;
 use tracing::{Instrument, Span};
 
-use crate::Server;
-use crate::budget::memory::Holding;
-use crate::error::ApiError;
+use crate::budget::Reservation;
+use crate::error::Result;
 use crate::http::IGNORED;
 use crate::http::connection::{Busy, ConnectionState};
-use crate::http::keys::Key;
+use crate::state::{Key, Server};
 
 const MAX_ID_BYTES: usize = 64;
 /// They are asked for every few seconds, and logged only if something is wrong with the request.
@@ -36,18 +33,18 @@ pub(crate) struct RequestContext {
     route: Option<MatchedPath>,
     started: Instant,
     is_logged: bool,
-    held: Mutex<Held>,
-    _line: Busy,
+    pub(super) held: Mutex<Held>,
+    _busy: Busy,
 }
 
 #[derive(Default)]
-struct Held {
+pub(super) struct Held {
     key: Option<Arc<Key>>,
     stream: Option<OwnedSemaphorePermit>,
     /// Stands for whatever the body has been read into, until the request is answered.
-    body: Option<Holding>,
+    pub body: Option<Reservation>,
     /// The body's fields that its route does not know.
-    unknown_fields: Vec<String>,
+    pub unknown_fields: Vec<String>,
     status: Option<StatusCode>,
 }
 
@@ -60,15 +57,19 @@ pub(crate) async fn attach(State(server): State<Server>, mut request: Request, n
         started: Instant::now(),
         is_logged: server.options.logs_requests,
         held: Mutex::default(),
-        _line: ConnectionState::of(request.extensions()).busy(),
+        _busy: ConnectionState::of(request.extensions()).busy(),
     });
     request.extensions_mut().insert(context.clone());
     let mut response = next.run(request).instrument(context.span.clone()).await;
     let status = response.status();
     if !context.is_probe() {
-        server.responses.count(status);
+        server.responses.get_or_create(&[("code", status.as_u16())]).inc();
     }
-    let unknown_fields = context.answer(status);
+    let mut held = context.held.lock();
+    held.status = Some(status);
+    held.body = None;
+    let unknown_fields = std::mem::take(&mut held.unknown_fields);
+    drop(held);
     let headers = response.headers_mut();
     if status.is_success() && !unknown_fields.is_empty() {
         let known = headers.get(IGNORED).and_then(|names| names.to_str().ok());
@@ -80,10 +81,11 @@ pub(crate) async fn attach(State(server): State<Server>, mut request: Request, n
     headers.insert("x-request-id", id.clone());
     headers.insert("x-session-id", id);
     // A client that kept its connection would not move on to another server.
-    if server.is_leaving() && status != StatusCode::SWITCHING_PROTOCOLS {
+    if server.leaving.is_cancelled() && status != StatusCode::SWITCHING_PROTOCOLS {
         headers.insert(header::CONNECTION, HeaderValue::from_static("close"));
     }
-    response.map(|body| Body::new(Attended { body, _context: context }))
+    // The closure keeps the context for as long as the body lasts.
+    response.map(|body| Body::new(body.inspect_err(move |_| _ = &context)))
 }
 
 /// A proxy's own name for the request is kept, if it is plain.
@@ -99,31 +101,15 @@ fn id_of(request: &Request) -> HeaderValue {
 }
 
 impl RequestContext {
-    pub fn of(extensions: &Extensions) -> Option<&Arc<Self>> {
-        extensions.get()
-    }
-
     /// `server` is as the caller sees it.
-    pub fn admit(&self, server: &Server, takes_stream: bool) -> Result<(), ApiError> {
+    pub fn admit(&self, server: &Server) -> Result<()> {
         let mut held = self.held.lock();
         held.key.clone_from(&server.key);
-        held.stream = if takes_stream { server.take_stream()? } else { None };
+        // A socket takes its stream for each utterance instead.
+        if self.method == Method::POST && !self.is_probe() {
+            held.stream = server.take_stream()?;
+        }
         Ok(())
-    }
-
-    pub fn hold_body(&self, holding: Holding) {
-        self.held.lock().body = Some(holding);
-    }
-
-    pub fn note_unknown_fields(&self, names: Vec<String>) {
-        self.held.lock().unknown_fields = names;
-    }
-
-    /// Returns the unknown fields.
-    fn answer(&self, status: StatusCode) -> Vec<String> {
-        let mut held = self.held.lock();
-        (held.status, held.body) = (Some(status), None);
-        std::mem::take(&mut held.unknown_fields)
     }
 
     fn is_probe(&self) -> bool {
@@ -134,52 +120,19 @@ impl RequestContext {
 impl Drop for RequestContext {
     fn drop(&mut self) {
         let held = self.held.lock();
-        if self.is_logged && (!self.is_probe() || held.status.is_some_and(|status| status.is_client_error()))
-        {
-            let (route, key) = (
-                self.route.as_ref().map(MatchedPath::as_str),
-                held.key.as_ref().map(|key| key.name.as_str()),
-            );
-            let (status, ms) =
-                (held.status.map(|status| status.as_u16()), self.started.elapsed().as_millis() as u64);
-            let is_usual = [Method::GET, Method::POST, Method::DELETE, Method::HEAD, Method::OPTIONS]
-                .contains(&self.method);
-            let (method, _inside) = (is_usual.then(|| self.method.as_str()), self.span.enter());
-            tracing::info!(
-                method,
-                route,
-                status,
-                ms,
-                key,
-                "{}",
-                if status.is_some() { "answered" } else { "abandoned" }
-            );
+        if !self.is_logged || self.is_probe() && !held.status.is_some_and(|status| status.is_client_error()) {
+            return;
         }
-    }
-}
-
-/// A reply's body, which keeps its context going.
-struct Attended {
-    body: Body,
-    _context: Arc<RequestContext>,
-}
-
-impl http_body::Body for Attended {
-    type Data = Bytes;
-    type Error = axum::Error;
-
-    fn poll_frame(
-        mut self: Pin<&mut Self>,
-        context: &mut Context,
-    ) -> Poll<Option<Result<Frame<Bytes>, axum::Error>>> {
-        Pin::new(&mut self.body).poll_frame(context)
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_end_stream()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        self.body.size_hint()
+        let usual = [Method::GET, Method::POST, Method::DELETE, Method::HEAD, Method::OPTIONS];
+        let outcome = if held.status.is_some() { "answered" } else { "abandoned" };
+        let _inside = self.span.enter();
+        tracing::info!(
+            method = usual.contains(&self.method).then(|| self.method.as_str()),
+            route = self.route.as_ref().map(MatchedPath::as_str),
+            status = held.status.map(|status| status.as_u16()),
+            ms = self.started.elapsed().as_millis() as u64,
+            key = held.key.as_ref().map(|key| key.name.as_str()),
+            "{outcome}"
+        );
     }
 }

@@ -11,25 +11,21 @@ use axum::http::{StatusCode, header};
 use axum::middleware::Next;
 use axum::response::Response;
 
-use crate::Server;
-use crate::error::ApiError;
+use crate::error::{ApiError, Result, ensure};
+use crate::state::Server;
 
 /// They stand for public names in examples and tests.
 const RESERVED_DOMAINS: [&str; 4] = ["test", "example", "invalid", "onion"];
 const HOME_DOMAIN: &str = ".home.arpa";
 
-pub(crate) async fn guard(State(server): State<Server>, request: Request, next: Next) -> Response {
+pub(crate) async fn guard(State(server): State<Server>, request: Request, next: Next) -> Result<Response> {
     let allowed = &server.options.allowed_hosts;
     let named = request.headers().get_all(header::HOST).iter().map(|host| host.as_bytes());
-    let is_welcome = !server.keys.is_empty()
-        || named
-            .chain(request.uri().authority().map(|host| host.as_str().as_bytes()))
-            .all(|host| is_allowed(host, allowed));
-    if is_welcome {
-        return next.run(request).await;
-    }
+    let mut hosts = named.chain(request.uri().authority().map(|host| host.as_str().as_bytes()));
+    let is_welcome = !server.keys.is_empty() || hosts.all(|host| is_allowed(host, allowed));
     let message = "this server does not answer to that host name; allow it with --allowed-host";
-    crate::http::auth::refuse(&server, request, ApiError::new(StatusCode::FORBIDDEN, message)).await
+    ensure!(is_welcome, ApiError::new(StatusCode::FORBIDDEN, message));
+    Ok(next.run(request).await)
 }
 
 fn is_allowed(authority: &[u8], allowed: &[String]) -> bool {

@@ -4,25 +4,28 @@ use std::fmt;
 
 use base64::Engine;
 use base64::engine::{DecodePaddingMode, GeneralPurpose, GeneralPurposeConfig};
-use serde::de::{Error, IgnoredAny, MapAccess, SeqAccess, Unexpected, Visitor};
+use serde::de::{Error, MapAccess, SeqAccess, Unexpected, Visitor};
 use serde::{Deserialize, Deserializer};
+use serde_untagged::UntaggedEnumVisitor;
 use utoipa::ToSchema;
 use voxhall_text::Pronunciations;
 
-const LONGEST_SHORT_LIST: usize = 64;
 const BASE64: GeneralPurpose = GeneralPurpose::new(
     &base64::alphabet::STANDARD,
     GeneralPurposeConfig::new().with_decode_padding_mode(DecodePaddingMode::Indifferent),
 );
 
 #[derive(Clone, Copy, ToSchema)]
-pub(crate) struct Real(pub f32);
+pub(crate) struct Float(pub f32);
 
 #[derive(Clone, Copy, ToSchema)]
 #[schema(value_type = i64)]
-pub(crate) struct Whole(pub i128);
+pub(crate) struct Integer(pub i128);
 
 #[derive(Clone, Copy, ToSchema)]
+pub(crate) struct Count(pub usize);
+
+#[derive(Clone, Copy, PartialEq, ToSchema)]
 pub(crate) struct Flag(pub bool);
 
 /// An entry of a codebook.
@@ -40,103 +43,73 @@ pub(crate) struct VoiceName(pub String);
 /// An object, or the text of a pronunciation file, which a form can carry.
 pub(crate) struct PronunciationList(pub Pronunciations);
 
+/// For items that take far more memory than their text. Null is an empty list.
+pub(crate) struct List<T, const MOST: usize = 64>(pub Vec<T>);
+
 /// What any of the encodings can hold, short of a list.
 enum Scalar<'a> {
     Flag(bool),
-    Whole(i128),
-    Real(f64),
+    Integer(i128),
+    Float(f64),
     Text(&'a str),
     Bytes(&'a [u8]),
-    Id(String),
+    Object(Object),
 }
 
-/// Says what is expected, and converts it.
-struct Lenient<T>(&'static str, fn(Scalar) -> Option<T>);
-
-impl<T> Lenient<T> {
-    fn take<E: Error>(self, value: Scalar) -> Result<T, E> {
-        self.1(value).ok_or_else(|| E::invalid_value(Unexpected::Other("value"), &self))
-    }
+#[derive(Deserialize)]
+struct Object {
+    id: Option<String>,
 }
 
-impl<'de, T> Visitor<'de> for Lenient<T> {
-    type Value = T;
-
-    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-        out.write_str(self.0)
-    }
-
-    fn visit_bool<E: Error>(self, value: bool) -> Result<T, E> {
-        self.take(Scalar::Flag(value))
-    }
-
-    fn visit_i64<E: Error>(self, value: i64) -> Result<T, E> {
-        self.take(Scalar::Whole(value.into()))
-    }
-
-    fn visit_u64<E: Error>(self, value: u64) -> Result<T, E> {
-        self.take(Scalar::Whole(value.into()))
-    }
-
-    fn visit_f64<E: Error>(self, value: f64) -> Result<T, E> {
-        self.take(Scalar::Real(value))
-    }
-
-    fn visit_str<E: Error>(self, value: &str) -> Result<T, E> {
-        self.take(Scalar::Text(value))
-    }
-
-    fn visit_bytes<E: Error>(self, value: &[u8]) -> Result<T, E> {
-        self.take(Scalar::Bytes(value))
-    }
-
-    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<T, A::Error> {
-        let mut id = None;
-        while let Some(key) = map.next_key::<String>()? {
-            match key.as_str() {
-                "id" => id = Some(map.next_value()?),
-                _ => drop(map.next_value::<IgnoredAny>()?),
-            }
-        }
-        match id {
-            Some(id) => self.take(Scalar::Id(id)),
-            None => Err(A::Error::invalid_type(Unexpected::Map, &self)),
-        }
-    }
+fn scalar<'de, D: Deserializer<'de>, T>(
+    deserializer: D,
+    expected: &str,
+    convert: impl Fn(Scalar) -> Option<T> + Copy,
+) -> Result<T, D::Error> {
+    let visitor = UntaggedEnumVisitor::new()
+        .expecting(expected)
+        .bool(move |flag| Ok(convert(Scalar::Flag(flag))))
+        .i128(move |number| Ok(convert(Scalar::Integer(number))))
+        .f64(move |number| Ok(convert(Scalar::Float(number))))
+        .string(move |text| Ok(convert(Scalar::Text(text))))
+        .bytes(move |bytes| Ok(convert(Scalar::Bytes(bytes))))
+        .map(move |map| Ok(convert(Scalar::Object(map.deserialize()?))));
+    visitor
+        .deserialize(deserializer)?
+        .ok_or_else(|| Error::invalid_value(Unexpected::Other("value"), &expected))
 }
 
 macro_rules! lenient {
     ($name:ident, $expected:literal, $convert:expr) => {
         impl<'de> Deserialize<'de> for $name {
             fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                deserializer.deserialize_any(Lenient($expected, $convert)).map(Self)
+                scalar(deserializer, $expected, $convert).map(Self)
             }
         }
     };
 }
 
-lenient!(Real, "a number", |value| match value {
-    Scalar::Whole(number) => Some(number as f32),
-    Scalar::Real(number) => Some(number as f32),
+lenient!(Float, "a number", |value| match value {
+    Scalar::Integer(number) => Some(number as f32),
+    Scalar::Float(number) => Some(number as f32),
     Scalar::Text(text) => text.trim().parse().ok(),
     _ => None,
 });
 
-lenient!(Whole, "a whole number", |value| match value {
-    Scalar::Whole(number) => Some(number),
-    Scalar::Real(number) if number.fract() == 0.0 => Some(number as i128),
-    Scalar::Text(text) => text.trim().parse().ok(),
-    _ => None,
+lenient!(Integer, "a whole number", integer);
+
+lenient!(Count, "a whole number, not negative", |value| {
+    integer(value)?.min(u32::MAX.into()).try_into().ok()
 });
 
-lenient!(Code, "a code: a whole number that is not negative, and within its book", |value| match value {
-    Scalar::Whole(number) => number.try_into().ok(),
+lenient!(Code, "a code: a whole number that is not negative, and within its codebook", |value| match value {
+    Scalar::Integer(number) => number.try_into().ok(),
     _ => None,
 });
 
 lenient!(Flag, "true or false", |value| match value {
     Scalar::Flag(flag) => Some(flag),
-    Scalar::Whole(number @ 0..=1) => Some(number == 1),
+    Scalar::Integer(number @ 0..=1) => Some(number == 1),
     Scalar::Text(text) => text.to_ascii_lowercase().parse().ok(),
     _ => None,
 });
@@ -151,51 +124,63 @@ lenient!(Audio, "an audio file in base64, bare or in a data: URL", |value| match
 
 lenient!(VoiceName, "a string, or an object with an id", |value| match value {
     Scalar::Text(name) => Some(name.to_owned()),
-    Scalar::Id(id) => Some(id),
+    Scalar::Object(object) => object.id,
     _ => None,
 });
 
-/// For a list whose items take far more memory than their text.
-pub(crate) fn short_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
-    deserializer: D,
-) -> Result<Option<Vec<T>>, D::Error> {
-    bounded_list(deserializer, LONGEST_SHORT_LIST, |_| 1)
+fn integer(value: Scalar) -> Option<i128> {
+    match value {
+        Scalar::Integer(number) => Some(number),
+        Scalar::Float(number) if number.fract() == 0.0 => Some(number as i128),
+        Scalar::Text(text) => text.trim().parse().ok(),
+        _ => None,
+    }
 }
 
-/// It stops reading once the items' weights add up to more than `most`.
-pub(crate) fn bounded_list<'de, D: Deserializer<'de>, T: Deserialize<'de>>(
-    deserializer: D,
-    most: usize,
-    weight: fn(&T) -> usize,
-) -> Result<Option<Vec<T>>, D::Error> {
-    struct BoundedList<T>(usize, fn(&T) -> usize);
-
-    impl<'de, T: Deserialize<'de>> Visitor<'de> for BoundedList<T> {
-        type Value = Option<Vec<T>>;
-
-        fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-            out.write_str("a short list")
-        }
-
-        fn visit_unit<E: Error>(self) -> Result<Self::Value, E> {
-            Ok(None)
-        }
-
-        fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Self::Value, A::Error> {
-            let mut items = Vec::new();
-            let mut total = 0;
-            while let Some(item) = list.next_element()? {
-                total += self.1(&item);
-                if total > self.0 {
-                    return Err(A::Error::invalid_length(items.len(), &self));
-                }
-                items.push(item);
-            }
-            Ok(Some(items))
-        }
+impl Integer {
+    /// Clients send -1 for any seed.
+    pub fn seed(self) -> Option<u64> {
+        (self.0 != -1).then_some(self.0 as u64)
     }
 
-    deserializer.deserialize_any(BoundedList(most, weight))
+    /// One that is out of range becomes 0, which nothing accepts as a rate.
+    pub fn rate(self) -> u32 {
+        self.0.try_into().unwrap_or(0)
+    }
+}
+
+impl<'de, T: Deserialize<'de>, const MOST: usize> Deserialize<'de> for List<T, MOST> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(BoundedList(MOST, |_| 1)).map(Self)
+    }
+}
+
+/// It stops reading once the items' weights add up to more than its bound.
+pub(crate) struct BoundedList<T>(pub usize, pub fn(&T) -> usize);
+
+impl<'de, T: Deserialize<'de>> Visitor<'de> for BoundedList<T> {
+    type Value = Vec<T>;
+
+    fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        out.write_str("a short list")
+    }
+
+    fn visit_unit<E: Error>(self) -> Result<Vec<T>, E> {
+        Ok(Vec::new())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Vec<T>, A::Error> {
+        let mut items = Vec::new();
+        let mut total = 0;
+        while let Some(item) = list.next_element()? {
+            total += self.1(&item);
+            if total > self.0 {
+                return Err(A::Error::invalid_length(items.len(), &self));
+            }
+            items.push(item);
+        }
+        Ok(items)
+    }
 }
 
 fn unwrap_base64(text: &str) -> Option<Vec<u8>> {
@@ -214,34 +199,19 @@ fn unwrap_base64(text: &str) -> Option<Vec<u8>> {
 
 impl<'de> Deserialize<'de> for PronunciationList {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        struct List;
-
-        /// In serde's own form, whose end is passed on to the caller.
-        fn mended<E: Error>(cause: impl fmt::Display) -> E {
-            E::custom(format!("invalid list, expected corrected at {cause}"))
-        }
-
-        impl<'de> Visitor<'de> for List {
-            type Value = Pronunciations;
-
-            fn expecting(&self, out: &mut fmt::Formatter) -> fmt::Result {
-                out.write_str("an object from each written form to its spoken one")
-            }
-
-            fn visit_str<E: Error>(self, text: &str) -> Result<Self::Value, E> {
-                Pronunciations::parse(text).map_err(mended)
-            }
-
-            fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self::Value, A::Error> {
+        // In serde's own form, whose end is passed on to the caller.
+        let mended = |cause| Error::custom(format!("invalid list, expected corrected at {cause}"));
+        let visitor = UntaggedEnumVisitor::new()
+            .expecting("an object from each written form to its spoken one")
+            .string(|text| Pronunciations::parse(text).map_err(mended))
+            .map(|mut map| {
                 let mut fault = Ok(());
                 let pairs =
                     std::iter::from_fn(|| map.next_entry().map_err(|error| fault = Err(error)).ok()?);
                 let list = Pronunciations::new(pairs);
                 fault.and(list.map_err(mended))
-            }
-        }
-
-        deserializer.deserialize_any(List).map(Self)
+            });
+        visitor.deserialize(deserializer).map(Self)
     }
 }
 

@@ -10,12 +10,11 @@ use futures_util::stream::{self, BoxStream, StreamExt};
 use hyper::body::Buf;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt, BufReader};
 use tokio::time::{Instant, timeout_at};
-use tungstenite::protocol::frame::FrameHeader;
-use tungstenite::protocol::frame::coding::{CloseCode, Control, Data, OpCode};
+use tungstenite::protocol::frame::coding::{Control, Data, OpCode};
+use tungstenite::protocol::frame::{Frame, FrameHeader};
 
-use crate::Server;
-use crate::budget::memory::Buffer;
-use crate::error::ApiError;
+use crate::budget::{Budgets, Buffer};
+use crate::error::{ApiError, Result};
 use crate::http::body::{MAX_BYTES, READ_TIMEOUT};
 
 const MAX_CONTROL_BYTES: u64 = 125;
@@ -24,41 +23,37 @@ const MAX_SKIPPED_BYTES: u64 = 2 * MAX_BYTES as u64;
 
 pub(crate) enum Incoming {
     /// Text or binary. One that is refused has been skipped, and the socket is still good.
-    Message(Result<Bytes, ApiError>),
+    Message(Result<Bytes>),
     Ping(Bytes),
     Pong,
     Close,
 }
 
-pub(crate) struct Outgoing(OpCode, Bytes);
-
 /// A message of which more frames are due.
 struct Partial {
-    content: Result<Buffer, ApiError>,
+    content: Result<Buffer>,
     length: u64,
     deadline: Instant,
 }
 
 struct Reader<R> {
     io: BufReader<R>,
-    server: Server,
+    budgets: Budgets,
     partial: Option<Partial>,
 }
 
 /// It ends with the connection, or at a fault. Waiting for an item may be given up without losing it.
 pub(crate) fn incoming(
     io: impl AsyncRead + Send + Unpin + 'static,
-    server: Server,
+    budgets: Budgets,
 ) -> BoxStream<'static, Incoming> {
-    let reader = Reader { io: BufReader::new(io), server, partial: None };
+    let reader = Reader { io: BufReader::new(io), budgets, partial: None };
     stream::unfold(reader, |mut reader| async { Some((reader.next().await.ok()?, reader)) }).fuse().boxed()
 }
 
 pub(crate) fn unreadable() -> ApiError {
-    ApiError::invalid(
-        "",
-        format!("the message is malformed, too slow, or larger than {} MiB", MAX_BYTES >> 20),
-    )
+    let message = format!("the message is malformed, too slow, or larger than {} MiB", MAX_BYTES >> 20);
+    ApiError::invalid("", message)
 }
 
 impl<R: AsyncRead + Unpin> Reader<R> {
@@ -95,7 +90,7 @@ impl<R: AsyncRead + Unpin> Reader<R> {
             (OpCode::Data(Data::Text | Data::Binary), None) => {
                 let expected =
                     if header.is_final { length.min(MAX_BYTES as u64) as usize } else { MAX_BYTES };
-                Partial { content: Ok(self.server.buffer(expected)), length: 0, deadline }
+                Partial { content: Ok(self.budgets.buffer(expected)), length: 0, deadline }
             }
             _ => return Err(io::ErrorKind::InvalidData.into()),
         };
@@ -156,33 +151,12 @@ fn unmask(bytes: &mut [u8], mask: [u8; 4]) {
     rest.iter_mut().zip(mask).for_each(|(byte, key)| *byte ^= key);
 }
 
-impl Outgoing {
-    pub fn text(text: String) -> Self {
-        Self(OpCode::Data(Data::Text), text.into())
-    }
-
-    pub fn binary(bytes: Bytes) -> Self {
-        Self(OpCode::Data(Data::Binary), bytes)
-    }
-
-    pub fn pong(payload: Bytes) -> Self {
-        Self(OpCode::Control(Control::Pong), payload)
-    }
-
-    pub fn close(code: CloseCode, reason: &str) -> Self {
-        Self(
-            OpCode::Control(Control::Close),
-            [&u16::from(code).to_be_bytes()[..], reason.as_bytes()].concat().into(),
-        )
-    }
-
-    pub async fn write(self, io: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
-        let Self(opcode, payload) = self;
+pub(crate) async fn write(frames: Vec<Frame>, io: &mut (impl AsyncWrite + Unpin)) -> io::Result<()> {
+    for frame in frames {
         let mut header = Vec::new();
-        FrameHeader { opcode, ..FrameHeader::default() }
-            .format(payload.len() as u64, &mut header)
-            .map_err(io::Error::other)?;
-        io.write_all_buf(&mut Buf::chain(&header[..], payload)).await?;
-        io.flush().await
+        frame.header().format(frame.payload().len() as u64, &mut header).map_err(io::Error::other)?;
+        io.write_all_buf(&mut Buf::chain(&header[..], frame.into_payload())).await?;
+        io.flush().await?;
     }
+    Ok(())
 }

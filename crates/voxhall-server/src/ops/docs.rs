@@ -8,7 +8,8 @@ use utoipa::openapi::{Content, Ref, ResponseBuilder};
 use utoipa_swagger_ui::{Config, SwaggerUi};
 
 use crate::error::ErrorBody;
-use crate::{Routes, Server};
+use crate::http::Routes;
+use crate::state::Server;
 
 #[derive(OpenApi)]
 #[openapi(
@@ -28,10 +29,10 @@ pub(crate) fn describe(routes: Routes) -> Router<Server> {
             operation.responses.responses.insert("default".to_owned(), failure.clone().into());
         }
     }
-    let (copy, to_docs) = (Json(api.clone()), get(async || Redirect::temporary("/docs/")));
+    let copy = Json(api.clone());
     // With no validator, the page asks nothing of any other host.
     let page = SwaggerUi::new("/docs")
         .url("/openapi.json", api)
         .config(Config::from("/openapi.json").validator_url("none"));
-    router.merge(page).route("/json", get(async || copy)).route("/redoc", to_docs)
+    router.merge(page).route("/json", get(async || copy)).route("/redoc", get(Redirect::temporary("/docs/")))
 }

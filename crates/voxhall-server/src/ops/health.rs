@@ -5,10 +5,12 @@ use axum::http::StatusCode;
 use serde_json::{Value, json};
 use utoipa_axum::routes;
 use voxhall_engine::model::Device;
-use voxhall_engine::{Engine, ModelInfo};
+use voxhall_engine::{Engine, ModelInfo, Stats};
 
-use crate::error::ApiError;
-use crate::{Compat, Routes, Server};
+use crate::error::Result;
+use crate::http::Routes;
+use crate::options::Compat;
+use crate::state::Server;
 
 pub(crate) fn routes() -> Routes {
     Routes::new().routes(routes!(health)).routes(routes!(short_health)).routes(routes!(stats)).merge(probes())
@@ -36,8 +38,9 @@ async fn ready(server: Server) -> (StatusCode, &'static str) {
 /// Readiness and counters
 #[utoipa::path(get, path = "/health", tag = "Health", responses((status = OK), (status = SERVICE_UNAVAILABLE)))]
 async fn health(server: Server) -> (StatusCode, Json<Value>) {
-    let (engine, models, (code, status)) =
-        (server.engine().ok(), server.models().unwrap_or_default(), readiness(&server));
+    let engine = server.engine().ok();
+    let models = server.models().unwrap_or_default();
+    let (code, status) = readiness(&server);
     let body = json!({
         "status": if code.is_success() && server.compat() == Compat::Orpheus { "healthy" } else { status },
         "model": models.first().map(|model| &model.id),
@@ -54,13 +57,14 @@ async fn health(server: Server) -> (StatusCode, Json<Value>) {
 /// Readiness alone
 #[utoipa::path(method(get, post), path = "/v1/health", tag = "Health", responses((status = OK), (status = SERVICE_UNAVAILABLE)))]
 async fn short_health(server: Server) -> (StatusCode, Json<Value>) {
-    let (models, (code, status)) = (server.models().unwrap_or_default(), readiness(&server));
+    let models = server.models().unwrap_or_default();
+    let (code, status) = readiness(&server);
     (code, Json(json!({"status": status, "model": models.first().map(|model| &model.id)})))
 }
 
 /// The scheduler's counters
 #[utoipa::path(get, path = "/v1/stats", tag = "Health", responses((status = OK)))]
-async fn stats(server: Server) -> Result<Json<Value>, ApiError> {
+async fn stats(server: Server) -> Result<Json<Value>> {
     Ok(Json(engine_stats(server.engine()?)))
 }
 
@@ -68,7 +72,7 @@ pub(crate) fn readiness(server: &Server) -> (StatusCode, &'static str) {
     match server.engine() {
         Err(_) => (StatusCode::SERVICE_UNAVAILABLE, "starting"),
         Ok(engine) if engine.is_stuck() => (StatusCode::SERVICE_UNAVAILABLE, "stuck"),
-        Ok(_) if server.is_leaving() => (StatusCode::SERVICE_UNAVAILABLE, "draining"),
+        Ok(_) if server.leaving.is_cancelled() => (StatusCode::SERVICE_UNAVAILABLE, "draining"),
         Ok(_) => (StatusCode::OK, "ok"),
     }
 }
@@ -78,34 +82,38 @@ fn placement(ModelInfo { id, placement, .. }: &ModelInfo) -> Value {
 }
 
 fn engine_stats(engine: &Engine) -> Value {
-    let (stats, limits) = (engine.stats(), engine.limits());
-    let occupancy = engine.occupancy();
-    let scheduler = json!({
-        "active_sessions": occupancy.active,
+    let stats = engine.stats();
+    let now = engine.occupancy();
+    let limits = engine.limits();
+    let mut scheduler = json!({
+        "active_sessions": now.active,
         "max_sessions": limits.max_streams,
         "max_batch_size": limits.max_batch,
         "ttfb_priority_tokens": limits.priority_steps,
-        "queued": occupancy.queued,
-        "parked": occupancy.parked,
-        "load": occupancy.load,
-        "completed": stats.completed,
-        "cancelled": stats.cancelled,
-        "refused": stats.refused,
-        "failed": stats.failed,
+        "queued": now.queued,
+        "parked": now.parked,
+        "load": now.load,
     });
+    outcomes(&stats).into_iter().for_each(|(outcome, count)| scheduler[outcome] = count.into());
     let mut all = scheduler.clone();
     all["scheduler"] = scheduler;
     all["kv_cache"] = json!({"used_bytes": stats.kv.used, "total_bytes": stats.kv.total});
-    (all["total_batches"], all["total_tokens"]) = (stats.batches.into(), stats.advances.into());
+    all["total_batches"] = stats.batches.into();
+    all["total_tokens"] = stats.advances.into();
     all["total_audio_chunks"] = stats.audio_chunks.into();
     all
 }
 
+pub(super) fn outcomes(stats: &Stats) -> [(&'static str, u64); 4] {
+    let Stats { completed, cancelled, refused, failed, .. } = *stats;
+    [("completed", completed), ("cancelled", cancelled), ("refused", refused), ("failed", failed)]
+}
+
 fn request_stats(engine: &Engine) -> Value {
     let stats = engine.stats();
-    let occupancy = engine.occupancy();
+    let now = engine.occupancy();
     json!({
-        "active_requests": occupancy.active + occupancy.queued + occupancy.parked,
+        "active_requests": now.active + now.queued + now.parked,
         "total_requests": stats.completed + stats.cancelled + stats.refused + stats.failed,
         "avg_latency_s": stats.latency_seconds / stats.completed.max(1) as f64,
         "total_audio_seconds": stats.audio_seconds,

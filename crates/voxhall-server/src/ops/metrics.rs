@@ -1,25 +1,26 @@
-//! `/metrics`: a snapshot of the engine's counters, in Prometheus's text format.
+//! `/metrics`: a snapshot of the engine's counters, for Prometheus.
 
-use std::collections::BTreeMap;
-use std::fmt::Display;
+use std::fmt;
 
-use axum::http::{StatusCode, header};
+use axum::http::header;
 use axum::response::IntoResponse;
-use parking_lot::Mutex;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, EncodeMetric, NoLabelSet, prometheus_text};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
 use utoipa_axum::routes;
-use voxhall_engine::{Engine, Histogram};
+use voxhall_engine::{Engine, Histogram, Stats};
 
-use crate::{Routes, Server};
+use crate::error::{ApiError, Result};
+use crate::http::Routes;
+use crate::ops::health::readiness;
+use crate::state::Server;
 
-/// By status.
-#[derive(Default)]
-pub(crate) struct Responses(Mutex<BTreeMap<u16, u64>>);
-
-impl Responses {
-    pub fn count(&self, status: StatusCode) {
-        *self.0.lock().entry(status.as_u16()).or_default() += 1;
-    }
-}
+/// Each speech model's id and counters.
+#[derive(Debug)]
+struct ByModel(Vec<(String, Stats)>);
 
 pub(crate) fn routes() -> Routes {
     Routes::new().routes(routes!(metrics))
@@ -27,89 +28,82 @@ pub(crate) fn routes() -> Routes {
 
 /// Metrics for Prometheus
 #[utoipa::path(get, path = "/metrics", tag = "Health", responses((status = OK, body = String)))]
-pub(crate) async fn metrics(server: Server) -> impl IntoResponse {
-    let (engine, mut page) = (server.engine().ok(), Page::default());
-    let (stats, slots) = (
-        engine.map(Engine::stats).unwrap_or_default(),
-        engine.map_or(0, |engine| engine.limits().max_streams),
-    );
-    let occupancy = engine.map(Engine::occupancy).unwrap_or_default();
-    page.histogram(
-        "first_audio_seconds",
-        "From a live request's arrival to its first audio.",
-        &stats.first_audio,
-    );
-    page.histogram("gap_seconds", "How long listeners were left with nothing to play.", &stats.gaps);
-    page.histogram(
-        "queue_wait_seconds",
-        "From a request's arrival until a model took it up.",
-        &stats.queue_wait,
-    );
-    page.histogram("batch_size", "Streams in each step of a speech model.", &stats.batch_sizes);
+async fn metrics(server: Server) -> Result<impl IntoResponse> {
+    let engine = server.engine().ok();
+    let now = engine.map(Engine::occupancy).unwrap_or_default();
+    let kv = engine.map(|engine| engine.stats().kv).unwrap_or_default();
+    let slots = engine.map_or(0, |engine| engine.limits().max_streams);
+    let mut registry = Registry::with_prefix("voxhall");
     for (name, help, value) in [
-        (
-            "ready",
-            "1 if requests should be sent here.",
-            f64::from(crate::ops::health::readiness(&server).0.is_success()),
-        ),
-        ("slots", "The most requests worked on at once.", slots as f64),
-        ("slots_used", "Requests being worked on.", occupancy.active as f64),
-        ("queued", "Requests waiting for room.", occupancy.queued as f64),
-        ("parked", "Requests waiting for their caller to send text or to read.", occupancy.parked as f64),
-        ("load_ratio", "The share of the device that listeners need.", occupancy.load),
-        (
-            "slot_use_ratio",
-            "Active and queued requests, as a share of what can be carried.",
-            occupancy.fullness,
-        ),
-        ("kv_bytes", "The size of the KV pools.", stats.kv.total as f64),
-        ("kv_used_bytes", "How much of the KV pools is leased.", stats.kv.used as f64),
-        ("connections", "Open connections.", server.places.taken() as f64),
+        ("ready", "1 if requests should be sent here", readiness(&server).0.is_success().into()),
+        ("slots", "The most requests worked on at once", slots),
+        ("slots_used", "Requests being worked on", now.active),
+        ("queued", "Requests waiting for room", now.queued),
+        ("parked", "Requests waiting for their caller to send text or to read", now.parked),
+        ("kv_bytes", "The size of the KV pools", kv.total),
+        ("kv_used_bytes", "How much of the KV pools is leased", kv.used),
+        ("connections", "Open connections", server.connections.taken()),
     ] {
-        page.family(name, "gauge", help, [(String::new(), value)]);
+        registry.register(name, help, ConstGauge::new(value as u64));
     }
-    page.family("audio_seconds_total", "counter", "Audio made.", [(String::new(), stats.audio_seconds)]);
-    let outcomes = [
-        ("completed", stats.completed),
-        ("cancelled", stats.cancelled),
-        ("refused", stats.refused),
-        ("failed", stats.failed),
-    ];
-    let outcomes = outcomes.map(|(outcome, count)| (format!("{{outcome=\"{outcome}\"}}"), count));
-    page.family("requests_total", "counter", "Speech requests that reached the engine.", outcomes);
-    let codes: Vec<_> = server
-        .responses
-        .0
-        .lock()
-        .iter()
-        .map(|(code, &count)| (format!("{{code=\"{code}\"}}"), count))
-        .collect();
-    page.family("http_responses_total", "counter", "HTTP replies, apart from those to probes.", codes);
-    ([(header::CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], page.0)
+    for (name, help, value) in [
+        ("load_ratio", "The share of the device that listeners need", now.load),
+        ("slot_use_ratio", "Active and queued requests, as a share of what can be carried", now.fullness),
+    ] {
+        registry.register(name, help, ConstGauge::new(value));
+    }
+    registry.register("http_responses", "HTTP replies, apart from those to probes", server.responses.clone());
+    registry.register_collector(Box::new(ByModel(engine.map(Engine::stats_by_model).unwrap_or_default())));
+    let mut page = String::new();
+    prometheus_text::encode(&mut page, &registry).map_err(ApiError::internal)?;
+    Ok(([(header::CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], page))
 }
 
-#[derive(Default)]
-struct Page(String);
+impl Collector for ByModel {
+    fn encode(&self, mut page: DescriptorEncoder) -> fmt::Result {
+        let help = "From a live request's arrival to its first audio.";
+        self.histogram(&mut page, "first_audio_seconds", help, |stats| &stats.first_audio)?;
+        let help = "How long listeners were left with nothing to play.";
+        self.histogram(&mut page, "gap_seconds", help, |stats| &stats.gaps)?;
+        let help = "From a request's arrival until a model took it up.";
+        self.histogram(&mut page, "queue_wait_seconds", help, |stats| &stats.queue_wait)?;
+        self.histogram(&mut page, "batch_size", "Streams in each step.", |stats| &stats.batch_sizes)?;
 
-impl Page {
-    /// Each sample is what follows the name, and a value.
-    fn family(
-        &mut self,
-        name: &str,
-        kind: &str,
-        help: &str,
-        samples: impl IntoIterator<Item = (String, impl Display)>,
-    ) {
-        self.0 += &format!("# HELP voxhall_{name} {help}\n# TYPE voxhall_{name} {kind}\n");
-        self.0.extend(samples.into_iter().map(|(rest, value)| format!("voxhall_{name}{rest} {value}\n")));
+        let mut audio = page.encode_descriptor("audio_seconds", "Audio made.", None, MetricType::Counter)?;
+        for (model, stats) in &self.0 {
+            ConstCounter::new(stats.audio_seconds).encode(audio.encode_family(&[("model", model)])?)?;
+        }
+        let help = "Speech requests that reached the engine.";
+        let mut requests = page.encode_descriptor("requests", help, None, MetricType::Counter)?;
+        for (model, stats) in &self.0 {
+            for (outcome, count) in super::health::outcomes(stats) {
+                let labels = [("model", model.as_str()), ("outcome", outcome)];
+                ConstCounter::new(count).encode(requests.encode_family(&labels)?)?;
+            }
+        }
+        Ok(())
     }
+}
 
-    fn histogram<const KIND: bool>(&mut self, name: &str, help: &str, histogram: &Histogram<KIND>) {
-        let bucket = |(bound, count): (f64, u64)| {
-            let bound = if bound.is_finite() { bound.to_string() } else { "+Inf".to_owned() };
-            (format!("_bucket{{le=\"{bound}\"}}"), count as f64)
-        };
-        let totals = [("_sum".to_owned(), histogram.sum), ("_count".to_owned(), histogram.count() as f64)];
-        self.family(name, "histogram", help, histogram.buckets().map(bucket).chain(totals));
+impl ByModel {
+    fn histogram<const KIND: bool>(
+        &self,
+        page: &mut DescriptorEncoder,
+        name: &str,
+        help: &str,
+        of: fn(&Stats) -> &Histogram<KIND>,
+    ) -> fmt::Result {
+        let mut family = page.encode_descriptor(name, help, None, MetricType::Histogram)?;
+        for (model, stats) in &self.0 {
+            let histogram = of(stats);
+            // The engine's counts are running totals, and the encoder adds them up itself.
+            let own =
+                |below: &mut u64, (bound, total)| Some((bound, total - std::mem::replace(below, total)));
+            let buckets: Vec<_> = histogram.buckets().scan(0, own).collect();
+            let labels = [("model", model)];
+            let mut series = family.encode_family(&labels)?;
+            series.encode_histogram::<NoLabelSet>(histogram.sum, histogram.count(), &buckets, None)?;
+        }
+        Ok(())
     }
 }

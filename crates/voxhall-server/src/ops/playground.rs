@@ -8,46 +8,34 @@ use utoipa_axum::routes;
 use voxhall_engine::ModelInfo;
 use voxhall_voices::Listing;
 
-use crate::error::ApiError;
-use crate::{Routes, Server};
+use crate::error::Result;
+use crate::http::Routes;
+use crate::state::Server;
 
 /// `blob:` is for hearing a clip before it is uploaded. With Trusted Types, no string can become markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; media-src blob:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'; trusted-types 'none'";
-const SCRIPT: &str = "text/javascript; charset=utf-8";
 
-macro_rules! embedded {
-    ($name:literal, $media_type:expr) => {
-        (concat!("/playground/", $name), $media_type, include_str!(concat!("../../playground/", $name)))
-    };
+#[derive(rust_embed::Embed)]
+#[folder = "playground"]
+struct Files;
+
+/// The catalogue names the user's voices, so it is not among them.
+pub(crate) fn is_file(path: &str) -> bool {
+    path.starts_with("/playground/") && path != "/playground/catalog.json"
 }
 
-/// Each file's path, media type and text.
-const FILES: &[(&str, &str, &str)] = &[
-    ("/", "text/html; charset=utf-8", include_str!("../../playground/index.html")),
-    embedded!("icon.svg", "image/svg+xml"),
-    embedded!("style.css", "text/css; charset=utf-8"),
-    embedded!("api.js", SCRIPT),
-    embedded!("chart.js", SCRIPT),
-    embedded!("cloning.js", SCRIPT),
-    embedded!("connection.js", SCRIPT),
-    embedded!("curl.js", SCRIPT),
-    embedded!("deck.js", SCRIPT),
-    embedded!("dom.js", SCRIPT),
-    embedded!("editor.js", SCRIPT),
-    embedded!("format.js", SCRIPT),
-    embedded!("main.js", SCRIPT),
-    embedded!("microphone.js", SCRIPT),
-    embedded!("monitor.js", SCRIPT),
-    embedded!("player.js", SCRIPT),
-    embedded!("settings.js", SCRIPT),
-    embedded!("take.js", SCRIPT),
-    embedded!("waveform.js", SCRIPT),
-];
-
 pub(crate) fn routes() -> Routes {
-    FILES.iter().fold(Routes::new().routes(routes!(catalog)), |routes, &(path, media_type, text)| {
+    let files = Files::iter().filter_map(|name| Some((Files::get(&name)?.data, name)));
+    files.fold(Routes::new().routes(routes!(catalog)), |routes, (bytes, name)| {
+        let path = if name == "index.html" { "/".into() } else { format!("/playground/{name}") };
+        let media_type = match name.rsplit('.').next() {
+            Some("html") => "text/html; charset=utf-8",
+            Some("css") => "text/css; charset=utf-8",
+            Some("svg") => "image/svg+xml",
+            _ => "text/javascript; charset=utf-8",
+        };
         let headers = [
             (header::CONTENT_TYPE, media_type),
             (header::CONTENT_SECURITY_POLICY, POLICY),
@@ -55,16 +43,16 @@ pub(crate) fn routes() -> Routes {
             // A browser must not mix the modules of two versions.
             (header::CACHE_CONTROL, "no-cache"),
         ];
-        routes.route(path, get((headers, text)))
+        routes.route(&path, get((headers, bytes)))
     })
 }
 
 /// The loaded models, with what each can do and its voices
 #[utoipa::path(get, path = "/playground/catalog.json", tag = "Playground", responses((status = OK)))]
-async fn catalog(server: Server) -> Result<Json<Value>, ApiError> {
+async fn catalog(server: Server) -> Result<Json<Value>> {
     let models = server.models()?;
     let voices = server.voices.catalogue(&models).await?;
-    let entry = |model: &std::sync::Arc<ModelInfo>| {
+    let entries = models.iter().map(|model| {
         let spoken = voices.iter().filter(|voice| speaks(model, voice, &models[voice.model]));
         let voice =
             |voice: &Listing| json!({"name": voice.name, "description": voice.metadata.get("description")});
@@ -77,8 +65,8 @@ async fn catalog(server: Server) -> Result<Json<Value>, ApiError> {
             "default_voice": model.voices.get(model.default_voice),
             "voices": spoken.map(voice).collect::<Value>(),
         })
-    };
-    Ok(Json(json!({"models": models.iter().map(entry).collect::<Value>()})))
+    });
+    Ok(Json(json!({"models": entries.collect::<Value>()})))
 }
 
 /// A listing names only the `first` model that can speak it. Others may share the name, or clone it too.

@@ -1,8 +1,11 @@
-//! A speech request in no dialect's terms, from its fields to its reply.
+//! A speech request in no dialect's terms, from its fields to its encoded audio.
 
-pub(crate) mod fields;
-pub(crate) mod model_names;
-pub(crate) mod notes;
-pub(crate) mod order;
-pub(crate) mod pieces;
-pub(crate) mod reply;
+mod annotation;
+mod encode;
+mod fields;
+mod request;
+
+pub(crate) use annotation::{annotation_json, rounded, timed};
+pub(crate) use encode::{EncodedFile, FileSplit, Output, Outputs, SharedEncoder, encode};
+pub(crate) use fields::{SharedFields, Translate};
+pub(crate) use request::{Defaults, SpeechRequest, check_name};

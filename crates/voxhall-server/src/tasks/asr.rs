@@ -1,53 +1,38 @@
 //! Decodes recordings for the recogniser, within the [budget](crate::budget::decoding).
 
 use voxhall_audio::Decoder;
-use voxhall_engine::{Reply, TranscriptionEvent, TranscriptionRequest};
+use voxhall_engine::{Reply, Transcript, TranscriptionEvent, TranscriptionRequest};
 
-use crate::Server;
-use crate::budget::Lease;
-use crate::budget::decoding;
-use crate::error::ApiError;
-use crate::http::lenient::Audio;
+use crate::budget::{Lease, decoding};
+use crate::error::{ApiError, Result};
+use crate::http::Audio;
+use crate::state::Server;
 
 const LONGEST_SECONDS: usize = 3600;
 
-/// Holds a recording's share of the budget: its samples, and then the spectrum that takes their place.
-pub(crate) struct PendingTranscript {
-    pub reply: Reply<TranscriptionEvent>,
-    lease: Lease,
-}
-
 impl Server {
-    /// `field` names the file in errors, and `settings` has no samples yet.
+    /// `field` names the file in errors, and `settings` has no samples yet. Keep the lease until the reply ends:
+    /// it stands for the samples, and then for the spectrum that takes their place.
     pub(crate) async fn transcribe_file(
         &self,
         field: &str,
         Audio(file): Audio,
         mut settings: TranscriptionRequest,
-    ) -> Result<PendingTranscript, ApiError> {
+    ) -> Result<(Reply<TranscriptionEvent>, Lease)> {
         let engine = self.engine()?;
-        let mut lease = self.decoding_lease(0)?;
+        let mut lease = self.budgets.decoding_lease(0)?;
         let decoder =
             Decoder::recording(file.unwrap_or_default(), TranscriptionRequest::RATE, LONGEST_SECONDS);
         settings.samples =
             decoding::decode(decoder, &mut lease, 0, |cause| ApiError::invalid(field, cause)).await?;
         settings.sample_rate = TranscriptionRequest::RATE;
-        Ok(PendingTranscript { reply: engine.transcribe(settings)?, lease })
+        settings.owner = self.budgets.owner;
+        Ok((engine.transcribe(settings)?, lease))
     }
 
-    pub(crate) async fn transcribe(
-        &self,
-        transcription: TranscriptionRequest,
-    ) -> Result<PendingTranscript, ApiError> {
-        let lease = self.decoding_lease(size_of_val(&transcription.samples[..]))?;
-        Ok(PendingTranscript { reply: self.engine()?.transcribe(transcription)?, lease })
-    }
-}
-
-impl PendingTranscript {
-    pub async fn transcript(self) -> Result<voxhall_engine::Transcript, ApiError> {
-        let transcript = self.reply.transcript().await;
-        drop(self.lease);
-        Ok(transcript?)
+    pub(crate) async fn transcribe(&self, mut transcription: TranscriptionRequest) -> Result<Transcript> {
+        transcription.owner = self.budgets.owner;
+        let _lease = self.budgets.decoding_lease(size_of_val(&transcription.samples[..]))?;
+        Ok(self.engine()?.transcribe(transcription)?.transcript().await?)
     }
 }

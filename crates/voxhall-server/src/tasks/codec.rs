@@ -7,30 +7,30 @@ use voxhall_audio::{AudioError, Decoder, resample};
 use voxhall_engine::{CodecHandle, Codes};
 use voxhall_voices::Lease as _;
 
-use crate::budget::Lease;
-use crate::budget::decoding;
-use crate::error::ApiError;
-use crate::http::lenient::{Audio, Code, short_list};
-use crate::{Server, blocking};
+use crate::blocking::blocking;
+use crate::budget::{Lease, decoding};
+use crate::error::{ApiError, Result, ensure};
+use crate::http::{Audio, Code, List};
+use crate::state::Server;
 
 /// For all of a request's clips together.
 const LONGEST_SECONDS: usize = 300;
 /// The most that a codec keeps for a second of speech, with its samples.
 const BYTES_PER_SECOND: f64 = 1e6;
-/// Each takes one of the engine's places.
+/// Each takes one of the engine's slots.
 const CLIPS_AT_ONCE: usize = 8;
 
-/// A clip's codes: a row for each book, and in it a code for each frame.
+/// A clip's codes: a row for each codebook, and in it a code for each frame.
 #[derive(Deserialize, ToSchema)]
 #[serde(transparent)]
 #[schema(value_type = Vec<Vec<u32>>)]
-pub(crate) struct Rows(#[serde(deserialize_with = "short_list")] Option<Vec<Vec<Code>>>);
+pub(crate) struct CodeRows(List<Vec<Code>>);
 
-impl Rows {
+impl CodeRows {
     /// `field` names them in an error.
-    pub fn into_codes(self, field: &'static str, codec: &CodecHandle) -> Result<Codes, ApiError> {
+    pub fn into_codes(self, field: &'static str, codec: &CodecHandle) -> Result<Codes> {
         let plain = |row: Vec<Code>| row.into_iter().map(|Code(code)| code).collect();
-        let codes = Codes::from_rows(field, &self.0.into_iter().flatten().map(plain).collect::<Vec<_>>())?;
+        let codes = Codes::from_rows(field, &self.0.0.into_iter().map(plain).collect::<Vec<_>>())?;
         check_length(field, codec.info().seconds(&codes))?;
         codec.info().check(field, &codes)?;
         Ok(codes)
@@ -38,13 +38,9 @@ impl Rows {
 }
 
 impl Server {
-    pub(crate) async fn encode_files(
-        &self,
-        codec: &CodecHandle,
-        files: Vec<Audio>,
-    ) -> Result<Vec<Codes>, ApiError> {
+    pub(crate) async fn encode_files(&self, codec: &CodecHandle, files: Vec<Audio>) -> Result<Vec<Codes>> {
         let rate = codec.info().sample_rate;
-        let mut lease = self.decoding_lease(0)?;
+        let mut lease = self.budgets.decoding_lease(0)?;
         let mut clips = Vec::new();
         let mut samples = 0;
         for (index, Audio(file)) in files.into_iter().enumerate() {
@@ -67,10 +63,10 @@ impl Server {
         codec: &CodecHandle,
         clips: Vec<Codes>,
         rate: u32,
-    ) -> Result<(Vec<Vec<f32>>, Lease), ApiError> {
+    ) -> Result<(Vec<Vec<f32>>, Lease)> {
         let seconds = clips.iter().map(|codes| codec.info().seconds(codes)).sum();
         check_length(field, seconds)?;
-        let lease = self.decoding_lease(bytes_for(seconds))?;
+        let lease = self.budgets.decoding_lease(bytes_for(seconds))?;
         let own_rate = codec.info().sample_rate;
         let decodings = stream::iter(clips).map(|codes| codec.decode(codes));
         let clips: Vec<_> = decodings.buffered(CLIPS_AT_ONCE).try_collect().await?;
@@ -84,10 +80,8 @@ fn bytes_for(seconds: f64) -> usize {
     (seconds * BYTES_PER_SECOND) as usize
 }
 
-fn check_length(field: &str, seconds: f64) -> Result<(), ApiError> {
-    if seconds > LONGEST_SECONDS as f64 {
-        let message = format!("the speech in {field} lasts longer than the limit of {LONGEST_SECONDS} s");
-        return Err(ApiError::invalid(field, message));
-    }
+fn check_length(field: &str, seconds: f64) -> Result<()> {
+    let message = || format!("the speech in {field} lasts longer than the limit of {LONGEST_SECONDS} s");
+    ensure!(seconds <= LONGEST_SECONDS as f64, ApiError::invalid(field, message()));
     Ok(())
 }

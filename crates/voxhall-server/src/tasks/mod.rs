@@ -1,5 +1,9 @@
-//! Work other than speech: transcription, codecs and chat.
+//! Work other than speech: transcription, codecs, chat and storing voices.
 
 pub(crate) mod asr;
-pub(crate) mod codec;
-pub(crate) mod conversation;
+mod codec;
+mod conversation;
+mod voices;
+
+pub(crate) use codec::CodeRows;
+pub(crate) use conversation::{Answers, Conversation, TranscriptCache};

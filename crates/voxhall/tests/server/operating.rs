@@ -7,9 +7,10 @@ use std::time::Duration;
 
 use serde_json::json;
 use tungstenite::Message;
+use voxhall_models::DEFAULT_MODEL;
 
 use crate::sockets::Socket;
-use crate::support::{Api, PATIENCE, Process, eventually, pinned, story, with};
+use crate::support::{Api, PATIENCE, Process, eventually, kokoro_voices, pinned, story, with};
 
 fn terminate(server: &Process) {
     assert!(
@@ -44,23 +45,45 @@ fn metrics_count_what_was_done_and_have_a_port_of_their_own() {
     server.api.await_stat("completed", 2);
 
     let metric = |name: &str| -> f64 {
+        let name = name.replace("MODEL", &format!("model=\"{DEFAULT_MODEL}\""));
         let page = String::from_utf8(probes.get("/metrics").body).unwrap();
         page.lines()
             .find_map(|line| line.strip_prefix(&format!("voxhall_{name} ")))
-            .expect(name)
+            .expect(&name)
             .parse()
             .unwrap()
     };
-    assert!((metric("audio_seconds_total") - samples as f64 / 22_050.0).abs() < 1e-6);
+    assert!((metric("audio_seconds_total{MODEL}") - samples as f64 / 22_050.0).abs() < 1e-6);
     let names = [
-        "first_audio_seconds_bucket{le=\"+Inf\"}",
-        "queue_wait_seconds_count",
+        "first_audio_seconds_bucket{MODEL,le=\"+Inf\"}",
+        "queue_wait_seconds_count{MODEL}",
         "http_responses_total{code=\"400\"}",
         "ready",
     ];
     assert_eq!(names.map(metric), [1.0, 2.0, 1.0, 1.0]);
     let _held = server.api.send(&with(pinned(&story(4000)), json!({"stream": false})));
     eventually("a slot was in use", || metric("slot_use_ratio") == 0.25);
+}
+
+#[test]
+fn metrics_tell_the_models_apart() {
+    let server = Process::ready(&["-m", DEFAULT_MODEL, "-m", "kokoro", "--kokoro-voices", &kokoro_voices()]);
+    let models = server.api.get("/v1/models").json();
+    let ids = [0, 1].map(|index| models["data"][index]["id"].as_str().unwrap());
+    for id in [ids[0], ids[1], ids[0]] {
+        server.api.speak(&with(pinned("Hi."), json!({"model": id}))).audio();
+    }
+    server.api.await_stat("completed", 3);
+    let page = String::from_utf8(server.api.get("/metrics").body).unwrap();
+    for (id, count) in ids.into_iter().zip([2, 1]) {
+        for line in [
+            format!("voxhall_requests_total{{model=\"{id}\",outcome=\"completed\"}} {count}"),
+            format!("voxhall_first_audio_seconds_bucket{{model=\"{id}\",le=\"+Inf\"}} {count}"),
+        ] {
+            assert!(page.lines().any(|other| other == line), "{line} is not in\n{page}");
+        }
+    }
+    assert_eq!(page.matches("# TYPE voxhall_requests_total counter").count(), 1);
 }
 
 #[test]

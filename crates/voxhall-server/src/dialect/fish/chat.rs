@@ -1,11 +1,12 @@
 //! Fish Speech's chat route.
 
+use std::sync::Arc;
 use std::time::{Instant, SystemTime};
 
-use axum::Json;
 use axum::body::Bytes;
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
+use axum::{Extension, Json};
 use futures_util::stream::{self, BoxStream, StreamExt};
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
@@ -13,15 +14,15 @@ use utoipa::ToSchema;
 use utoipa_axum::routes;
 use voxhall_engine::{Answer, Chat, CodecHandle, Delivery, Message, Part, Role};
 
-use crate::Routes;
-use crate::dialect::fish;
-use crate::error::ApiError;
-use crate::http::body::{Syntax, Unparsed};
-use crate::http::lenient::{Flag, Real, VoiceName, Whole, bounded_list};
-use crate::speech::fields::{check_name, count};
-use crate::speech::reply::{self, Caller, event_line};
-use crate::tasks::codec::Rows;
-use crate::tasks::conversation::{Answers, Conversation};
+use crate::dialect::fish::{self, pack, packed};
+use crate::dialect::reply::remark_headers;
+use crate::error::{ApiError, Result, ensure};
+use crate::http::{
+    BoundedList, Caller, Count, EVENT_STREAM, Flag, Float, Integer, List, Routes, Syntax, Unparsed,
+    VoiceName, event_line,
+};
+use crate::speech::{Defaults, check_name};
+use crate::tasks::{Answers, CodeRows, Conversation, TranscriptCache};
 
 const USUAL_MOST_SAMPLES: usize = 8;
 const MOST_MESSAGES: usize = 4096;
@@ -32,13 +33,13 @@ const MOST_PARTS: usize = 1 << 16;
 struct ChatRequest {
     #[serde(deserialize_with = "turns")]
     messages: Vec<Turn>,
-    max_new_tokens: Option<Whole>,
-    temperature: Option<Real>,
-    top_p: Option<Real>,
-    repetition_penalty: Option<Real>,
+    max_new_tokens: Option<Count>,
+    temperature: Option<Float>,
+    top_p: Option<Float>,
+    repetition_penalty: Option<Float>,
     /// The first sample's. Each of the others has the next.
-    seed: Option<Whole>,
-    num_samples: Option<Whole>,
+    seed: Option<Integer>,
+    num_samples: Option<Integer>,
     streaming: Option<Flag>,
     /// `false` asks for text alone.
     speak: Option<Flag>,
@@ -46,7 +47,7 @@ struct ChatRequest {
     model: Option<String>,
     voice: Option<VoiceName>,
     /// Every sample runs to its end, so a value between 0 and 1 is named in `X-Voxhall-Ignored`.
-    early_stop_threshold: Option<Real>,
+    early_stop_threshold: Option<Float>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -54,8 +55,8 @@ struct ChatRequest {
 struct Turn {
     /// `system`, `user` or `assistant`.
     role: String,
-    #[serde(deserialize_with = "parts")]
-    parts: Vec<TurnPart>,
+    #[schema(value_type = Vec<TurnPart>)]
+    parts: List<TurnPart, MOST_PARTS>,
 }
 
 #[derive(Deserialize, ToSchema)]
@@ -64,24 +65,21 @@ struct TurnPart {
     /// `text` or `vq`.
     r#type: Option<String>,
     text: Option<String>,
-    codes: Option<Rows>,
+    codes: Option<CodeRows>,
 }
 
 fn turns<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Turn>, D::Error> {
-    bounded_list(deserializer, MOST_PARTS, |turn: &Turn| turn.parts.len().max(1))
-        .map(Option::unwrap_or_default)
-}
-
-fn parts<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<TurnPart>, D::Error> {
-    bounded_list(deserializer, MOST_PARTS, |_| 1).map(Option::unwrap_or_default)
+    deserializer.deserialize_any(BoundedList(MOST_PARTS, |turn: &Turn| turn.parts.0.len().max(1)))
 }
 
 /// The answers of all samples as they come, each with its sample's number.
-type Mixed = BoxStream<'static, (usize, Result<Answer, ApiError>)>;
+type Interleaved = BoxStream<'static, (usize, Result<Answer>)>;
 
 /// For all samples so far.
-struct Tally {
-    start: (f64, Instant),
+struct ChatStats {
+    /// In seconds since 1970.
+    start_time: f64,
+    started: Instant,
     first_token_ms: Option<f64>,
     prompt_tokens: usize,
     tokens: usize,
@@ -89,62 +87,75 @@ struct Tally {
 }
 
 pub(super) fn routes() -> Routes {
-    Routes::new().routes(routes!(chat))
+    Routes::new().routes(routes!(chat)).layer(Extension(Arc::<TranscriptCache>::default()))
 }
 
 /// Answer a conversation
 #[utoipa::path(post, path = "/v1/chat", tag = "Fish Speech", request_body = ChatRequest, responses((status = OK)))]
-async fn chat(caller: Caller, body: Unparsed) -> Result<Response, ApiError> {
+async fn chat(
+    caller: Caller,
+    Extension(transcripts): Extension<Arc<TranscriptCache>>,
+    body: Unparsed,
+) -> Result<Response> {
     let is_json = body.syntax == Syntax::Json;
     let mut fields: ChatRequest = body.parse().await?;
-    let tally = Tally::new();
     let server = caller.server.clone();
     let most = server.options.max_samples.unwrap_or(USUAL_MOST_SAMPLES);
-    let samples = fields
-        .num_samples
-        .map_or(Some(1), |Whole(count)| count.try_into().ok())
-        .filter(|count| (1..=most).contains(count));
-    let samples = samples
-        .ok_or_else(|| ApiError::invalid("num_samples", format!("num_samples must be from 1 to {most}")))?;
+    let samples = fields.num_samples.map_or(1, |Integer(count)| count.try_into().unwrap_or(0));
+    let message = format!("num_samples must be from 1 to {most}");
+    ensure!((1..=most).contains(&samples), ApiError::invalid("num_samples", message));
     let own_codec = server.engine()?.codec(None).ok().filter(|codec| codec.model().is_none());
     let codec = match own_codec.map_or(fish::codec(&server, fields.model.as_deref()), Ok) {
         Err(error) if error.status == StatusCode::NOT_IMPLEMENTED => None,
         codec => Some(codec?),
     };
     let voice = fields.voice.take().map(|VoiceName(name)| name).filter(|name| !name.is_empty());
-    check_name("voice", &voice)?;
-    let is_streamed = matches!(fields.streaming, Some(Flag(true)));
-    let stops_early = fields.early_stop_threshold.is_some_and(|Real(share)| 0.0 < share && share < 1.0);
+    let voice = voice.map(|name| check_name("voice", name)).transpose()?;
+    let is_streamed = fields.streaming == Some(Flag(true));
+    let delivery = if is_streamed { Delivery::Live } else { Delivery::Whole };
+    let stops_early = fields.early_stop_threshold.is_some_and(|Float(share)| 0.0 < share && share < 1.0);
     let conversation = Conversation {
         codec: codec.as_ref(),
         samples,
         voice,
-        wants_speech: !matches!(fields.speak, Some(Flag(false))),
-        delivery: if is_streamed { Delivery::Live } else { Delivery::Whole },
+        wants_speech: fields.speak != Some(Flag(false)),
+        defaults: Defaults { delivery, ..fish::defaults(&server) },
+        spoken_part,
+        transcripts: &transcripts,
         chat: read_chat(fields, codec.as_ref())?,
     };
-    let Answers { streams, mut remarks, fallback } = server.converse(conversation).await?;
+    let Answers { stream: answers, mut remarks, fallback } = server.converse(conversation).await?;
     remarks.ignored.extend(stops_early.then_some("early_stop_threshold"));
-    let numbered =
-        |(sample, answers): (usize, BoxStream<'static, _>)| answers.map(move |answer| (sample, answer));
-    let answers = stream::select_all(streams.into_iter().enumerate().map(numbered)).boxed();
-    let mut response = match is_streamed {
-        true => streamed(caller, answers, samples, tally, is_json).await?,
-        false => whole(answers, samples, tally, is_json).await?,
+    let stats = ChatStats::new(caller.arrived);
+    let response = match is_streamed {
+        true => streamed(caller, answers, samples, stats, is_json).await?,
+        false => whole(answers, samples, stats, is_json).await?,
     };
-    response.headers_mut().extend(reply::remarks(&remarks, fallback)?);
-    Ok(response)
+    Ok((remark_headers(&remarks, fallback), response).into_response())
+}
+
+/// Fish's clients ask for the question to be repeated before the answer, and expect to hear only the answer.
+/// `None` until the text shows where that starts.
+fn spoken_part(text: &str) -> Option<&str> {
+    const QUESTION: &str = "Question:";
+    match text.trim_start() {
+        start if QUESTION.starts_with(start) => None,
+        start if start.starts_with(QUESTION) => {
+            ["Answer:", "Response:"].iter().find_map(|label| Some(start.split_once(label)?.1))
+        }
+        _ => Some(text),
+    }
 }
 
 async fn whole(
-    mut answers: Mixed,
+    mut answers: Interleaved,
     samples: usize,
-    mut tally: Tally,
+    mut stats: ChatStats,
     is_json: bool,
-) -> Result<Response, ApiError> {
+) -> Result<Response> {
     let mut messages = vec![Message { role: Role::Assistant, parts: Vec::new() }; samples];
     while let Some((sample, answer)) = answers.next().await {
-        if let Some(part) = tally.add(answer?) {
+        if let Some(part) = stats.add(answer?) {
             messages[sample].push(part);
         }
     }
@@ -156,17 +167,17 @@ async fn whole(
         json!({"role": "assistant", "parts": parts.iter().map(write_part).collect::<Value>()})
     };
     let messages: Value = messages.into_iter().map(message).collect();
-    let body = json!({"messages": messages, "finish_reason": "stop", "stats": tally.stats()});
-    Ok(if is_json { Json(body).into_response() } else { fish::packed(&body) })
+    let body = json!({"messages": messages, "finish_reason": "stop", "stats": stats.to_json()});
+    Ok(if is_json { Json(body).into_response() } else { packed(pack(&body)) })
 }
 
 async fn streamed(
     caller: Caller,
-    mut answers: Mixed,
+    mut answers: Interleaved,
     samples: usize,
-    mut tally: Tally,
+    mut stats: ChatStats,
     is_json: bool,
-) -> Result<Response, ApiError> {
+) -> Result<Response> {
     // A refusal comes before anything else, and gets its own status.
     let first =
         answers.next().await.map(|(sample, answer)| answer.map(|answer| (sample, Ok(answer)))).transpose()?;
@@ -175,51 +186,47 @@ async fn streamed(
     let end = |sample, reason, stats| json!({"sample_id": sample, "delta": null, "finish_reason": reason, "stats": stats});
     let roles = (0..samples).map(move |sample| delta(sample, json!({"role": "assistant", "part": null})));
     let events = stream::iter(first).chain(answers).map(move |(sample, answer)| {
-        match answer.map(|answer| tally.add(answer)) {
+        match answer.map(|answer| stats.add(answer)) {
             Ok(Some(part)) => delta(sample, json!({"role": null, "part": write_part(&part)})),
-            Ok(None) => end(sample, "stop", tally.stats()),
+            Ok(None) => end(sample, "stop", stats.to_json()),
             Err(error) => end(sample, "error", json!({"error": error.to_string()})),
         }
     });
-    caller.stream_events(stream::iter(roles).chain(events).map(move |event| {
+    let encode = move |event| {
         if is_json {
-            return Ok(event_line(&event));
+            return Ok(event_line(event));
         }
-        let bytes = rmp_serde::to_vec_named(&event).map_err(ApiError::internal)?;
+        let bytes = pack(&event);
         Ok(Bytes::from([&(bytes.len() as u32).to_le_bytes()[..], &bytes].concat()))
-    }))
+    };
+    Ok(caller.stream(EVENT_STREAM, stream::iter(roles).chain(events).map(encode)))
 }
 
-fn read_chat(fields: ChatRequest, codec: Option<&CodecHandle>) -> Result<Chat, ApiError> {
-    if !(1..=MOST_MESSAGES).contains(&fields.messages.len()) {
-        return Err(ApiError::violation(
-            "messages",
-            format!("there must be from 1 to {MOST_MESSAGES} messages"),
-        ));
-    }
-    let message = |Turn { role, parts }| {
+fn read_chat(fields: ChatRequest, codec: Option<&CodecHandle>) -> Result<Chat> {
+    let count = format!("there must be from 1 to {MOST_MESSAGES} messages");
+    ensure!((1..=MOST_MESSAGES).contains(&fields.messages.len()), ApiError::violation("messages", count));
+    let message = |Turn { role, parts }: Turn| {
         let role = [Role::System, Role::User, Role::Assistant].into_iter().find(|known| known.name() == role);
         let role =
             role.ok_or_else(|| ApiError::violation("messages", "a role must be system, user or assistant"))?;
         let mut message = Message { role, parts: Vec::new() };
-        for part in parts {
+        for part in parts.0 {
             message.push(read_part(part, codec)?);
         }
         Ok(message)
     };
-    let (mut chat, real) =
-        (Chat::default(), |value: Option<Real>, usual| Some(value.map_or(usual, |Real(x)| x)));
-    chat.messages = fields.messages.into_iter().map(message).collect::<Result<_, ApiError>>()?;
-    (chat.sampling.temperature, chat.sampling.top_p) =
-        (real(fields.temperature, 0.7), real(fields.top_p, 0.7));
-    chat.sampling.repetition_penalty = real(fields.repetition_penalty, 1.2);
-    chat.sampling.max_tokens = count("max_new_tokens", fields.max_new_tokens)?.or(Some(1024));
-    chat.seed =
-        fields.seed.filter(|seed| seed.0 != -1).map_or_else(|| fastrand::u64(..), |Whole(seed)| seed as u64);
+    let float = |value: Option<Float>, usual| Some(value.map_or(usual, |Float(x)| x));
+    let mut chat = Chat::default();
+    chat.messages = fields.messages.into_iter().map(message).collect::<Result<_>>()?;
+    chat.sampling.temperature = float(fields.temperature, 0.7);
+    chat.sampling.top_p = float(fields.top_p, 0.7);
+    chat.sampling.repetition_penalty = float(fields.repetition_penalty, 1.2);
+    chat.sampling.max_tokens = Some(fields.max_new_tokens.map_or(1024, |Count(tokens)| tokens));
+    chat.seed = fields.seed.and_then(Integer::seed).unwrap_or_else(|| fastrand::u64(..));
     Ok(chat)
 }
 
-fn read_part(part: TurnPart, codec: Option<&CodecHandle>) -> Result<Part, ApiError> {
+fn read_part(part: TurnPart, codec: Option<&CodecHandle>) -> Result<Part> {
     match (part.r#type.as_deref(), part.text, part.codes) {
         (None | Some("text"), Some(text), _) => Ok(Part::Text(text)),
         (None | Some("vq"), _, Some(rows)) => {
@@ -239,10 +246,11 @@ fn write_part(part: &Part) -> Value {
     }
 }
 
-impl Tally {
-    fn new() -> Self {
-        let start = (SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64(), Instant::now());
-        Self { start, first_token_ms: None, prompt_tokens: 0, tokens: 0, is_truncated: false }
+impl ChatStats {
+    fn new(started: Instant) -> Self {
+        let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let start_time = now.saturating_sub(started.elapsed()).as_secs_f64();
+        Self { start_time, started, first_token_ms: None, prompt_tokens: 0, tokens: 0, is_truncated: false }
     }
 
     /// Returns the part, unless this is a sample's end.
@@ -252,7 +260,8 @@ impl Tally {
             Answer::Text(text) => return Some(Part::Text(text)),
             Answer::Codes(codes) => return Some(Part::Codes(codes)),
             Answer::End { prompt_tokens, tokens, is_truncated } => {
-                (self.prompt_tokens, self.tokens) = (prompt_tokens, self.tokens + tokens);
+                self.prompt_tokens = prompt_tokens;
+                self.tokens += tokens;
                 self.is_truncated |= is_truncated;
             }
             _ => {}
@@ -261,13 +270,25 @@ impl Tally {
     }
 
     fn elapsed_ms(&self) -> f64 {
-        1000.0 * self.start.1.elapsed().as_secs_f64()
+        1000.0 * self.started.elapsed().as_secs_f64()
     }
 
-    fn stats(&self) -> Value {
+    fn to_json(&self) -> Value {
         json!({
-            "start_time": self.start.0, "tokens_count": self.tokens, "total_tokens": self.tokens, "prompt_tokens": self.prompt_tokens,
+            "start_time": self.start_time, "tokens_count": self.tokens, "total_tokens": self.tokens, "prompt_tokens": self.prompt_tokens,
             "time_to_first_token": self.first_token_ms, "total_time": self.elapsed_ms(), "truncated": u8::from(self.is_truncated),
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repeated_question_is_not_spoken() {
+        let texts =
+            [" Quest", "Question: Why?\n\nAnsw", "Question: Why?\n\nAnswer: So", "Questions are good."];
+        assert_eq!(texts.map(spoken_part), [None, None, Some(" So"), Some("Questions are good.")]);
     }
 }

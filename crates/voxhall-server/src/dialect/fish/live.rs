@@ -1,152 +1,121 @@
 //! The WebSocket of Fish Audio's SDK: MessagePack events, and one audio stream for the whole session.
 
 use axum::body::Bytes;
-use axum::http::HeaderMap;
+use axum::extract::Request;
 use axum::response::Response;
 use serde::{Deserialize, Serialize};
 use serde_bytes::ByteBuf;
-use utoipa_axum::routes;
-use voxhall_engine::Error;
+use serde_json::json;
 
-use crate::dialect::fish;
-use crate::error::ApiError;
-use crate::http::body::Syntax;
-use crate::session::socket::{self, Link, Protocol, Upgrade};
-use crate::speech::fields::Speech;
-use crate::speech::order::Plan;
-use crate::speech::pieces::{Filing, Piece, Track};
-use crate::{Routes, Server};
+use crate::dialect::body::Body;
+use crate::dialect::fish::fields::FishFields;
+use crate::dialect::fish::{self, pack};
+use crate::error::{ApiError, Result, ensure};
+use crate::http::{Caller, Syntax};
+use crate::session::socket::{Protocol, Socket};
+use crate::speech::{FileSplit, Output, SharedEncoder, SpeechRequest, annotation_json};
 
 /// pipecat throws away an event with no more audio than this.
 const DISCARDED_BYTES: usize = 1024;
 
 #[derive(Deserialize)]
-struct Incoming {
+struct ClientMessage {
     event: String,
-    request: Option<Speech>,
+    request: Option<Body<FishFields>>,
     text: Option<String>,
 }
 
 #[derive(Serialize)]
-#[serde(tag = "event", rename_all = "lowercase")]
-enum Outgoing {
-    Audio {
-        audio: ByteBuf,
-    },
-    Cancelled,
-    Finish {
-        reason: &'static str,
-        message: Option<String>,
-        #[serde(skip_serializing_if = "Vec::is_empty")]
-        ignored: Vec<String>,
-        #[serde(skip_serializing_if = "Vec::is_empty")]
-        unspoken: Vec<&'static str>,
-    },
+#[serde(tag = "event", rename = "audio")]
+struct AudioEvent {
+    audio: ByteBuf,
 }
 
 #[derive(Default)]
 struct Live {
     /// From the request's header.
     model: Option<String>,
-    plan: Option<Plan>,
-    track: Track,
+    speech: Option<SpeechRequest>,
+    encoder: SharedEncoder,
     held: Vec<u8>,
     failure: Option<String>,
-    ignored: Vec<String>,
-}
-
-pub(crate) fn routes() -> Routes {
-    Routes::new().routes(routes!(live))
 }
 
 /// A WebSocket that takes text in pieces
 #[utoipa::path(get, path = "/v1/tts/live", tag = "Fish Speech", responses((status = SWITCHING_PROTOCOLS)))]
-async fn live(server: Server, headers: HeaderMap, upgrade: Upgrade) -> Response {
-    let live = Live { model: fish::model_header(&headers), ..Live::default() };
-    socket::accept(server, upgrade, live).unwrap_or_else(ApiError::into_fish_response)
+pub(super) async fn live(caller: Caller, request: Request) -> Result<Response> {
+    let model = fish::model_header(request.headers());
+    caller.upgrade(request, Live { model, ..Live::default() })
 }
 
 impl Protocol for Live {
-    async fn receive(&mut self, message: Bytes, link: &mut Link) -> Result<(), ApiError> {
-        let (Incoming { event, request, mut text }, unknown) =
-            Syntax::MessagePack.parse_with_unknown(message).await?;
+    async fn receive(&mut self, bytes: Bytes, socket: &mut Socket) -> Result<()> {
+        let (ClientMessage { event, request, mut text }, unknown) =
+            Syntax::MessagePack.parse_with_unknown(bytes).await?;
         match event.as_str() {
-            "start" if self.plan.is_some() => {
-                return Err(ApiError::invalid("event", "the session has already started"));
-            }
             "start" => {
-                let mut fields = request.unwrap_or_default();
-                text = fields.take_text()?;
-                let plan = fish::plan(&link.server, String::new(), fields, self.model.clone()).await?;
-                self.ignored = socket::ignored_fields(&plan, unknown, &[]);
-                self.plan = Some(plan);
+                ensure!(self.speech.is_none(), ApiError::invalid("event", "the session has already started"));
+                let mut fields = request.unwrap_or_default().translate()?;
+                text = fields.text.take();
+                fields.model = fields.model.or(self.model.take());
+                self.speech = Some(socket.configure(fields, fish::defaults(&socket.server), unknown).await?);
             }
             "text" => {}
             "flush" | "stop" => {
-                link.session.flush();
-                link.is_closing = event == "stop";
+                socket.session.flush();
+                socket.is_closing = event == "stop";
             }
             "cancel" => {
-                link.session.cancel();
-                (self.track, self.held) = Default::default();
-                send(&Outgoing::Cancelled, link);
+                socket.session.cancel();
+                self.encoder = SharedEncoder::default();
+                self.held.clear();
+                socket.send_binary(pack(&json!({"event": "cancelled"})));
             }
-            _ => return Err(ApiError::invalid("event", "event must be start, text, flush, cancel or stop")),
+            _ => return Err(ApiError::must_be("event", "start, text, flush, cancel or stop")),
         }
-        match (text.filter(|text| !text.is_empty()), &self.plan) {
-            (Some(text), Some(plan)) => link.session.push(&text, plan, &Filing::On(self.track.clone())),
-            (Some(_), None) => Err(ApiError::invalid("event", "send start first")),
-            (None, _) => Ok(()),
-        }
+        let Some(text) = text.filter(|text| !text.is_empty()) else { return Ok(()) };
+        let speech = self.speech.as_mut().ok_or_else(|| ApiError::invalid("event", "send start first"))?;
+        speech.split = FileSplit::Continuous(self.encoder.clone());
+        socket.session.push(&text, speech)
     }
 
-    fn relay(&mut self, piece: Result<Piece, ApiError>, link: &mut Link) {
-        match piece {
-            Ok(Piece::Audio(bytes)) => {
+    fn relay(&mut self, output: Result<Output>, socket: &mut Socket) {
+        match output {
+            Ok(Output::Audio(bytes)) => {
                 self.held.extend_from_slice(&bytes);
-                self.send_more_than(DISCARDED_BYTES, link);
+                self.send_more_than(DISCARDED_BYTES, socket);
             }
-            Ok(Piece::End { is_truncated: true }) => self.refuse(&Error::Truncated.into(), link),
-            Ok(Piece::End { .. }) => self.send_more_than(0, link),
-            Ok(Piece::Note(note)) => send(&note.event("event", ""), link),
+            Ok(Output::End { .. }) => self.send_more_than(0, socket),
+            Ok(Output::Annotation(event)) => socket.send_binary(pack(&annotation_json(&event, "event", ""))),
             Ok(_) => {}
-            Err(error) => self.refuse(&error, link),
+            Err(error) => self.refuse(&error, socket),
         }
     }
 
     /// The protocol's only way to report an error is to finish.
-    fn refuse(&mut self, error: &ApiError, link: &mut Link) {
-        link.session.cancel();
-        (self.failure, link.is_closing) = (Some(error.to_string()), true);
+    fn refuse(&mut self, error: &ApiError, socket: &mut Socket) {
+        socket.session.cancel();
+        socket.is_closing = true;
+        self.failure = Some(error.to_string());
     }
 
-    async fn finish(&mut self, link: &mut Link) {
-        match self.track.finish().await {
-            Ok(rest) => self.held.extend(rest.into_iter().flat_map(|(bytes, _)| bytes)),
-            Err(error) => self.refuse(&error, link),
+    async fn finish(&mut self, socket: &mut Socket) {
+        match self.encoder.finish().await {
+            Ok(rest) => rest.into_iter().for_each(|output| self.relay(Ok(output), socket)),
+            Err(error) => self.refuse(&error, socket),
         }
-        self.send_more_than(0, link);
+        self.send_more_than(0, socket);
         let reason = if self.failure.is_some() { "error" } else { "stop" };
-        send(
-            &Outgoing::Finish {
-                reason,
-                message: self.failure.take(),
-                ignored: std::mem::take(&mut self.ignored),
-                unspoken: link.session.unspoken.iter().copied().collect(),
-            },
-            link,
-        );
+        let finish =
+            socket.with_remarks(json!({"event": "finish", "reason": reason, "message": self.failure}));
+        socket.send_binary(pack(&finish));
     }
 }
 
 impl Live {
-    fn send_more_than(&mut self, bytes: usize, link: &mut Link) {
+    fn send_more_than(&mut self, bytes: usize, socket: &mut Socket) {
         if self.held.len() > bytes {
-            send(&Outgoing::Audio { audio: ByteBuf::from(std::mem::take(&mut self.held)) }, link);
+            socket.send_binary(pack(&AudioEvent { audio: std::mem::take(&mut self.held).into() }));
         }
     }
-}
-
-fn send(event: &impl Serialize, link: &mut Link) {
-    link.send_binary(rmp_serde::to_vec_named(event).expect("an event is plain data"));
 }

@@ -3,11 +3,13 @@
 mod asr;
 mod chat;
 mod codec;
-pub(super) mod live;
-pub(super) mod references;
+pub(super) mod error;
+pub(super) mod fields;
+mod live;
+mod references;
 
 use axum::extract::Request;
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::{self, Next};
 use axum::response::{IntoResponse, Response};
 use serde::Serialize;
@@ -15,112 +17,112 @@ use utoipa_axum::routes;
 use voxhall_audio::{Format, SAMPLE_RATES};
 use voxhall_engine::{CodecHandle, Delivery};
 
-use crate::error::{ApiError, reshape};
-use crate::http::body::{Parsed, Syntax};
-use crate::http::lenient::Whole;
-use crate::speech::fields::Speech;
-use crate::speech::model_names::{FISH_MODELS, ModelRule};
-use crate::speech::order::Plan;
-use crate::speech::reply::Caller;
-use crate::{Compat, Routes, Server};
+use crate::dialect::body::{Body, DEFAULTS};
+use crate::dialect::openai::fields::is_one_of;
+use crate::error::{ApiError, Result, ensure};
+use crate::http::{Caller, Integer, Parsed, Routes, Syntax};
+use crate::options::Compat;
+use crate::speech::Defaults;
+use crate::state::Server;
+use fields::FishFields;
 
 const RATE: u32 = 44_100;
+const MODELS: [&str; 11] = [
+    "speech-1.5",
+    "speech-1.6",
+    "s1",
+    "s1-mini",
+    "s2-pro",
+    "s2.1-pro",
+    "s2.1-pro-free",
+    "s3-pro",
+    "s3-pro-free",
+    "drama-3",
+    "agent-x0",
+];
 
 pub(super) fn routes() -> Routes {
-    let routes = asr::routes().merge(chat::routes()).merge(codec::routes());
-    routes.routes(routes!(tts)).layer(middleware::from_fn(as_fish))
+    let tts = Routes::new().routes(routes!(tts)).layer(middleware::from_fn(require_content_type));
+    let others = [routes!(live::live), routes!(asr::asr), routes!(codec::encode), routes!(codec::decode)];
+    others.into_iter().fold(tts, Routes::routes).merge(chat::routes()).merge(references::routes())
 }
 
-pub(super) fn is_fish_route(path: &str) -> bool {
-    ["/v1/tts", "/v1/asr", "/v1/chat", "/v1/health", "/v1/references/", "/v1/vqgan/"]
-        .into_iter()
-        .any(|start| path.starts_with(start))
+/// Fish Speech asks for its key even on its health route.
+pub(super) fn is_open(request: &Request, compat: Compat) -> bool {
+    request.uri().path() == "/v1/health" && compat != Compat::Fish
 }
 
-async fn as_fish(request: Request, next: Next) -> Response {
-    let response = match Syntax::of(request.headers()) {
-        None if request.method() == "POST" && request.uri().path() == "/v1/tts" => {
-            let message = "Content-Type must be application/msgpack, application/json or multipart/form-data";
-            ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message).into_response()
-        }
-        _ => next.run(request).await,
-    };
-    reshape(response, ApiError::into_fish_response)
+async fn require_content_type(request: Request, next: Next) -> Result<Response> {
+    let message = "Content-Type must be application/msgpack, application/json or multipart/form-data";
+    let is_known = request.method() != "POST" || Syntax::of(request.headers()).is_some();
+    ensure!(is_known, ApiError::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, message));
+    Ok(next.run(request).await)
 }
 
-pub(super) fn packed(body: &impl Serialize) -> Response {
-    let bytes = rmp_serde::to_vec_named(body).expect("an answer is plain data");
-    ([(header::CONTENT_TYPE, "application/msgpack")], bytes).into_response()
+fn pack(message: &impl Serialize) -> Vec<u8> {
+    rmp_serde::to_vec_named(message).expect("a message is plain data")
+}
+
+fn packed(bytes: impl Into<axum::body::Body>) -> Response {
+    ([(header::CONTENT_TYPE, "application/msgpack")], bytes.into()).into_response()
 }
 
 /// The rate of bare samples.
-pub(super) fn rate(given: Option<Whole>) -> Result<u32, ApiError> {
-    let unknown =
-        || ApiError::violation("sample_rate", format!("sample_rate must be one of {SAMPLE_RATES:?}"));
-    let rate = given.map_or(Some(RATE), |Whole(rate)| rate.try_into().ok());
-    rate.filter(|rate| SAMPLE_RATES.contains(rate)).ok_or_else(unknown)
+fn rate(given: Option<Integer>) -> Result<u32> {
+    let rate = given.map_or(RATE, Integer::rate);
+    ensure!(
+        SAMPLE_RATES.contains(&rate),
+        ApiError::must_be("sample_rate", format!("one of {SAMPLE_RATES:?}"))
+    );
+    Ok(rate)
 }
 
-fn model_rule(server: &Server) -> ModelRule {
-    ModelRule { stock_names: &FISH_MODELS, ignores_unknown: server.compat().is_fish() }
+fn defaults(server: &Server) -> Defaults {
+    Defaults {
+        rate: RATE,
+        may_fall_back: server.compat().is_fish(),
+        is_stock_model: |name| (DEFAULTS.is_stock_model)(name) || is_one_of(name, &MODELS),
+        ignores_unknown_model: server.compat().is_fish(),
+        ..DEFAULTS
+    }
 }
 
 /// The codec of the model that a request names.
-pub(super) fn codec(server: &Server, model: Option<&str>) -> Result<CodecHandle, ApiError> {
-    let id = server.speech_model(model, model_rule(server), &mut Vec::new())?;
+fn codec(server: &Server, model: Option<&str>) -> Result<CodecHandle> {
+    let id = server.speech_model(model, defaults(server), &mut Vec::new())?;
     Ok(server.engine()?.codec(id.as_deref())?)
 }
 
 /// Where Fish Audio's clients name it.
-pub(super) fn model_header(headers: &HeaderMap) -> Option<String> {
+fn model_header(headers: &HeaderMap) -> Option<String> {
     headers.get("model").map(|name| String::from_utf8_lossy(name.as_bytes()).into_owned())
-}
-
-/// `model` is for fields that name none.
-pub(super) async fn plan(
-    server: &Server,
-    text: String,
-    fields: Speech,
-    model: Option<String>,
-) -> Result<Plan, ApiError> {
-    let limit = server.engine()?.limits().max_text_length;
-    if limit > 0 && text.chars().count() > limit {
-        return Err(ApiError::invalid("text", format!("Text is too long, max length is {limit}")));
-    }
-    let mut order = fields.order(text, Format::Wav, RATE, Delivery::Whole)?;
-    order.may_fall_back = server.compat().is_fish();
-    order.model_rule = model_rule(server);
-    order.request.model = order.request.model.or(model);
-    server.plan(order).await.map_err(ApiError::with_unknown_voice_as_404)
 }
 
 /// Speak a text, at 44.1 kHz
 #[utoipa::path(
     post, path = "/v1/tts", tag = "Fish Speech",
-    request_body(content((Speech = "application/json"), (Speech = "application/msgpack"))),
+    request_body(content((Body<FishFields> = "application/json"), (Body<FishFields> = "application/msgpack"))),
     responses((status = OK, content_type = "audio/wav"))
 )]
-async fn tts(
-    caller: Caller,
-    headers: HeaderMap,
-    Parsed(mut fields): Parsed<Speech>,
-) -> Result<Response, ApiError> {
-    let mut plan =
-        plan(&caller.server, fields.required_text("text")?, fields, model_header(&headers)).await?;
-    if plan.is_zip {
-        return caller.reply(plan).await;
+async fn tts(caller: Caller, headers: HeaderMap, Parsed(body): Parsed<Body<FishFields>>) -> Result<Response> {
+    let server = &caller.server;
+    let mut fields = body.translate()?.requiring_text("text")?;
+    let limit = server.engine()?.limits().max_text_length;
+    let fits = limit == 0 || fields.text.iter().all(|text| text.chars().count() <= limit);
+    ensure!(fits, ApiError::invalid("text", format!("Text is too long, max length is {limit}")));
+    fields.model = fields.model.or(model_header(&headers));
+    let speech = server.validate(fields, defaults(server)).await;
+    let mut speech = speech.map_err(ApiError::with_unknown_voice_as_404)?;
+    if speech.is_zip {
+        return caller.reply(speech).await;
     }
-    let format = plan.encoding.format;
+    let format = speech.encoding.format;
     // Fish Speech's own client plays a streamed WAV as bare samples.
-    if (format, plan.request.delivery, caller.server.compat()) == (Format::Wav, Delivery::Live, Compat::Fish)
-    {
-        plan.encoding.format = Format::Pcm;
+    if (format, speech.request.delivery, server.compat()) == (Format::Wav, Delivery::Live, Compat::Fish) {
+        speech.encoding.format = Format::Pcm;
     }
-    let mut response = caller.reply(plan).await?;
     let media_type = if format == Format::Pcm { "application/octet-stream" } else { format.media_type() };
-    let disposition =
-        format!("attachment; filename=audio.{}", format.name()).try_into().map_err(ApiError::internal)?;
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static(media_type));
-    response.headers_mut().insert(header::CONTENT_DISPOSITION, disposition);
-    Ok(response)
+    let disposition = format!("attachment; filename=audio.{}", format.name());
+    let headers = [(header::CONTENT_TYPE, media_type), (header::CONTENT_DISPOSITION, &disposition)];
+    Ok((headers, caller.reply(speech).await?).into_response())
 }

@@ -9,13 +9,12 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
 use utoipa_axum::routes;
-use voxhall_voices::{Description, VoiceError};
+use voxhall_voices::{Description, Recording, VoiceError};
 
-use crate::dialect::uploads::{self, store};
-use crate::error::{ApiError, reshape};
-use crate::http::body::Parsed;
-use crate::http::lenient::Audio;
-use crate::{Routes, Server};
+use crate::dialect::fish::{pack, packed};
+use crate::error::{ApiError, Result, ensure, reshape};
+use crate::http::{Audio, Parsed, Routes, header_text};
+use crate::state::Server;
 
 const MAX_ID_BYTES: usize = 255;
 
@@ -40,25 +39,20 @@ struct Renaming {
 }
 
 /// A handler's answer, which [`negotiate`] encodes.
-type Answer = Result<Extension<Value>, ApiError>;
+type Outcome = Result<Extension<Value>>;
 
-pub(crate) fn routes() -> Routes {
-    let routes = Routes::new()
-        .routes(routes!(add))
-        .routes(routes!(list))
-        .routes(routes!(delete))
-        .routes(routes!(update));
-    routes.layer(middleware::from_fn(negotiate))
+pub(super) fn routes() -> Routes {
+    let routes = [routes!(add), routes!(list), routes!(delete), routes!(update)];
+    routes.into_iter().fold(Routes::new(), Routes::routes).layer(middleware::from_fn(negotiate))
 }
 
 async fn negotiate(request: Request, next: Next) -> Response {
-    let accepted =
-        request.headers().get(header::ACCEPT).and_then(|value| value.to_str().ok()).unwrap_or_default();
+    let accepted = header_text(request.headers(), header::ACCEPT);
     let named =
         request.uri().query().unwrap_or_default().split('&').find_map(|pair| pair.strip_prefix("format="));
     let is_json =
         named.map_or(accepted.contains("json") && !accepted.contains("msgpack"), |name| name == "json");
-    let encode = |body: Value| if is_json { Json(body).into_response() } else { super::packed(&body) };
+    let encode = |body: Value| if is_json { Json(body).into_response() } else { packed(pack(&body)) };
     let mut response = next.run(request).await;
     match response.extensions_mut().remove::<Value>() {
         Some(mut body) => {
@@ -66,8 +60,7 @@ async fn negotiate(request: Request, next: Next) -> Response {
             encode(body)
         }
         None => reshape(response, |error| {
-            let body = encode(json!({"success": false, "message": error.to_string()}));
-            error.with_body(body)
+            error.with_body(encode(json!({"success": false, "message": error.to_string()})))
         }),
     }
 }
@@ -77,20 +70,19 @@ async fn negotiate(request: Request, next: Next) -> Response {
     post, path = "/v1/references/add", tag = "Fish Speech",
     request_body(content = NewReference, content_type = "multipart/form-data"), responses((status = OK))
 )]
-async fn add(server: Server, Parsed(NewReference { id, audio, text }): Parsed<NewReference>) -> Answer {
-    check_free(&server, &id).await?;
-    if text.trim().is_empty() {
-        return Err(ApiError::invalid("text", "text, the words in the clip, is empty"));
-    }
-    let (_, warnings) = uploads::add(&server, &id, audio, Some(text), Description::new(), false).await?;
-    Ok(Extension(
-        json!({"message": "the reference has been added", "reference_id": id, "warnings": warnings}),
-    ))
+async fn add(server: Server, Parsed(NewReference { id, audio, text }): Parsed<NewReference>) -> Outcome {
+    check_id(&id)?;
+    ensure!(server.store()?.get(&id).await?.is_none() && !server.voices.has_reference(&id).await?, taken());
+    ensure!(!text.trim().is_empty(), ApiError::invalid("text", "text, the words in the clip, is empty"));
+    let recording = Recording { bytes: audio.0.unwrap_or_default(), transcript: Some(text) };
+    let (_, warnings) = server.add_voice(&id, recording, Description::new(), false).await?;
+    let body = json!({"message": "the reference has been added", "reference_id": id, "warnings": warnings});
+    Ok(Extension(body))
 }
 
 /// The stored voices, and those of the references folder
 #[utoipa::path(get, path = "/v1/references/list", tag = "Fish Speech", responses((status = OK)))]
-async fn list(server: Server) -> Answer {
+async fn list(server: Server) -> Outcome {
     let mut ids = server.voices.reference_names().await?;
     if let Some(store) = server.voices.store() {
         ids.extend(store.list().await?.into_iter().map(|voice| voice.name));
@@ -105,58 +97,38 @@ async fn list(server: Server) -> Answer {
     delete, path = "/v1/references/delete", tag = "Fish Speech", operation_id = "delete_reference",
     request_body = ReferenceId, responses((status = OK))
 )]
-async fn delete(server: Server, Parsed(ReferenceId { reference_id }): Parsed<ReferenceId>) -> Answer {
+async fn delete(server: Server, Parsed(ReferenceId { reference_id }): Parsed<ReferenceId>) -> Outcome {
     check_id(&reference_id)?;
-    if !uploads::remove(&server, &reference_id).await? {
-        return Err(not_stored(&server, &reference_id).await);
-    }
+    ensure!(server.remove_voice(&reference_id).await?, not_stored(&server, &reference_id).await);
     Ok(Extension(json!({"message": "the reference has been deleted", "reference_id": reference_id})))
 }
 
 /// Rename a stored voice
 #[utoipa::path(post, path = "/v1/references/update", tag = "Fish Speech", request_body = Renaming, responses((status = OK)))]
-async fn update(server: Server, Parsed(renaming): Parsed<Renaming>) -> Answer {
-    let (store, Renaming { old_reference_id: old, new_reference_id: new }) = (store(&server)?, renaming);
+async fn update(server: Server, Parsed(renaming): Parsed<Renaming>) -> Outcome {
+    let Renaming { old_reference_id: old, new_reference_id: new } = renaming;
+    let store = server.store()?;
     check_id(&old).and(check_id(&new))?;
-    if old == new {
-        return Err(ApiError::invalid("new_reference_id", "the two ids are the same"));
-    }
-    if store.get(&old).await?.is_none() {
-        return Err(not_stored(&server, &old).await);
-    }
-    uploads::refuse_borrowed(&server, &old).await?;
-    if !old.eq_ignore_ascii_case(&new) && server.voices.has_reference(&new).await? {
-        return Err(taken());
-    }
-    uploads::check_name(&server, &new)?;
+    ensure!(old != new, ApiError::invalid("new_reference_id", "the two ids are the same"));
+    ensure!(store.get(&old).await?.is_some(), not_stored(&server, &old).await);
+    server.refuse_borrowed(&old).await?;
+    ensure!(old.eq_ignore_ascii_case(&new) || !server.voices.has_reference(&new).await?, taken());
+    server.refuse_fixed(&new)?;
     // The store looks at both names again, under its lock.
     match store.rename(&old, &new).await {
-        Ok(true) => {}
-        Ok(false) => return Err(not_stored(&server, &old).await),
-        Err(VoiceError::Taken) => return Err(taken()),
-        Err(error) => return Err(error.into()),
+        Ok(true) => Ok(Extension(
+            json!({"message": "the reference has been renamed", "old_reference_id": old, "new_reference_id": new}),
+        )),
+        Ok(false) => Err(not_stored(&server, &old).await),
+        Err(VoiceError::Taken) => Err(taken()),
+        Err(error) => Err(error.into()),
     }
-    Ok(Extension(
-        json!({"message": "the reference has been renamed", "old_reference_id": old, "new_reference_id": new}),
-    ))
 }
 
-fn check_id(id: &str) -> Result<(), ApiError> {
+fn check_id(id: &str) -> Result<()> {
     let is_plain = id.chars().all(|c| c.is_ascii_alphanumeric() || "-_ ".contains(c));
-    let refusal = || {
-        ApiError::invalid(
-            "id",
-            format!("an id is 1 to {MAX_ID_BYTES} ASCII letters, digits, spaces, - and _"),
-        )
-    };
-    (is_plain && (1..=MAX_ID_BYTES).contains(&id.len())).then_some(()).ok_or_else(refusal)
-}
-
-async fn check_free(server: &Server, id: &str) -> Result<(), ApiError> {
-    check_id(id)?;
-    if store(server)?.get(id).await?.is_some() || server.voices.has_reference(id).await? {
-        return Err(taken());
-    }
+    let rule = || format!("an id is 1 to {MAX_ID_BYTES} ASCII letters, digits, spaces, - and _");
+    ensure!(is_plain && (1..=MAX_ID_BYTES).contains(&id.len()), ApiError::invalid("id", rule()));
     Ok(())
 }
 

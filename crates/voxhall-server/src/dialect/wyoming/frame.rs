@@ -7,10 +7,9 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncRead, AsyncReadExt, BufReader};
 
-use crate::Server;
-use crate::budget::memory::{Buffer, Holding};
-use crate::error::ApiError;
-use crate::http::body::Syntax;
+use crate::budget::{Budgets, Buffer, Reservation};
+use crate::error::{ApiError, Result, ensure};
+use crate::http::Syntax;
 
 /// Room for the default longest text, with every character escaped.
 const MAX_PART_BYTES: u64 = 4 << 20;
@@ -19,7 +18,7 @@ const VERSION: &str = "1.8.0";
 pub(super) struct Event {
     pub kind: String,
     pub data: Data,
-    _held: [Holding; 2],
+    _reserved: [Reservation; 2],
 }
 
 /// The keys that are read. A tree of values would take a hundred times the bytes that it came in.
@@ -49,45 +48,31 @@ pub(super) fn value<T: DeserializeOwned>(field: &Field) -> Option<T> {
 /// Waiting for an event may be given up without losing it.
 pub(super) fn events(
     reader: impl AsyncRead + Send + Unpin + 'static,
-    server: Server,
-) -> BoxStream<'static, Result<Event, ApiError>> {
-    stream::try_unfold((BufReader::new(reader), server), |(mut reader, server)| async {
-        Ok(read(&mut reader, &server).await?.map(|event| (event, (reader, server))))
+    budgets: Budgets,
+) -> BoxStream<'static, Result<Event>> {
+    stream::try_unfold((BufReader::new(reader), budgets), |(mut reader, budgets)| async {
+        Ok(read(&mut reader, &budgets).await?.map(|event| (event, (reader, budgets))))
     })
     .boxed()
-}
-
-/// How many events there are before the first fault. It is for fuzzing.
-pub fn count_events(bytes: Vec<u8>) -> usize {
-    let events = events(std::io::Cursor::new(bytes), Server::default());
-    let runtime = tokio::runtime::Builder::new_current_thread().build().expect("a runtime can be made");
-    runtime.block_on(events.filter(|event| std::future::ready(event.is_ok())).count())
 }
 
 fn malformed() -> ApiError {
     ApiError::invalid("", format!("the event is malformed, or larger than {} MiB", MAX_PART_BYTES >> 20))
 }
 
-async fn read(
-    reader: &mut BufReader<impl AsyncRead + Unpin>,
-    server: &Server,
-) -> Result<Option<Event>, ApiError> {
-    let (line, line_held) = gather(reader.take(MAX_PART_BYTES), Some(b'\n'), server).await?.into_parts();
+async fn read(reader: &mut BufReader<impl AsyncRead + Unpin>, budgets: &Budgets) -> Result<Option<Event>> {
+    let (line, line_held) = gather(reader.take(MAX_PART_BYTES), Some(b'\n'), budgets).await?.into_parts();
     if line.is_empty() {
         return Ok(None);
     }
     let header: Header = Syntax::Json.parse(line).await.map_err(|_| malformed())?;
-    let [data_length, payload_length] =
-        [header.data_length, header.payload_length].map(Option::unwrap_or_default);
-    if data_length.max(payload_length) > MAX_PART_BYTES {
-        return Err(malformed());
-    }
-    let (more, more_held) = gather(reader.take(data_length), None, server).await?.into_parts();
+    let data_length = header.data_length.unwrap_or(0);
+    let payload_length = header.payload_length.unwrap_or(0);
+    ensure!(data_length.max(payload_length) <= MAX_PART_BYTES, malformed());
+    let (more, more_held) = gather(reader.take(data_length), None, budgets).await?.into_parts();
     // No event that is served has a payload.
     let skipped = tokio::io::copy_buf(&mut reader.take(payload_length), &mut tokio::io::sink()).await;
-    if more.len() as u64 != data_length || skipped.ok() != Some(payload_length) {
-        return Err(malformed());
-    }
+    ensure!(more.len() as u64 == data_length && skipped.ok() == Some(payload_length), malformed());
     let first = header.data.unwrap_or_default();
     let second = if more.is_empty() {
         Data::default()
@@ -99,16 +84,16 @@ async fn read(
         text_format: second.text_format.or(first.text_format),
         voice: second.voice.or(first.voice),
     };
-    Ok(Some(Event { kind: header.r#type, data, _held: [line_held, more_held] }))
+    Ok(Some(Event { kind: header.r#type, data, _reserved: [line_held, more_held] }))
 }
 
 /// Reads to the end, or through the first `last`.
 async fn gather(
     mut reader: impl AsyncBufRead + Unpin,
     last: Option<u8>,
-    server: &Server,
-) -> Result<Buffer, ApiError> {
-    let mut buffer = server.buffer(MAX_PART_BYTES as usize);
+    budgets: &Budgets,
+) -> Result<Buffer> {
+    let mut buffer = budgets.buffer(MAX_PART_BYTES as usize);
     loop {
         let arrived = reader.fill_buf().await.unwrap_or_default();
         let end = arrived.iter().position(|&byte| Some(byte) == last);

@@ -1,6 +1,8 @@
 //! Wyoming, the protocol over plain TCP by which Home Assistant asks for speech.
 
 mod frame;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod testing;
 
 use axum::serve::Listener as _;
 use futures_util::StreamExt;
@@ -9,16 +11,14 @@ use serde_json::{Value, json};
 use tokio::io::AsyncWriteExt;
 use tokio::net::TcpListener;
 use voxhall_audio::Format;
-use voxhall_engine::{Delivery, Error};
 
-use crate::Server;
-use crate::error::ApiError;
-use crate::http::connection::Connection;
+use crate::dialect::body::DEFAULTS;
+use crate::error::{ApiError, Result};
+use crate::http::VoiceName;
+use crate::http::connection::{Connection, Listener};
 use crate::session::Session;
-use crate::speech::fields::{Speech, USUAL_RATE, check_name};
-use crate::speech::order::Plan;
-use crate::speech::pieces::{Filing, Piece};
-pub use frame::count_events;
+use crate::speech::{Defaults, Output, SharedFields, SpeechRequest};
+use crate::state::Server;
 use frame::{Event, Field, value};
 
 /// What a ping may have repeated.
@@ -35,30 +35,32 @@ struct Client {
     server: Server,
     session: Session,
     /// The settings of text that is arriving in pieces.
-    streaming: Option<Plan>,
+    streaming: Option<SpeechRequest>,
     /// Whether `synthesize-stopped` is due once everything has been spoken.
     owes_stopped: bool,
     has_started_audio: bool,
     outbox: Vec<u8>,
 }
 
-pub(crate) async fn serve(server: Server, listener: TcpListener) {
-    let mut listener = server.listener(listener);
-    loop {
-        let (connection, server) = tokio::select! {
-            (connection, _) = listener.accept() => (connection, server.clone()),
-            () = server.closing() => return,
-        };
-        let session = Session::new(server.clone());
-        let client = Client {
-            server,
-            session,
-            streaming: None,
-            owes_stopped: false,
-            has_started_audio: false,
-            outbox: Vec::new(),
-        };
-        tokio::spawn(client.run(connection));
+impl Server {
+    /// Serves Home Assistant's Wyoming protocol, which has no API keys, until [`run`](Self::run) is shut down.
+    pub async fn run_wyoming(self, listener: TcpListener) {
+        let mut listener = Listener::new(listener, &self);
+        loop {
+            let (connection, _) = tokio::select! {
+                accepted = listener.accept() => accepted,
+                () = self.closing.cancelled() => return,
+            };
+            let client = Client {
+                server: self.clone(),
+                session: Session::new(self.clone()),
+                streaming: None,
+                owes_stopped: false,
+                has_started_audio: false,
+                outbox: Vec::new(),
+            };
+            tokio::spawn(client.run(connection));
+        }
     }
 }
 
@@ -66,16 +68,16 @@ impl Client {
     async fn run(mut self, connection: Connection) -> std::io::Result<()> {
         let _busy = connection.busy();
         let (reader, mut writer) = tokio::io::split(connection);
-        let mut events = frame::events(reader, self.server.clone());
+        let mut events = frame::events(reader, self.server.budgets.clone());
         loop {
             let outcome = tokio::select! {
-                _ = self.server.dismissal(self.streaming.is_some(), self.session.is_speaking()) => break,
+                _ = self.server.reason_to_close(self.streaming.is_some(), self.session.is_speaking()) => break,
                 event = events.next() => match event {
                     Some(Ok(event)) => self.receive(event).await,
                     Some(Err(error)) => Err(error),
                     None => break,
                 },
-                piece = self.session.next() => piece.and_then(|piece| self.relay(piece)),
+                output = self.session.next() => output.map(|output| self.relay(output)),
             };
             if let Err(error) = &outcome {
                 self.send("error", &json!({"text": error.to_string(), "code": error.status.as_str()}), &[]);
@@ -95,30 +97,29 @@ impl Client {
         writer.shutdown().await
     }
 
-    async fn receive(&mut self, event: Event) -> Result<(), ApiError> {
+    async fn receive(&mut self, event: Event) -> Result<()> {
         let Event { kind, data, .. } = &event;
-        let text =
-            || value::<String>(&data.text).ok_or_else(|| ApiError::invalid("text", "text must be a string"));
+        let text = || value::<String>(&data.text).ok_or_else(|| ApiError::must_be("text", "a string"));
         match (kind.as_str(), &self.streaming) {
             _ if value::<String>(&data.text_format).is_some_and(|format| format == "ssml") => {
                 return Err(ApiError::invalid("text_format", "text_format ssml is not supported"));
             }
             ("describe", _) => self.send("info", &info(&self.server).await?, &[]),
-            ("ping", _) => self.send(
-                "pong",
-                &json!({"text": text().ok().filter(|text| text.len() <= LONGEST_ECHO)}),
-                &[],
-            ),
+            ("ping", _) => {
+                let echo = text().ok().filter(|text| text.len() <= LONGEST_ECHO);
+                self.send("pong", &json!({"text": echo}), &[]);
+            }
             // It repeats the whole text, for servers that cannot stream.
             ("synthesize", Some(_)) => {}
             ("synthesize", None) => {
-                self.session.push(&text()?, &plan(&self.server, &data.voice).await?, &Filing::One)?;
+                self.session.push(&text()?, &validate(&self.server, &data.voice).await?)?;
                 self.session.flush();
             }
             ("synthesize-start", _) => {
-                (self.streaming, self.owes_stopped) = (Some(plan(&self.server, &data.voice).await?), true)
+                self.streaming = Some(validate(&self.server, &data.voice).await?);
+                self.owes_stopped = true;
             }
-            ("synthesize-chunk", Some(plan)) => self.session.push(&text()?, plan, &Filing::One)?,
+            ("synthesize-chunk", Some(speech)) => self.session.push(&text()?, speech)?,
             ("synthesize-flush", _) => self.session.flush(),
             ("synthesize-stop", _) => {
                 self.session.flush();
@@ -126,7 +127,8 @@ impl Client {
             }
             ("synthesize-cancel", _) => {
                 self.session.cancel();
-                (self.streaming, self.owes_stopped) = (None, true);
+                self.streaming = None;
+                self.owes_stopped = true;
             }
             // The protocol asks that unknown events be ignored.
             _ => {}
@@ -134,17 +136,15 @@ impl Client {
         Ok(())
     }
 
-    fn relay(&mut self, piece: Piece) -> Result<(), ApiError> {
-        match piece {
-            Piece::Audio(bytes) => {
+    fn relay(&mut self, output: Output) {
+        match output {
+            Output::Audio(bytes) => {
                 self.start_audio();
                 self.send("audio-chunk", &audio_format(), &bytes);
             }
-            Piece::End { is_truncated: true } => return Err(Error::Truncated.into()),
-            Piece::End { .. } if !self.owes_stopped => self.stop_audio(),
+            Output::End { .. } if !self.owes_stopped => self.stop_audio(),
             _ => {}
         }
-        Ok(())
     }
 
     fn start_audio(&mut self) {
@@ -165,21 +165,18 @@ impl Client {
 }
 
 fn audio_format() -> Value {
-    json!({"rate": USUAL_RATE, "width": 2, "channels": 1})
+    json!({"rate": DEFAULTS.rate, "width": 2, "channels": 1})
 }
 
-async fn plan(server: &Server, voice: &Field) -> Result<Plan, ApiError> {
-    let wrong = || ApiError::invalid("voice", "voice must be an object with a name, a speaker or a language");
+async fn validate(server: &Server, voice: &Field) -> Result<SpeechRequest> {
+    let wrong = || ApiError::must_be("voice", "an object with a name, a speaker or a language");
     let Voice { name, speaker, language } =
         if voice.is_some() { value(voice).ok_or_else(wrong)? } else { Voice::default() };
-    let mut order = Speech::default().order(String::new(), Format::Pcm, USUAL_RATE, Delivery::Live)?;
-    (order.request.voice, order.request.language) = (speaker.or(name), language);
-    check_name("voice", &order.request.voice)?;
-    check_name("language", &order.request.language)?;
-    server.plan(order).await
+    let fields = SharedFields { voice: speaker.or(name).map(VoiceName), language, ..SharedFields::default() };
+    server.validate(fields, Defaults { format: Format::Pcm, ..DEFAULTS }).await
 }
 
-async fn info(server: &Server) -> Result<Value, ApiError> {
+async fn info(server: &Server) -> Result<Value> {
     let about = |name: &str, description: &str| {
         let attribution = json!({"name": "Voxhall", "url": ""});
         json!({"name": name, "description": description, "attribution": attribution, "installed": true, "version": env!("CARGO_PKG_VERSION")})
@@ -202,6 +199,7 @@ async fn info(server: &Server) -> Result<Value, ApiError> {
         entry
     });
     let mut program = about("voxhall", "Voxhall");
-    (program["voices"], program["supports_synthesize_streaming"]) = (voices.collect(), true.into());
+    program["voices"] = voices.collect();
+    program["supports_synthesize_streaming"] = true.into();
     Ok(json!({"tts": [program]}))
 }

@@ -1,0 +1,99 @@
+//! What all requests share.
+
+mod keys;
+mod lifecycle;
+mod slots;
+
+pub(crate) use keys::Key;
+pub(crate) use slots::{ConnectionSlots, Slot};
+
+use std::convert::Infallible;
+use std::sync::{Arc, OnceLock};
+use std::time::SystemTime;
+
+use axum::extract::FromRequestParts;
+use axum::http::request::Parts;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use tokio_util::sync::CancellationToken;
+use voxhall_engine::{Engine, ModelInfo};
+use voxhall_voices::Voices;
+
+use crate::budget::Budgets;
+use crate::error::{ApiError, Result};
+use crate::options::{Compat, Options};
+
+const USUAL_CONNECTIONS: usize = 4096;
+
+/// It answers from the start, and speaks once it has been given an engine.
+#[derive(Clone)]
+pub struct Server {
+    engine: Arc<OnceLock<Engine>>,
+    /// It says that it is not ready, and serves whoever has not yet noticed.
+    pub(crate) leaving: CancellationToken,
+    /// It is leaving, takes no new connection, and ends each of the rest once that is idle.
+    pub(crate) closing: CancellationToken,
+    pub(crate) options: Arc<Options>,
+    pub(crate) keys: Arc<[Arc<keys::Key>]>,
+    /// In a handler: the caller's. `voices` and `budgets` are then that key's too.
+    pub(crate) key: Option<Arc<keys::Key>>,
+    pub(crate) voices: Arc<Voices>,
+    pub(crate) budgets: Budgets,
+    pub(crate) connections: slots::ConnectionSlots,
+    /// By status.
+    pub(crate) responses: Family<[(&'static str, u16); 1], Counter>,
+    /// In seconds since 1970.
+    pub(crate) started: u64,
+}
+
+/// With only the models' own voices.
+impl Default for Server {
+    fn default() -> Self {
+        Self::new(Arc::default(), Options::default())
+    }
+}
+
+/// As the caller sees it.
+impl FromRequestParts<Self> for Server {
+    type Rejection = Infallible;
+
+    async fn from_request_parts(parts: &mut Parts, server: &Self) -> Result<Self, Infallible> {
+        Ok(parts.extensions.get().unwrap_or(server).clone())
+    }
+}
+
+impl Server {
+    pub fn new(voices: Arc<Voices>, options: Options) -> Self {
+        let closing = CancellationToken::new();
+        Self {
+            engine: Arc::default(),
+            leaving: closing.child_token(),
+            closing,
+            keys: options.api_keys.iter().map(|key| keys::Key::new(key, &voices).into()).collect(),
+            key: None,
+            voices,
+            budgets: Budgets::new(&options),
+            connections: slots::ConnectionSlots::new(options.max_connections.unwrap_or(USUAL_CONNECTIONS)),
+            responses: Family::default(),
+            started: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs(),
+            options: options.into(),
+        }
+    }
+
+    /// Ends the loading phase. Only the first engine given is used.
+    pub fn set_engine(&self, engine: Engine) {
+        self.engine.get_or_init(|| engine);
+    }
+
+    pub(crate) fn engine(&self) -> Result<&Engine> {
+        self.engine.get().ok_or_else(|| ApiError::unavailable("the model is still loading"))
+    }
+
+    pub(crate) fn models(&self) -> Result<Vec<Arc<ModelInfo>>> {
+        Ok(self.engine()?.models())
+    }
+
+    pub(crate) fn compat(&self) -> Compat {
+        self.options.compat
+    }
+}
