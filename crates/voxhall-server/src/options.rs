@@ -6,13 +6,17 @@ use std::time::Duration;
 use voxhall_text::Pronunciations;
 
 /// Whose behaviour wins where the replaced servers disagree and no answer suits them all.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum, serde::Deserialize)]
+#[serde(rename_all = "kebab-case")]
 pub enum Compat {
     #[default]
+    #[serde(rename = "openai")]
+    #[value(name = "openai")]
     OpenAi,
     Orpheus,
     Qwen3Speaker,
+    #[serde(rename = "qwen3-customvoice")]
+    #[value(name = "qwen3-customvoice")]
     Qwen3CustomVoice,
     Fish,
     FishCpp,

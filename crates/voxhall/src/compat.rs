@@ -4,25 +4,12 @@ use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use serde::Deserialize;
 use voxhall_server::Compat;
 
 use crate::settings::Settings;
 
 const FOR_EVER: u32 = u32::MAX;
 const UNUSED_VARIABLES: [&str; 2] = ["S2_BINARY", "FISH_CPP_DEVICE"];
-
-#[derive(clap::ValueEnum, Clone, Copy, Debug, Default, Deserialize, PartialEq, Eq)]
-#[serde(rename_all = "kebab-case")]
-pub enum Dialect {
-    #[default]
-    Openai,
-    Orpheus,
-    Qwen3Speaker,
-    Qwen3Customvoice,
-    Fish,
-    FishCpp,
-}
 
 #[derive(clap::ValueEnum, Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Mode {
@@ -81,8 +68,8 @@ impl Foreign {
     }
 
     /// What these flags imply, unless something says otherwise.
-    pub fn defaults(&self, dialect: Dialect) -> Settings {
-        let mut settings = dialect.defaults();
+    pub fn defaults(&self, compat: Compat) -> Settings {
+        let mut settings = defaults_of(compat);
         if self.mode == Mode::Agent {
             let agent = present("checkpoints/fish-agent-v0.1-3b").unwrap_or_else(|| "fish-agent".to_owned());
             (settings.model, settings.chat_model) = (Vec::new(), Some(agent));
@@ -166,59 +153,42 @@ pub fn check_conflicts(foreign: &Settings, own: &Settings) -> Result<()> {
     Ok(())
 }
 
-impl Dialect {
-    /// That server's own defaults. Its model and voices are used if they are where it would look for them.
-    pub fn defaults(self) -> Settings {
-        let (host, port, max_wait) = match self {
-            Self::Openai => return Settings::default(),
-            Self::Orpheus => ("0.0.0.0", 8000, None),
-            Self::Qwen3Speaker => ("0.0.0.0", 8090, Some(FOR_EVER)),
-            Self::Qwen3Customvoice => ("0.0.0.0", 8000, Some(FOR_EVER)),
-            Self::Fish | Self::FishCpp => ("127.0.0.1", 8080, Some(FOR_EVER)),
-        };
-        let mut settings =
-            Settings { host: Some(host.to_owned()), port: Some(port), max_wait, ..Settings::default() };
-        match self {
-            Self::Orpheus => {
-                (settings.max_streams, settings.max_batch) = (NonZeroUsize::new(32), NonZeroUsize::new(16));
-                (settings.max_queue, settings.priority_steps) = (Some(0), Some(20));
-            }
-            Self::Qwen3Speaker => {
-                settings.sources.profiles_dir = present("voice_profiles").map(PathBuf::from)
-            }
-            Self::Qwen3Customvoice => {
-                settings.model.extend(present("/models/Qwen3-TTS-CustomVoice"));
-                settings.sources.voices = present("/config/customvoice_voices.json").map(PathBuf::from);
-            }
-            Self::Fish => {
-                settings
-                    .model
-                    .extend(present("checkpoints/s2-pro").or_else(|| present("checkpoints/fish-speech-1.5")));
-            }
-            Self::FishCpp => {
-                settings.model.extend(present(&in_weights_folder("s2-pro-q6_k.gguf")));
-                settings.loading.tokenizer = present(&in_weights_folder("tokenizer.json")).map(PathBuf::from);
-            }
-            Self::Openai => {}
+/// That server's own defaults. Its model and voices are used if they are where it would look for them.
+fn defaults_of(compat: Compat) -> Settings {
+    let (host, port, max_wait) = match compat {
+        Compat::OpenAi => return Settings::default(),
+        Compat::Orpheus => ("0.0.0.0", 8000, None),
+        Compat::Qwen3Speaker => ("0.0.0.0", 8090, Some(FOR_EVER)),
+        Compat::Qwen3CustomVoice => ("0.0.0.0", 8000, Some(FOR_EVER)),
+        Compat::Fish | Compat::FishCpp => ("127.0.0.1", 8080, Some(FOR_EVER)),
+    };
+    let mut settings =
+        Settings { host: Some(host.to_owned()), port: Some(port), max_wait, ..Settings::default() };
+    match compat {
+        Compat::Orpheus => {
+            (settings.max_streams, settings.max_batch) = (NonZeroUsize::new(32), NonZeroUsize::new(16));
+            (settings.max_queue, settings.priority_steps) = (Some(0), Some(20));
         }
-        if matches!(self, Self::Fish | Self::FishCpp) {
-            settings.sources.references_dir = present("references").map(PathBuf::from);
+        Compat::Qwen3Speaker => settings.sources.profiles_dir = present("voice_profiles").map(PathBuf::from),
+        Compat::Qwen3CustomVoice => {
+            settings.model.extend(present("/models/Qwen3-TTS-CustomVoice"));
+            settings.sources.voices = present("/config/customvoice_voices.json").map(PathBuf::from);
         }
-        settings
+        Compat::Fish => {
+            settings
+                .model
+                .extend(present("checkpoints/s2-pro").or_else(|| present("checkpoints/fish-speech-1.5")));
+        }
+        Compat::FishCpp => {
+            settings.model.extend(present(&in_weights_folder("s2-pro-q6_k.gguf")));
+            settings.loading.tokenizer = present(&in_weights_folder("tokenizer.json")).map(PathBuf::from);
+        }
+        Compat::OpenAi => {}
     }
-}
-
-impl From<Dialect> for Compat {
-    fn from(dialect: Dialect) -> Self {
-        match dialect {
-            Dialect::Openai => Self::OpenAi,
-            Dialect::Orpheus => Self::Orpheus,
-            Dialect::Qwen3Speaker => Self::Qwen3Speaker,
-            Dialect::Qwen3Customvoice => Self::Qwen3CustomVoice,
-            Dialect::Fish => Self::Fish,
-            Dialect::FishCpp => Self::FishCpp,
-        }
+    if matches!(compat, Compat::Fish | Compat::FishCpp) {
+        settings.sources.references_dir = present("references").map(PathBuf::from);
     }
+    settings
 }
 
 #[cfg(test)]
@@ -229,8 +199,9 @@ mod tests {
 
     #[test]
     fn each_server_has_its_own_address_and_queue() {
-        let found = Dialect::value_variants().iter().map(|dialect| {
-            let (settings, limits) = (dialect.defaults(), dialect.defaults().limits());
+        let found = Compat::value_variants().iter().map(|&compat| {
+            let settings = defaults_of(compat);
+            let limits = settings.limits();
             let (host, port) = settings.address();
             format!("{host}:{port} {} {}", limits.max_queue, limits.max_wait.as_secs().min(99))
         });

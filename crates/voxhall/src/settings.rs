@@ -10,9 +10,9 @@ use merge::Merge;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 use voxhall_engine::Limits;
-use voxhall_server::Options;
+use voxhall_server::{Compat, Options};
 
-use crate::compat::{self, Dialect, Foreign, Mode};
+use crate::compat::{self, Foreign, Mode};
 use crate::startup::{self, Loading, VoiceSources};
 use crate::{access, keys, logging, settings_file};
 
@@ -44,7 +44,7 @@ pub struct Settings {
     pub wyoming_port: Option<u16>,
     /// The server to behave like, where the APIs disagree [default: openai]
     #[arg(long, env = "VOXHALL_COMPAT")]
-    pub compat: Option<Dialect>,
+    pub compat: Option<Compat>,
     /// A key that requests must carry; repeat for several
     #[arg(long, env = "VOXHALL_API_KEY", value_name = "KEY", hide_env_values = true)]
     #[serde(deserialize_with = "one_or_many")]
@@ -148,7 +148,7 @@ impl Settings {
             settings.model.push(voxhall_models::DEFAULT_MODEL.to_owned());
         }
         // The replaced servers' scripts ask for a GPU as a matter of course.
-        if let (true, Err(error)) = (dialect != Dialect::Openai, settings.loading.backend()) {
+        if let (true, Err(error)) = (dialect != Compat::OpenAi, settings.loading.backend()) {
             tracing::warn!("{error:#}; the CPU is used");
             settings.loading.device = Some("cpu".to_owned());
         }
@@ -179,8 +179,8 @@ impl Settings {
 
     pub fn options(&self) -> Result<Options> {
         let mut options = Options::default();
-        (options.compat, options.max_frames) =
-            (self.compat.unwrap_or_default().into(), self.max_frames.map(usize::from));
+        options.compat = self.compat.unwrap_or_default();
+        options.max_frames = self.max_frames.map(usize::from);
         options.max_samples = self.max_samples.map(usize::from);
         options.api_keys =
             keys::gather(&self.api_key, self.api_key_file.as_deref(), self.key_streams.map(usize::from))?;

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use clap::Args;
 use serde_json::{Map, Value};
+use voxhall_server::Compat;
 use voxhall_text::snake_case_keys;
 
-use crate::compat::{Dialect, Foreign, variable};
+use crate::compat::{Foreign, variable};
 use crate::keys::may_be_credential;
 use crate::settings::Settings;
 
@@ -20,10 +21,10 @@ const ORPHEUS_NAMES: [(&str, &str); 3] = [
 ];
 
 /// Without a file that is `given`, it is the one that the Orpheus server would read, if any.
-pub fn read(given: Option<PathBuf>, dialect: Option<Dialect>) -> Result<Settings> {
-    let is_orpheus = dialect == Some(Dialect::Orpheus) || given.is_none();
+pub fn read(given: Option<PathBuf>, compat: Option<Compat>) -> Result<Settings> {
+    let is_orpheus = compat == Some(Compat::Orpheus) || given.is_none();
     let usual =
-        Some(PathBuf::from(ORPHEUS_FILE)).filter(|path| dialect == Some(Dialect::Orpheus) && path.exists());
+        Some(PathBuf::from(ORPHEUS_FILE)).filter(|path| compat == Some(Compat::Orpheus) && path.exists());
     let Some(path) = given.or_else(|| variable("CONFIG_PATH").map(PathBuf::from)).or(usual) else {
         return Ok(Settings::default());
     };

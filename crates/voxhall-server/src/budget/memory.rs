@@ -70,6 +70,14 @@ pub(crate) fn voices_of(request: &Request) -> impl Iterator<Item = &Reference> {
     request.cast.iter().map(|(_, part)| part).chain([request]).flat_map(|request| &request.reference)
 }
 
+impl Lease {
+    /// Shrinks to these bytes, and lasts until the last of them is dropped.
+    pub fn cover(mut self, bytes: Vec<u8>) -> Bytes {
+        self.shrink_to(bytes.len());
+        Buffer { bytes, reservation: Reservation(self), expected: 0 }.into_bytes()
+    }
+}
+
 impl Reservation {
     /// Shrinking never fails.
     pub fn resize(&mut self, bytes: usize) -> Result<()> {

@@ -1,6 +1,5 @@
 //! Fish Speech's codec routes, which answer in MessagePack however they are asked.
 
-use axum::body::Bytes;
 use axum::response::Response;
 use half::f16;
 use serde::{Deserialize, Serialize};
@@ -9,7 +8,6 @@ use utoipa::ToSchema;
 use voxhall_engine::Codes;
 
 use crate::blocking::blocking;
-use crate::budget::Lease;
 use crate::dialect::fish::{self, pack, packed};
 use crate::error::{ApiError, Result};
 use crate::http::{Audio, Integer, List, Parsed};
@@ -52,18 +50,6 @@ struct DecodedClips {
     audios: Vec<ByteBuf>,
 }
 
-/// An answer that counts towards the budget until its caller has read it, since a few codes make many samples.
-struct Leased {
-    bytes: Vec<u8>,
-    _lease: Lease,
-}
-
-impl AsRef<[u8]> for Leased {
-    fn as_ref(&self) -> &[u8] {
-        &self.bytes
-    }
-}
-
 /// Turn recordings into a codec's codes
 #[utoipa::path(
     post, path = "/v1/vqgan/encode", tag = "Fish Speech",
@@ -86,14 +72,14 @@ pub(super) async fn decode(server: Server, Parsed(fields): Parsed<ClipsToDecode>
     let codec = fish::codec(&server, fields.model.as_deref())?;
     let rate = fish::rate(fields.sample_rate)?;
     let clips = required("tokens", fields.tokens)?.into_iter().map(|rows| rows.into_codes("tokens", &codec));
-    let (clips, mut lease) =
+    let (clips, lease) =
         server.decode_codes("tokens", &codec, clips.collect::<Result<_, _>>()?, rate).await?;
     let half = |sample: f32| f16::from_f32(sample.clamp(-1.0, LOUDEST)).to_le_bytes();
     let halves = move |clip: Vec<f32>| ByteBuf::from(clip.into_iter().flat_map(half).collect::<Vec<_>>());
     let bytes =
         blocking(move || pack(&DecodedClips { audios: clips.into_iter().map(halves).collect() })).await?;
-    lease.shrink_to(bytes.len());
-    Ok(packed(Bytes::from_owner(Leased { bytes, _lease: lease })))
+    // A few codes make many samples, so the answer counts until its caller has read it.
+    Ok(packed(lease.cover(bytes)))
 }
 
 fn required<T>(field: &str, clips: Option<List<T>>) -> Result<Vec<T>> {
