@@ -2,7 +2,12 @@
 
 use std::ops::Range;
 
-use crate::spoken::Edit;
+#[derive(Clone, Debug, PartialEq)]
+pub(crate) struct Edit {
+    /// In bytes.
+    pub range: Range<usize>,
+    pub said: String,
+}
 
 #[derive(Clone, Default)]
 pub(crate) struct Traced {

@@ -6,6 +6,8 @@ use unicode_normalization::char::is_combining_mark;
 
 use crate::duration::is_syllable;
 
+pub(crate) const RAISED_DIGITS: [char; 10] = ['⁰', '¹', '²', '³', '⁴', '⁵', '⁶', '⁷', '⁸', '⁹'];
+
 /// Signs that belong to a word, though they are not letters.
 const PREFIXES: &[char] = &['$', '£', '€', '¥', '₹', '#', '@'];
 const SUFFIXES: &[char] = &['%', '°', '€'];

@@ -4,7 +4,7 @@ use super::Gap;
 use super::ahead::Ahead;
 use super::characters::{self, is_line_end, is_space};
 use super::figures::{marked_item, roman};
-use crate::segment::starts_sentence;
+use super::openings::starts_sentence;
 use crate::words::is_unspaced;
 
 const MAX_INDENT: usize = 64;

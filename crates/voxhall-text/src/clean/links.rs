@@ -1,9 +1,8 @@
 //! Square brackets: links, notes and citations. Where they may be something else, their words are kept.
 
 use super::ahead::Ahead;
+use super::style::{MAX_TAG_BYTES, Tags};
 use super::{Cleaner, Effect, Gap, MAX_ADDRESS, Step};
-use crate::Tags;
-use crate::style::MAX_TAG_BYTES;
 
 const MAX_LABEL: usize = 40;
 const MAX_CITATIONS: usize = 16;

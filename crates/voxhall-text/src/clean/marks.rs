@@ -5,9 +5,8 @@
 
 use super::ahead::Ahead;
 use super::characters::{is_line_end, is_space};
+use super::style::{MAX_TAG_BYTES, Tags};
 use super::{Cleaner, Effect, Step};
-use crate::Tags;
-use crate::style::MAX_TAG_BYTES;
 
 const MAX_RUN: usize = 64;
 const MAX_ENTITY: usize = 32;

@@ -10,7 +10,10 @@ mod formulas;
 mod lines;
 mod links;
 mod marks;
+pub(crate) mod openings;
+mod pronunciations;
 mod scripts;
+pub(crate) mod style;
 mod tags;
 
 use std::borrow::Cow;
@@ -21,14 +24,15 @@ pub(crate) use ahead::Ahead;
 use characters::{Kind, is_line_end};
 pub(crate) use code::guarded;
 use lines::Line;
-pub(crate) use scripts::{RAISED_DIGITS, script};
+pub(crate) use scripts::script;
 pub(crate) use tags::Control;
 pub use tags::{TagError, voices_named};
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
-use crate::Style;
 use crate::traced::Traced;
+pub use pronunciations::{PronunciationError, Pronunciations};
+pub use style::{Style, Tags};
 
 pub(crate) const LINE: char = '\n';
 pub(crate) const PARAGRAPH: char = '\u{2029}';

@@ -3,7 +3,8 @@
 use super::ahead::Ahead;
 use super::{Effect, Step};
 
-pub(crate) const RAISED_DIGITS: [char; 10] = ['⁰', '¹', '²', '³', '⁴', '⁵', '⁶', '⁷', '⁸', '⁹'];
+use crate::words::RAISED_DIGITS;
+
 const LOWERED_DIGITS: [char; 10] = ['₀', '₁', '₂', '₃', '₄', '₅', '₆', '₇', '₈', '₉'];
 const ORDINAL_ENDINGS: &[&str] = &["st", "nd", "rd", "th", "d", "e", "er", "re", "ère", "ème", "o", "a"];
 const MAX_SCRIPT: usize = 16;

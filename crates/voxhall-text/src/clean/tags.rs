@@ -4,9 +4,8 @@ use std::cell::Cell;
 use std::time::Duration;
 
 use super::ahead::Ahead;
+use super::style::{MAX_TAG_BYTES, Style, TURN_MARK, Tags};
 use super::{Cleaner, Effect, Gap, MAX_ADDRESS, Step};
-use crate::style::{MAX_TAG_BYTES, TURN_MARK};
-use crate::{Style, Tags};
 
 const LONGEST_BREAK: Duration = Duration::from_secs(30);
 const USUAL_BREAK: Duration = Duration::from_millis(500);

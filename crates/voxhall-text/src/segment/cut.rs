@@ -4,8 +4,8 @@ use std::cell::Cell;
 
 use super::stops::{CLOSERS, WIDE_SENTENCE_MARKS, ends_before, is_ellipsis};
 use super::tiny::{is_tiny, tiny_rest};
+use crate::clean::style::{MAX_TAG_BYTES, TURN_MARK};
 use crate::clean::{Ahead, LINE, PARAGRAPH};
-use crate::style::{MAX_TAG_BYTES, TURN_MARK};
 
 /// The longest segment, in characters. Models trained on single sentences drift beyond this.
 pub(super) const MAX_CHARS: usize = 300;

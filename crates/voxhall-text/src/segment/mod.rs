@@ -3,7 +3,6 @@
 //! The text is cleaned, cut into sentences, rewritten as it is said, and cut again if that made it too long.
 
 mod cut;
-mod openings;
 mod rewrite;
 mod stops;
 #[cfg(test)]
@@ -17,12 +16,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use cut::{Cut, Cutter, GAPS, MAX_CHARS};
-pub(crate) use openings::starts_sentence;
 pub(crate) use stops::ends_sentence;
 pub use unreadable::words_to_read;
 
+use crate::clean::style::MAX_TAG_BYTES;
 use crate::clean::{Cleaner, Control, Gap, LINE, PARAGRAPH};
-use crate::style::MAX_TAG_BYTES;
 use crate::traced::Traced;
 use crate::{Style, TagError, Word, word_ranges};
 

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use unicode_normalization::{UnicodeNormalization, is_nfc};
 
-use crate::spoken::{self, Edit};
-use crate::traced::Traced;
+use crate::spoken;
+use crate::traced::{Edit, Traced};
 use crate::{Style, word_ranges};
 
 /// `was_english` is what the text so far has shown, for a style with no language.

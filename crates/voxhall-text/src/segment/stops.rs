@@ -2,10 +2,11 @@
 
 use std::cell::Cell;
 
-use super::openings::{
+use crate::clean::Ahead;
+use crate::clean::openings::{
     names_speaker, starts_sentence, starts_with_closer, starts_with_initial, starts_with_zone,
 };
-use crate::clean::{Ahead, RAISED_DIGITS};
+use crate::words::RAISED_DIGITS;
 
 const SENTENCE_MARKS: &[char] = &['?', '!', '।', '॥', '؟', '۔', '։', '።'];
 /// Marks of scripts that put no space after them.

@@ -1,8 +1,8 @@
 //! Finds sentences of a word or two. Given one alone, a model that samples tokens is apt to miss its stop token.
 
+use crate::clean::style::TURN_MARK;
 use crate::clean::{LINE, PARAGRAPH};
 use crate::duration::is_syllable;
-use crate::style::TURN_MARK;
 
 /// As in `Thank you.`
 const MOST_LETTERS: usize = 8;

@@ -12,32 +12,23 @@ mod language;
 mod money;
 mod number;
 mod numerals;
-mod pronunciations;
 mod roman;
 mod signs;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod times;
 mod token;
 mod units;
 mod verses;
 mod vocabulary;
 
-use std::ops::Range;
-
 pub(crate) use language::looks_english;
-pub use pronunciations::{PronunciationError, Pronunciations};
 pub(crate) use roman::value as roman_value;
+pub(crate) use token::is_spaced_letter;
 use token::{Reading, Sentence, Token};
 
-use crate::clean::RAISED_DIGITS;
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) struct Edit {
-    /// In bytes.
-    pub range: Range<usize>,
-    pub said: String,
-}
+use crate::traced::Edit;
+use crate::words::RAISED_DIGITS;
 
 type Rule = fn(Token) -> Option<Reading>;
 
@@ -96,7 +87,7 @@ pub(crate) fn edits(text: &str, language: &str) -> Vec<Edit> {
 }
 
 /// Adds the spaces that keep an edit from running into its neighbours.
-fn push_apart(edits: &mut Vec<Edit>, mut edit: Edit, text: &str) {
+pub(crate) fn push_apart(edits: &mut Vec<Edit>, mut edit: Edit, text: &str) {
     let needs_space = match edits.last().filter(|last| last.range.end == edit.range.start) {
         Some(last) => last.said.ends_with(|c| !OPENERS.contains(c)),
         None => text[..edit.range.start].ends_with(|c| !OPENERS.contains(c)),

@@ -1,6 +1,7 @@
 use super::*;
+use crate::Pronunciations;
 
-pub(super) fn applied(text: &str, edits: &[Edit]) -> String {
+pub(crate) fn applied(text: &str, edits: &[Edit]) -> String {
     let (mut said, mut done) = (String::new(), 0);
     for edit in edits {
         assert!(done <= edit.range.start && !edit.range.is_empty(), "{text:?}: {edits:?}");

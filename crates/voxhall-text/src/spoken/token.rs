@@ -84,7 +84,7 @@ fn plain(c: char) -> char {
 }
 
 /// A letter of a script that puts spaces around its words.
-pub(super) fn is_spaced_letter(c: char) -> bool {
+pub(crate) fn is_spaced_letter(c: char) -> bool {
     let is_thai_or_lao = ('\u{e00}'..='\u{eff}').contains(&c);
     (c.is_alphabetic() || is_combining_mark(c)) && !is_syllable(c) && !is_thai_or_lao
 }

@@ -1,6 +1,6 @@
 //! What the words after a doubtful mark show of it.
 
-use crate::clean::Ahead;
+use super::Ahead;
 
 /// English words that have a capital only at the start of a sentence.
 const STARTERS: &str = "After And As At Before But For He Her His How However If In It Its My Now Our She So That The \
@@ -23,12 +23,12 @@ pub(crate) fn starts_sentence(text: Ahead) -> bool {
     listed(text, STARTERS).is_some()
 }
 
-pub(super) fn starts_with_zone(text: Ahead) -> bool {
+pub(crate) fn starts_with_zone(text: Ahead) -> bool {
     listed(text, AFTER_TIMES).is_some()
 }
 
 /// As in `"Wait!" Tom cried.`
-pub(super) fn names_speaker(text: Ahead) -> bool {
+pub(crate) fn names_speaker(text: Ahead) -> bool {
     text.starts_with(char::is_uppercase)
         && !starts_sentence(text)
         && text
@@ -39,11 +39,11 @@ pub(super) fn names_speaker(text: Ahead) -> bool {
 }
 
 /// The `B.` of `z. B.`
-pub(super) fn starts_with_initial(text: Ahead) -> bool {
+pub(crate) fn starts_with_initial(text: Ahead) -> bool {
     text.starts_with(char::is_alphabetic) && text.after_first().starts_with(|c| c == '.')
 }
 
 /// French sets it off with a space. In German it opens, and touches its word.
-pub(super) fn starts_with_closer(text: Ahead) -> bool {
+pub(crate) fn starts_with_closer(text: Ahead) -> bool {
     text.strip("»").is_some_and(|rest| !rest.starts_with(char::is_alphanumeric))
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::Pronunciations;
+use super::Pronunciations;
 
 #[derive(Clone, Debug, Default)]
 #[non_exhaustive]

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
-use super::token::is_spaced_letter;
-use super::{Edit, push_apart};
+use crate::spoken::{is_spaced_letter, push_apart};
+use crate::traced::Edit;
 
 const MOST_ENTRIES: usize = 10_000;
 const LONGEST_WRITTEN: usize = 100;
@@ -91,7 +91,7 @@ impl Pronunciations {
         let mut entries: Vec<_> = forms.into_iter().map(entry).collect();
         entries.sort();
         let is_marked =
-            |entry: &&Entry| crate::clean::whole(&entry.written, &Default::default()).text != entry.written;
+            |entry: &&Entry| super::whole(&entry.written, &Default::default()).text != entry.written;
         Ok(Self { marked: entries.iter().filter(is_marked).cloned().collect(), entries })
     }
 
@@ -214,8 +214,8 @@ fn is_boundary(text: &str, at: usize) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use super::super::tests::applied;
     use super::*;
+    use crate::spoken::tests::applied;
 
     fn said(list: &str, text: &str) -> String {
         applied(text, &Pronunciations::parse(list).unwrap().edits(text))
