@@ -4,30 +4,14 @@ use std::collections::VecDeque;
 
 use anyhow::Result;
 use voxhall_engine::model::{Due, Fault, Worker};
-use voxhall_engine::{Answer, Chat, Codes, Error, Message};
+use voxhall_engine::{Answer, Chat, Error};
 use voxhall_nn::Noise;
 use voxhall_nn::ops::Teacher;
 
-use super::{Backbone, Network, Prompt, Sequence};
-use crate::tokenizer::{Detokenizer, Tokenizer};
+use super::{Backbone, ChatFamily, Prompt, Sequence};
+use crate::tokenizer::Detokenizer;
 
 const LONGEST_ANSWER: usize = 4096;
-
-/// How a family writes a conversation, and reads its answer. Its text table must be resident.
-pub(crate) trait ChatFamily: Network {
-    fn tokenizer(&self) -> &Tokenizer;
-
-    /// Flat rows.
-    fn conversation(&self, messages: &[Message]) -> Result<Vec<u32>, Fault>;
-
-    /// Whether a drawn token is text.
-    fn is_text(&self, token: u32) -> bool;
-
-    /// The speech in a drawn row, if it is a frame.
-    fn frame(&self, _row: &[u32]) -> Option<Codes> {
-        None
-    }
-}
 
 pub(crate) struct ChatDriver<F>(pub Backbone<F>);
 

@@ -6,6 +6,7 @@
 
 mod backbone;
 mod chat;
+mod family;
 mod network;
 mod sequence;
 mod speech;
@@ -13,11 +14,12 @@ mod text;
 mod voice;
 
 pub(crate) use backbone::{Backbone, BackboneParts, PREFILL_SLICE, kv_pages};
-pub(crate) use chat::{ChatDriver, ChatFamily};
+pub(crate) use chat::ChatDriver;
+pub(crate) use family::{ChatFamily, SpeechFamily, Spoken};
 pub(crate) use network::{Batch, Heads, Network, StepOps};
 pub(crate) use sequence::{NONE, Prompt, Sequence, next_positions};
+pub(crate) use speech::SpeechDriver;
 #[cfg(test)]
 pub(crate) use speech::{Carry, Stream};
-pub(crate) use speech::{SpeechDriver, SpeechFamily, Spoken};
 pub(crate) use text::TextTable;
 pub(crate) use voice::{Voice, VoiceDraft, resampled, transcripts};

@@ -5,16 +5,16 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use voxhall_engine::model::{Cost, End, Family, Fault, Model, Options, Progress, Step};
-use voxhall_engine::{Clip, Codes, Error, ModelInfo, PoolUse};
+use voxhall_engine::{Codes, Error, ModelInfo, PoolUse};
 use voxhall_nn::Noise;
-use voxhall_nn::conv_stream::{CodecStream, Snapshot};
+use voxhall_nn::conv_stream::CodecStream;
 use voxhall_nn::ops::Teacher;
 use voxhall_text::SpeakingTime;
 
 use super::text::TextRows;
 use super::voice::{PRIMING_FRAMES, VoiceCache};
-use super::{Backbone, Network, Prompt, Sequence, Voice, VoiceDraft};
-use crate::codec::{Codec, Encoder};
+use super::{Backbone, Prompt, Sequence, SpeechFamily, Spoken, Voice};
+use crate::codec::Codec;
 use crate::cost::{times, unshared};
 use crate::options::{LoadOptions, placement};
 
@@ -22,47 +22,6 @@ use crate::options::{LoadOptions, placement};
 const INSTRUCTED_SLOWNESS: f64 = 1.5;
 /// A listener's chunks soon grow to this many frames.
 const FRAMES_PER_RENDER: f64 = 4.0;
-
-/// How a family asks for speech, and reads it from the rows that it draws.
-pub(crate) trait SpeechFamily: Network {
-    type Encoder: Encoder;
-    /// A piece of text in tokens, with who says it and how.
-    type Script: Clone + Send;
-    /// What a request's later segments inherit, to keep a voice that nothing else holds.
-    type Opening: Clone + Default + Send;
-
-    /// The rows that make a frame.
-    const FRAME_ROWS: usize = 1;
-
-    /// This and the next run on the text thread.
-    fn draft_voice(&self, clips: &[Clip]) -> Result<VoiceDraft, Fault>;
-
-    fn script(&self, info: &ModelInfo, text: &str, options: &Options) -> Result<Self::Script>;
-
-    /// It must work for a voice that has not been encoded yet, and have all of its text tokens even so.
-    fn prompt(
-        &self,
-        script: &Self::Script,
-        voice: Option<&Arc<Voice>>,
-        opening: &Self::Opening,
-    ) -> Result<Prompt>;
-
-    /// The codec's codes in a drawn row.
-    fn codes(&self, row: &[u32]) -> Vec<u32>;
-
-    fn extend_opening(&self, opening: &mut Self::Opening, script: Self::Script, spoken: Spoken)
-    -> Result<()>;
-}
-
-/// What a segment came to.
-pub(crate) struct Spoken<'a> {
-    pub sequence: &'a Sequence,
-    pub codes: Vec<u32>,
-    /// Whether the model chose to stop.
-    pub is_whole: bool,
-    /// Saves the state of a causal codec.
-    pub codec_state: &'a dyn Fn() -> Result<Snapshot>,
-}
 
 pub(crate) struct SpeechDriver<F: SpeechFamily> {
     pub info: ModelInfo,
