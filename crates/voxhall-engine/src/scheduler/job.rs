@@ -76,7 +76,7 @@ pub(crate) enum Resumption {
     AwaitsReader {
         until: Time,
     },
-    /// Its listener is still playing, and would hear any wait for a slot.
+    /// Its listener is still playing and would hear any wait for a slot, or it has kept one.
     Now,
     /// It has begun, so it goes to the head of the queue and is never refused.
     First,
@@ -133,6 +133,11 @@ pub(crate) trait Job: Any + Send {
     }
 
     fn resume(&mut self, now: Time) -> Result<Resumption, Error>;
+
+    /// Asked as it parks: what is to keep its slot meanwhile.
+    fn take_placeholder(&mut self) -> Option<Box<dyn Job>> {
+        None
+    }
 
     /// Gives up its part of its model's pools, if it can do that work again with the same result.
     fn preempt(&mut self) -> bool {

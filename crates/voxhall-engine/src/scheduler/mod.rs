@@ -2,6 +2,7 @@
 
 mod admission;
 mod job;
+mod placeholder;
 pub(crate) mod policy;
 mod target;
 
@@ -11,6 +12,7 @@ use admission::Waiting;
 pub(crate) use job::{
     BatchKey, Class, Clock, Conditions, Job, Poll, Resumption, Sequel, Ticket, Time, batch_of,
 };
+pub(crate) use placeholder::{HeldSlot, Placeholder};
 pub(crate) use target::Target;
 
 use crate::api::error::contain;
@@ -102,10 +104,13 @@ impl Scheduler {
             }
         }
         for (index, outcome) in leaving.into_iter().rev() {
-            let job = self.active.remove(index);
+            let mut job = self.active.remove(index);
             match outcome {
                 Some(outcome) => job.conclude(outcome),
-                None => self.parked.push(job),
+                None => {
+                    self.active.splice(index..index, job.take_placeholder());
+                    self.parked.push(job);
+                }
             }
         }
         Turn::Worked

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use super::World;
 use super::models::{ENCODING_STEP, FRAME, FRAMES_PER_WORD, Profile, SilentJob, sample};
 use super::tests::{BY_FRAME, assert_no_gaps, assert_whole};
-use crate::api::{Delivery, Limits, Reference, Source};
+use crate::api::{Delivery, Error, Limits, Reference, Source};
 use crate::model::{Cost, Device};
 use crate::scheduler::Target;
 
@@ -87,4 +87,47 @@ fn a_dialogue_passes_between_devices_with_no_gap() {
             assert!(!batches.is_empty() && batches.iter().all(|batch| batch.0 == model));
         }
     }
+}
+
+fn clone(world: &mut World, model: usize, arrives: f64, voice: f32) {
+    world.call(model, arrives, 1, 3).request.reference = Some(Reference::new(Source::Embedding(vec![voice])));
+}
+
+#[test]
+fn a_clone_keeps_its_slot_while_its_voice_is_encoded() {
+    let limits = Limits { max_streams: 1, max_queue: 2, ..Limits::default() };
+    let mut world = World::new(&[Profile { encoding_steps: 100, ..ON_GPU }], limits);
+    clone(&mut world, 0, 0.0, 1.0);
+    clone(&mut world, 0, 0.02, 2.0);
+    world.call(0, 0.04, 1, 3);
+    world.call(0, 0.06, 1, 3);
+    world.run_until(50.0 * ENCODING_STEP);
+    let [cpu, gpu] = [0, 1].map(|device| world.devices[device].2.occupancy());
+    assert_eq!([cpu.active, gpu.active, gpu.queued], [1, 1, 2]);
+    world.run();
+    assert_eq!(world.callers[3].result(), Err(Error::Busy));
+    world.callers[..3].iter().for_each(assert_whole);
+    assert!(world.callers[..3].is_sorted_by_key(|caller| caller.chunks[0].0));
+}
+
+#[test]
+fn a_clone_that_hangs_up_frees_its_slot() {
+    let limits = Limits { max_streams: 1, ..Limits::default() };
+    let mut world = World::new(&[Profile { encoding_steps: 1000, ..ON_GPU }], limits);
+    clone(&mut world, 0, 0.0, 1.0);
+    world.callers[0].hangs_up = Some(0.1);
+    world.call(0, 0.05, 1, 3);
+    world.run();
+    assert!((0.05..0.3).contains(&world.callers[1].first_audio()));
+}
+
+#[test]
+fn a_full_cpu_refuses_no_clone_on_a_gpu() {
+    let limits = Limits { max_streams: 1, max_queue: 0, ..Limits::default() };
+    let mut world = World::new(&[BY_FRAME, Profile { encoding_steps: 10, ..ON_GPU }], limits);
+    world.call(0, 0.0, 20, 10);
+    clone(&mut world, 1, 0.1, 1.0);
+    world.run();
+    world.callers.iter().for_each(assert_whole);
+    assert!(world.callers[1].first_audio() < 1.0);
 }

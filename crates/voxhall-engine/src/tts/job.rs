@@ -15,7 +15,10 @@ use crate::api::{Error, Event, Owner, SpeechStream};
 use crate::executor::{Executors, Preparation};
 use crate::model::Cost;
 use crate::model::erased::AnyFamily;
-use crate::scheduler::{Class, Clock, Conditions, Job, Poll, Resumption, Target, Time, batch_of};
+use crate::scheduler::{
+    Class, Clock, Conditions, HeldSlot, Job, Placeholder, Poll, Resumption, Target, Time, batch_of,
+};
+use crate::sync::Waker;
 
 pub(super) const ADVANCE: u8 = 0;
 pub(super) const RENDER: u8 = 1;
@@ -33,6 +36,10 @@ pub(crate) struct SpeechJob {
     pub(super) member: Arc<CastMember>,
     /// That member's model, or else its encoder of voices.
     pub(super) target: Arc<Target>,
+    /// On its model's device, while its voice is encoded on the CPU.
+    held_slot: Option<HeldSlot>,
+    placeholder: Option<Placeholder>,
+    waker: Arc<Waker>,
     pub(super) spec: JobSpec,
     /// Events other than audio, which wait for room.
     pub(super) notes: VecDeque<Event>,
@@ -70,6 +77,9 @@ impl SpeechJob {
         let job = Self {
             member: spec.member.clone(),
             target: spec.member.model.target.clone(),
+            held_slot: None,
+            placeholder: None,
+            waker: executors.waker.clone(),
             script: Script::new(text, spec.lead_in, text_thread),
             playback: Playback::new(outlet, speech.holdback.clone(), &spec, arrival),
             spec,
@@ -92,6 +102,13 @@ impl SpeechJob {
         if self.spec.code_frame.is_none() {
             self.playback.owe_silence(seconds);
         }
+    }
+
+    /// Lets it leave its device and come back without being admitted again, there or here.
+    pub(super) fn hold_slot(&mut self) {
+        let (placeholder, slot) = Placeholder::of(self, self.target.clone(), self.waker.clone());
+        self.placeholder = Some(placeholder);
+        self.held_slot = Some(slot);
     }
 
     /// Takes a step of encoding the next passage's voice, unless another job has finished that.
@@ -145,7 +162,11 @@ impl Job for SpeechJob {
     }
 
     fn class(&self) -> Class {
-        if self.playback.has_listener() { Class::Live } else { Class::Batch }
+        match self.held_slot {
+            Some(_) => Class::Subrequest,
+            None if self.playback.has_listener() => Class::Live,
+            None => Class::Batch,
+        }
     }
 
     fn owner(&self) -> Option<Owner> {
@@ -162,6 +183,7 @@ impl Job for SpeechJob {
 
     fn resume(&mut self, now: Time) -> Result<Resumption, Error> {
         self.script.refill()?;
+        let held_slot = self.held_slot.take();
         if !self.playback.observe(now) {
             let until = self.playback.reader_deadline(now, self.reader_timeout)?;
             return Ok(Resumption::AwaitsReader { until });
@@ -172,13 +194,19 @@ impl Job for SpeechJob {
             return Ok(Resumption::AwaitsInput);
         }
         self.gives_up_at = now + self.max_wait;
-        Ok(if is_finished || self.playback.is_playing(now) {
+        let has_slot = held_slot.is_some();
+        self.held_slot = held_slot.filter(|_| !Arc::ptr_eq(&self.target, &self.member.model.target));
+        Ok(if has_slot || is_finished || self.playback.is_playing(now) {
             Resumption::Now
         } else if self.playback.has_started() {
             Resumption::First
         } else {
             Resumption::AsNew
         })
+    }
+
+    fn take_placeholder(&mut self) -> Option<Box<dyn Job>> {
+        Some(Box::new(self.placeholder.take()?))
     }
 
     fn preempt(&mut self) -> bool {

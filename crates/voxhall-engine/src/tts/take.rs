@@ -87,9 +87,10 @@ impl SpeechJob {
         // Newcomers keep their order, or small ones could keep a large one out for ever.
         let is_new = !self.has_opened && !self.playback.has_started();
         let is_playing = self.playback.has_listener() && self.playback.has_started();
-        let has_room = self.member.model.family.can_open(&next.segment, carry.as_ref())
-            || is_playing && self.member.model.family.has_reserve();
-        if conditions.is_crowded && is_new || conditions.must_yield || !has_room {
+        let family = &self.member.model.family;
+        let has_room =
+            || family.can_open(&next.segment, carry.as_ref()) || is_playing && family.has_reserve();
+        if conditions.is_crowded && is_new || conditions.must_yield || !has_room() {
             self.script.passages.push_front(next);
             return match is_new {
                 true if conditions.now >= self.gives_up_at => Err(Error::Busy),
@@ -136,6 +137,9 @@ impl SpeechJob {
     fn turn_to(&mut self, next: &Passage, conditions: &Conditions) -> Option<Poll> {
         let encoding = next.member.model.family.encoding_cost(&next.segment);
         let target = if encoding.is_some() { &next.member.model.encoder } else { &next.member.model.target };
+        if self.target.device == next.member.model.target.device && self.target.device != target.device {
+            self.hold_slot();
+        }
         let left = std::mem::replace(&mut self.target, target.clone());
         if left.device != target.device {
             Some(Poll::Parked)

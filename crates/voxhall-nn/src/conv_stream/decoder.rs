@@ -94,10 +94,6 @@ impl CodecDecoder {
         self.input.layout.len() / self.input.table.codebooks()
     }
 
-    pub fn frame_samples(&self) -> usize {
-        self.frame_rows() * self.graph.rate()
-    }
-
     /// Whether another stream can be opened.
     pub fn has_room(&self) -> bool {
         self.graph.vacancies() > 0 && self.cuda.as_ref().is_none_or(|cuda| cuda.vacancies() > 0)

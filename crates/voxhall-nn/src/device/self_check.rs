@@ -116,7 +116,7 @@ fn transformer(backend: Backend, precision: Precision) -> Result<Vec<f32>> {
     Ok(results)
 }
 
-/// In each order.
+/// In each order, and then again for a repeated token.
 struct Sample;
 
 impl Step for Sample {
@@ -126,10 +126,15 @@ impl Step for Sample {
         let logits =
             |draws: &Self::Batch| random(0, draws.len() * TOKENS).iter().map(|logit| 3.0 * logit).collect();
         let logits = ops.values(Per::Stream, TOKENS, logits)?;
-        let mut picks = ops.picks(2)?;
+        let mut picks = ops.picks(3)?;
         for order in [FilterOrder::TemperatureFirst, FilterOrder::TemperatureLast] {
             ops.sample(&mut picks, &logits, order, None, Vec::clone)?;
         }
+        // Every second row's is listed as repeated.
+        let earlier = ops.indices(Per::Stream, 1, |draws: &Self::Batch| {
+            (0..draws.len() as u32).map(|row| row % 2).collect()
+        })?;
+        ops.sample(&mut picks, &logits, FilterOrder::TemperatureLast, Some(&earlier), Vec::clone)?;
         ops.picked(picks)
     }
 }
@@ -150,7 +155,7 @@ fn sampler(backend: Backend, precision: Precision) -> Result<Vec<f32>> {
     let draws = settings.map(draw).to_vec();
     let rows = draws.len();
     let graphs = Graphs::of(&Sample, backend, precision, Limits { rows: rows + 1, streams: rows + 1 })?;
-    let picks: Vec<u32> = Sample.run(graphs.as_ref(), Eager::new(backend, &draws), rows, 2 * rows)?;
+    let picks: Vec<u32> = Sample.run(graphs.as_ref(), Eager::new(backend, &draws), rows, 3 * rows)?;
     Ok(picks.into_iter().map(|pick| pick as f32).collect())
 }
 

@@ -120,7 +120,8 @@ impl<B: 'static> Ops for Eager<'_, '_, B> {
             None => sampling::sample(self.backend, logits, &draws, order)?,
         };
         if let Some(earlier) = earlier {
-            tokens = sampling::replace_repeats(&earlier.squeeze(1)?, &draws, &tokens)?;
+            tokens =
+                sampling::replace_repeats(&earlier.squeeze(1)?.to_device(tokens.device())?, &draws, &tokens)?;
         }
         Ok(picks.push_mut(tokens.unsqueeze(1)?).clone())
     }
