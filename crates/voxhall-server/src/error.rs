@@ -42,7 +42,7 @@ pub(crate) struct ApiError {
 /// One body that the clients of OpenAI and of FastAPI servers can all read.
 #[derive(Serialize, ToSchema)]
 pub(crate) struct ErrorBody {
-    /// `message`, `type`, `param` and `code`. A dialect may put the status's name here instead.
+    /// `message`, `type`, `param` and `code`. A dialect may put the status's name here, and add `statusCode`.
     error: Value,
     /// The message, or with status 422 a list of `type`, `loc`, `msg` and `input`.
     detail: Value,

@@ -55,6 +55,8 @@ impl<Own: Translate> Body<Own> {
         fish.translate(&mut shared)?;
         // Last, since its twin among the others is empty.
         own.translate(&mut shared)?;
+        let first_choice = shared.extras.first_choice_of_voice.take();
+        shared.prefer_voice(first_choice);
         Ok(shared)
     }
 }

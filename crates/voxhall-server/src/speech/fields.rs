@@ -11,7 +11,7 @@ use crate::http::{Count, Flag, Float, Integer, List, PronunciationList, VoiceNam
 fields! {
     /// Each speech route also takes the fields of the others. Unknown fields are named in `X-Voxhall-Ignored`,
     /// and null means absent.
-    #[schema(as = Speech, example = json!({"text": "Hello from Voxhall."}))]
+    #[schema(as = Speech, example = json!({"text": "Hello from Voxhall.", "voice": "alloy"}))]
     pub(crate) struct SharedFields {
         /// The text to speak.
         pub text: Option<String>,
@@ -68,6 +68,8 @@ fields! {
 pub(crate) struct Extras {
     /// Settings that go to the engine as they are.
     pub request: Request,
+    /// Takes the place of any other field that names a voice, on every route.
+    pub first_choice_of_voice: Option<String>,
     /// A voice to clone is either these, or `embedding`.
     pub recordings: Vec<Recording>,
     pub embedding: Vec<f32>,

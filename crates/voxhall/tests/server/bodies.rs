@@ -45,6 +45,30 @@ fn every_speech_route_reads_every_documented_field_and_names_it_when_it_is_wrong
 }
 
 #[test]
+fn every_speech_route_ranks_the_fields_that_name_a_voice_alike() {
+    let server = Process::ready(&[]);
+    for route in ROUTES {
+        for (chosen, passed_over) in [("reference_id", "speaker_id"), ("speaker_id", "voice")] {
+            let status = |first, second| {
+                server.api.post(route, &json!({"text": "Hi.", chosen: first, passed_over: second})).status
+            };
+            assert_eq!(status(DEFAULT_MODEL, "nobody"), 200, "{route} {chosen}");
+            assert_ne!(status("nobody", DEFAULT_MODEL), 200, "{route} {chosen}");
+        }
+    }
+}
+
+#[test]
+fn the_described_example_is_spoken_on_every_speech_route() {
+    let server = Process::ready(&[]);
+    let description = server.api.get("/openapi.json").json();
+    for route in ROUTES {
+        let example = &description["components"]["schemas"]["Speech"]["example"];
+        assert_eq!(server.api.post(route, example).status, 200, "{route}");
+    }
+}
+
+#[test]
 fn each_route_is_described_with_the_shared_fields_and_its_own() {
     let server = Process::ready(&[]);
     let description = server.api.get("/openapi.json").json();

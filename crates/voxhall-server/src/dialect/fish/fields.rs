@@ -53,7 +53,7 @@ impl Translate for FishFields {
                     .push(Recording { bytes: audio.0.unwrap_or_default(), transcript: text });
             }
         }
-        shared.prefer_voice(self.reference_id);
+        shared.extras.first_choice_of_voice = self.reference_id;
         shared.response_format = shared.response_format.take().or(self.format);
         shared.stream = shared.stream.or(self.streaming);
         let prosody = self.prosody.unwrap_or_default();
