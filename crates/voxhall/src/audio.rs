@@ -36,8 +36,12 @@ impl Audio {
 /// A voice to clone, from an audio file and the words in it. It goes in [`Request::reference`](crate::Request::reference).
 pub fn voice_from_clip(file: Vec<u8>, transcript: Option<&str>) -> Result<Reference> {
     let recording = Recording { bytes: file, transcript: transcript.map(str::to_owned) };
-    let runtime = tokio::runtime::Builder::new_current_thread().build()?;
-    match runtime.block_on(Upload::new(Material::Recordings(vec![recording]), &Memory::default())) {
+    // On a thread of its own, since async code calls this too and runtimes do not nest.
+    let check = std::thread::spawn(move || {
+        let runtime = tokio::runtime::Builder::new_current_thread().build()?;
+        anyhow::Ok(runtime.block_on(Upload::new(Material::Recordings(vec![recording]), &Memory::default())))
+    });
+    match check.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))? {
         Err(VoiceError::Request(refusal)) => Err(refusal.into()),
         upload => Ok(upload?.into_reference()),
     }

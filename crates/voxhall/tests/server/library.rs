@@ -44,6 +44,12 @@ fn a_voice_is_cloned_from_a_clip() {
     );
 }
 
+#[tokio::test]
+async fn async_code_can_make_a_voice_from_a_clip() {
+    let clip = include_bytes!("../../../voxhall-models/testdata/whisper/0.mp3");
+    assert!(voice_from_clip(clip.to_vec(), None).unwrap().source().seconds() > 1.0);
+}
+
 #[test]
 fn a_clip_has_its_transcript_tidied_and_must_hold_speech() {
     let clip = include_bytes!("../../../voxhall-models/testdata/whisper/0.mp3");
