@@ -35,6 +35,8 @@ pub(crate) struct Session {
     reservation: Reservation,
     /// The scripts of stray words that were left out, until they have been reported.
     pub unspoken: BTreeSet<&'static str>,
+    /// The fields that have no effect on the utterance whose turn came last, or on the settings given since.
+    pub ignored: Vec<String>,
     last_text: Instant,
     is_settled: bool,
 }
@@ -64,6 +66,7 @@ impl Session {
             waiting: VecDeque::new(),
             reservation: server.budgets.reserve(),
             unspoken: BTreeSet::new(),
+            ignored: Vec::new(),
             last_text: Instant::now(),
             is_settled: true,
             server,
@@ -168,11 +171,14 @@ impl Session {
             let Some(speaking) = &mut self.speaking else {
                 // What has been spoken, refused or cancelled is given back.
                 drop(self.count(0));
-                match self.waiting.pop_front_if(|next| is_ready(next)).transpose()? {
-                    Some(next) if next.text.is_empty() => return Ok(END),
-                    Some(next) => self.start(next)?,
-                    None => std::future::pending().await,
+                let Some(next) = self.waiting.pop_front_if(|next| is_ready(next)).transpose()? else {
+                    return std::future::pending().await;
+                };
+                self.ignored = next.speech.ignored();
+                if next.text.is_empty() {
+                    return Ok(END);
                 }
+                self.start(next)?;
                 continue;
             };
             let output = match &speaking.dictating {

@@ -30,8 +30,6 @@ pub(crate) struct Socket {
     pub session: Session,
     /// Set to close the socket once everything has been spoken.
     pub is_closing: bool,
-    /// The fields of the latest settings that have no effect.
-    ignored: Vec<String>,
     outbox: Vec<Frame>,
 }
 
@@ -60,7 +58,10 @@ impl Socket {
         unknown: Vec<String>,
     ) -> Result<SpeechRequest> {
         let speech = self.server.validate(SharedFields { text: None, ..fields }, defaults).await?;
-        self.ignored = speech.remarks.ignored.iter().map(|&name| name.to_owned()).chain(unknown).collect();
+        let speech = SpeechRequest { unknown: unknown.into(), ..speech };
+        if self.session.is_idle() {
+            self.session.ignored = speech.ignored();
+        }
         Ok(speech)
     }
 
@@ -70,8 +71,8 @@ impl Socket {
 
     /// Adds to the message that ends an utterance where the speech departed from what was asked.
     pub fn with_remarks(&mut self, mut message: Value) -> Value {
-        if !self.ignored.is_empty() {
-            message["ignored"] = self.ignored[..].into();
+        if !self.session.ignored.is_empty() {
+            message["ignored"] = self.session.ignored[..].into();
         }
         if !self.session.unspoken.is_empty() {
             message["unspoken"] = std::mem::take(&mut self.session.unspoken).into_iter().collect();
@@ -98,7 +99,7 @@ impl Caller {
         let busy = connection.busy();
         let permit = server.take_socket()?;
         let session = Session::new(server.clone());
-        let socket = Socket { server, session, is_closing: false, ignored: Vec::new(), outbox: Vec::new() };
+        let socket = Socket { server, session, is_closing: false, outbox: Vec::new() };
         let serve = async move {
             // Any failure means that the client has gone.
             if let Ok(io) = upgrade.await {

@@ -42,6 +42,8 @@ pub(crate) struct SpeechRequest {
     pub split: FileSplit,
     pub is_zip: bool,
     pub remarks: Remarks,
+    /// The fields of a socket's message that no dialect has.
+    pub unknown: Arc<[String]>,
     /// The voice that stands in for an unknown one.
     pub fallback: Option<String>,
     /// For the request's voices and pronunciations.
@@ -49,6 +51,11 @@ pub(crate) struct SpeechRequest {
 }
 
 impl SpeechRequest {
+    /// The fields that have no effect.
+    pub fn ignored(&self) -> Vec<String> {
+        self.remarks.ignored.iter().map(|&name| name.to_owned()).chain(self.unknown.iter().cloned()).collect()
+    }
+
     /// For a reply that is sent in pieces.
     pub fn refuse_zip(&self) -> Result<()> {
         let message = "zip cannot be streamed; ask for timestamps instead";
@@ -80,7 +87,8 @@ impl Server {
         let mut remarks = request.remarks();
         remarks.ignored.extend(ignored);
         let reserved = self.budgets.reserve_for(&request, &self.options)?;
-        Ok(SpeechRequest { request, encoding, split: FileSplit::None, is_zip, remarks, fallback, reserved })
+        let (split, unknown) = (FileSplit::None, Arc::default());
+        Ok(SpeechRequest { request, encoding, split, is_zip, remarks, unknown, fallback, reserved })
     }
 
     /// The id of the model, or `None` for the default. No model answers in the place of another.

@@ -77,7 +77,7 @@ fn the_orpheus_socket_takes_whole_texts_or_pieces_and_outlives_errors() {
     }
     socket.send(json!({"text": story(300)}));
     socket.0.read().unwrap();
-    socket.send(json!({"cancel": true}));
+    socket.send(json!({"cancel": true, "voice": 5}));
     assert_eq!(socket.read().1["cancelled"], true);
 
     PIECES.iter().for_each(|piece| socket.send(json!({"text": piece, "temperature": 0, "continue": true})));
@@ -90,6 +90,18 @@ fn the_orpheus_socket_takes_whole_texts_or_pieces_and_outlives_errors() {
                 && done["metrics"]["audio_chunks"] == frames.len()
                 && frames.concat() == pcm(&server.api, text)
         );
+    }
+}
+
+#[test]
+fn each_request_that_waits_is_told_of_its_own_ignored_fields() {
+    let server = Process::ready(&[]);
+    let mut socket = Socket::open(&server.api, "/v1/audio/stream");
+    socket.send(json!({"text": story(3), "first": 1}));
+    socket.send(json!({"text": "Hi.", "second": 1}));
+    socket.send(json!({"text": "Hi."}));
+    for ignored in [json!(["first"]), json!(["second"]), Value::Null] {
+        assert_eq!(socket.read().1["ignored"], ignored);
     }
 }
 

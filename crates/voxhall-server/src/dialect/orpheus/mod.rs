@@ -8,6 +8,7 @@ use axum::body::Bytes;
 use axum::extract::Request;
 use axum::response::Response;
 use axum::{Json, middleware};
+use serde::Deserialize;
 use serde_json::{Value, json};
 use utoipa_axum::routes;
 use voxhall_audio::Format;
@@ -32,6 +33,13 @@ fields! {
 }
 
 impl Translate for Controls {}
+
+/// Read first, so that no mistake in another field keeps the speech going.
+#[derive(Deserialize)]
+#[serde(expecting = "an object")]
+struct Cancel {
+    cancel: Option<Flag>,
+}
 
 /// A socket keeps only the metrics of the text being spoken.
 #[derive(Default)]
@@ -87,13 +95,13 @@ async fn stream(caller: Caller, request: Request) -> Result<Response> {
 
 impl Protocol for Orpheus {
     async fn receive(&mut self, bytes: Bytes, socket: &mut Socket) -> Result<()> {
-        let (body, unknown) = Syntax::Json.parse_with_unknown::<Body<Controls>>(bytes).await?;
-        if body.own.cancel == Some(Flag(true)) {
+        if Syntax::Json.parse::<Cancel>(bytes.clone()).await?.cancel == Some(Flag(true)) {
             socket.session.cancel();
             let metrics = std::mem::take(self).metrics();
             socket.send_json(json!({"done": true, "cancelled": true, "metrics": metrics}));
             return Ok(());
         }
+        let (body, unknown) = Syntax::Json.parse_with_unknown::<Body<Controls>>(bytes).await?;
         let is_last = body.own.r#continue != Some(Flag(true));
         let mut fields = body.translate()?;
         let text = fields.text.take().unwrap_or_default();
