@@ -1,5 +1,6 @@
 //! The APIs that Voxhall answers. Each only translates.
 
+mod archive;
 mod body;
 mod fish;
 mod omni;

@@ -6,8 +6,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use voxhall_engine::{Delivery, Error, Event, Remarks, Verdict};
 
 use crate::budget::Spool;
-use crate::dialect::orpheus::fields::TOKENS_PER_FRAME;
-use crate::dialect::qwen3::archive::Archive;
+use crate::dialect::archive::Archive;
+use crate::dialect::body::orpheus::TOKENS_PER_FRAME;
 use crate::error::{ApiError, Result, ensure};
 use crate::http::{Caller, IGNORED};
 use crate::speech::{Output, Outputs, SpeechRequest, encode};

@@ -8,7 +8,7 @@ use serde_bytes::ByteBuf;
 use serde_json::json;
 
 use crate::dialect::body::Body;
-use crate::dialect::fish::fields::FishFields;
+use crate::dialect::body::fish::FishFields;
 use crate::dialect::fish::{self, pack};
 use crate::error::{ApiError, Result, ensure};
 use crate::http::{Caller, Syntax};

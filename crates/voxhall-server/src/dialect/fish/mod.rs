@@ -4,7 +4,6 @@ mod asr;
 mod chat;
 mod codec;
 pub(super) mod error;
-pub(super) mod fields;
 mod live;
 mod references;
 
@@ -17,14 +16,14 @@ use utoipa_axum::routes;
 use voxhall_audio::{Format, SAMPLE_RATES};
 use voxhall_engine::{CodecHandle, Delivery};
 
+use crate::dialect::body::fish::FishFields;
+use crate::dialect::body::openai::is_one_of;
 use crate::dialect::body::{Body, DEFAULTS};
-use crate::dialect::openai::fields::is_one_of;
 use crate::error::{ApiError, Result, ensure};
 use crate::http::{Caller, Integer, Parsed, Routes, Syntax};
 use crate::options::Compat;
 use crate::speech::Defaults;
 use crate::state::Server;
-use fields::FishFields;
 
 const RATE: u32 = 44_100;
 const MODELS: [&str; 11] = [

@@ -1,7 +1,5 @@
 //! vLLM-Omni's WebSocket, which takes text in pieces and answers in files or chunks.
 
-pub(super) mod fields;
-
 use axum::body::Bytes;
 use axum::extract::Request;
 use axum::response::Response;

@@ -8,9 +8,9 @@ use axum::routing::get;
 use serde_json::{Value, json};
 use utoipa_axum::routes;
 
-use crate::dialect::openai::fields::MODELS;
+use crate::dialect::body::openai::MODELS;
+use crate::dialect::body::qwen3::LISTED_AS;
 use crate::dialect::openai::voices::entry as stored_entry;
-use crate::dialect::qwen3::fields::LISTED_AS;
 use crate::error::{ApiError, Result};
 use crate::http::Routes;
 use crate::options::Compat;

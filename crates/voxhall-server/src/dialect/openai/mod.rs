@@ -1,6 +1,5 @@
 //! OpenAI's API. The Orpheus and CustomVoice servers and vLLM-Omni have its speech route too.
 
-pub(super) mod fields;
 pub(super) mod listings;
 mod transcriptions;
 mod voices;
@@ -16,12 +15,12 @@ use utoipa_axum::routes;
 use voxhall_audio::Format;
 use voxhall_engine::Delivery;
 
+use crate::dialect::body::openai::OpenAiFields;
 use crate::dialect::body::{Body, DEFAULTS};
 use crate::dialect::{orpheus, qwen3};
 use crate::error::{ApiError, Result};
 use crate::http::{Caller, EVENT_STREAM, Routes, Unparsed, event_line, header_text};
 use crate::speech::{Defaults, EncodedFile, Output, SpeechRequest, annotation_json};
-use fields::OpenAiFields;
 
 #[derive(Deserialize)]
 struct TextKeys {

@@ -14,7 +14,7 @@ use voxhall_text::{Cue, Subtitles, cues};
 
 use crate::blocking::blocking;
 use crate::budget::Lease;
-use crate::dialect::openai::fields::is_one_of;
+use crate::dialect::body::openai::is_one_of;
 use crate::error::{ApiError, Result, ensure};
 use crate::http::{Audio, Caller, EVENT_STREAM, Flag, Float, IGNORED, Parsed, event_line};
 use crate::speech::{rounded, timed};

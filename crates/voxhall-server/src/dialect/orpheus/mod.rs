@@ -1,7 +1,5 @@
 //! The Orpheus server. Its speech route is in `openai`, and its statistics are in `health`.
 
-pub(super) mod fields;
-
 use std::time::Instant;
 
 use axum::body::Bytes;
@@ -14,6 +12,7 @@ use utoipa_axum::routes;
 use voxhall_audio::Format;
 use voxhall_engine::Delivery;
 
+use crate::dialect::body::orpheus::{OrpheusFields, TOKENS_PER_FRAME};
 use crate::dialect::body::{Body, DEFAULTS};
 use crate::error::{ApiError, Result, ensure, strictly};
 use crate::http::{Caller, Flag, Parsed, Routes, Syntax, fields};
@@ -21,7 +20,6 @@ use crate::options::Compat;
 use crate::session::socket::{Protocol, Socket};
 use crate::speech::{Defaults, Output, Translate, annotation_json};
 use crate::state::Server;
-use fields::{OrpheusFields, TOKENS_PER_FRAME};
 
 fields! {
     /// Voxhall's additions to a socket's message.

@@ -1,8 +1,5 @@
 //! The Qwen3 speaker server, and the CustomVoice server, whose speech route is in `openai`.
 
-pub(super) mod archive;
-pub(super) mod fields;
-
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
 use axum::{Json, middleware};
@@ -10,13 +7,13 @@ use serde_json::{Value, json};
 use utoipa_axum::routes;
 use voxhall_engine::Delivery;
 
+use crate::dialect::body::qwen3::Qwen3Fields;
 use crate::dialect::body::{Body, DEFAULTS};
 use crate::error::{ApiError, Result, ensure, strictly};
 use crate::http::{Caller, Parsed, Routes};
 use crate::options::Compat;
 use crate::speech::{Defaults, SharedFields, SpeechRequest};
 use crate::state::Server;
-use fields::Qwen3Fields;
 
 pub(super) fn routes() -> Routes {
     let speech = Routes::new().routes(routes!(synthesize)).routes(routes!(synthesize_stream));

@@ -1,18 +1,24 @@
 //! The body of a speech route: its dialect's own fields, the shared ones, and those of the other dialects.
 
+pub(super) mod fish;
+pub(super) mod omni;
+pub(super) mod openai;
+pub(super) mod orpheus;
+pub(super) mod qwen3;
+
 use serde::de::{IgnoredAny, MapAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use utoipa::ToSchema;
 use voxhall_audio::Format;
 use voxhall_engine::Delivery;
 
-use crate::dialect::fish::fields::FishFields;
-use crate::dialect::openai::fields::{self as openai, OpenAiFields};
-use crate::dialect::orpheus::fields::OrpheusFields;
-use crate::dialect::qwen3::fields::{self as qwen3, Qwen3Fields};
 use crate::error::Result;
 use crate::http::{Field, fields};
 use crate::speech::{Defaults, SharedFields, Translate};
+use fish::FishFields;
+use openai::OpenAiFields;
+use orpheus::OrpheusFields;
+use qwen3::Qwen3Fields;
 
 /// What each route starts from.
 pub(super) const DEFAULTS: Defaults = Defaults {

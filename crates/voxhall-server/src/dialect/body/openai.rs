@@ -1,13 +1,13 @@
 //! OpenAI's own speech fields and names.
 
-use crate::dialect::omni::fields::OmniFields;
+use crate::dialect::body::omni::OmniFields;
 use crate::error::{ApiError, Result, ensure};
 use crate::http::fields;
 use crate::speech::{SharedFields, Translate};
 
 /// OpenAI's `pcm` has no header, so its clients assume this rate.
 pub(crate) const RATE: u32 = 24_000;
-pub(super) const MODELS: [&str; 4] = ["tts-1", "tts-1-hd", "gpt-4o-mini-tts", "gpt-4o-mini-tts-2025-12-15"];
+pub(crate) const MODELS: [&str; 4] = ["tts-1", "tts-1-hd", "gpt-4o-mini-tts", "gpt-4o-mini-tts-2025-12-15"];
 
 fields! {
     #[schema(example = json!({"input": "Hello from Voxhall.", "voice": "alloy"}))]
