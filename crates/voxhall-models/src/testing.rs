@@ -113,6 +113,26 @@ pub fn encode<E: Encoder>(encoder: &E, clips: impl IntoIterator<Item = Vec<f32>>
     }
 }
 
+/// Streams that all sound different give the same bits alone in a fresh model as together, in each of `rounds`.
+pub fn assert_batch_invariant<F: Family>(
+    fresh: impl Fn() -> F,
+    count: usize,
+    open: impl Fn(&F, usize) -> F::Stream,
+    rounds: u64,
+    label: &str,
+) {
+    let alone = |index| {
+        let model = fresh();
+        speak(&model, &mut open(&model, index))
+    };
+    let (wanted, model) = ((0..count).map(alone).collect::<Vec<_>>(), fresh());
+    assert!(wanted.iter().enumerate().all(|(at, audio)| !audio.is_empty() && !wanted[..at].contains(audio)));
+    for round in 0..rounds {
+        let open = |index| open(&model, index);
+        assert!(speak_together(&model, count, open, &mut Rng::with_seed(round)).0 == wanted, "{label}");
+    }
+}
+
 /// Streams join at random, sit steps out, and are rendered in random chunks. Gives each one's audio and its end.
 pub fn speak_together<F: Family>(
     model: &F,

@@ -16,7 +16,7 @@ use super::speech::Opening;
 use super::*;
 use crate::autoregressive::{self, ChatDriver, NONE, SpeechDriver};
 use crate::options::LoadOptions;
-use crate::testing::{encoded, speak};
+use crate::testing::encoded;
 
 type Model = SpeechDriver<Fish>;
 type Stream = autoregressive::Stream<Fish>;

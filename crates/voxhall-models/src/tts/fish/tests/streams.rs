@@ -1,7 +1,6 @@
 //! Streams in company, in cached voices and across segments.
 
 use candle_core::{Device, Tensor};
-use fastrand::Rng;
 use voxhall_engine::{Chat, Message, Role};
 use voxhall_nn::backend::HOST_READS;
 use voxhall_nn::read_back;
@@ -9,7 +8,9 @@ use voxhall_nn::testing::simulator;
 
 use super::*;
 use crate::autoregressive::Network;
-use crate::testing::{assert_cuda_equals_cpu, assert_one_round_trip, clip, speak_together, work_through};
+use crate::testing::{
+    assert_batch_invariant, assert_cuda_equals_cpu, assert_one_round_trip, clip, work_through,
+};
 use crate::tts::fish::network::Pick;
 
 fn request(seed: u64) -> Request {
@@ -43,21 +44,8 @@ fn a_seed_gives_the_same_bits_alone_in_a_batch_and_in_a_reused_slot() {
         let fresh = || {
             load(folder.path(), &LoadOptions { frames: Some(20), ..settings(Backend::fastest(), precision) })
         };
-        let alone = |request| {
-            let model = fresh();
-            speak(&model, &mut open(&model, request, None))
-        };
-        let (wanted, model) = (requests.iter().map(alone).collect::<Vec<_>>(), fresh());
-        assert!(
-            wanted.iter().enumerate().all(|(at, audio)| !audio.is_empty() && !wanted[..at].contains(audio))
-        );
-        for round in 0..2 {
-            let open = |index| open(&model, &requests[index], None);
-            assert!(
-                speak_together(&model, requests.len(), open, &mut Rng::with_seed(round)).0 == wanted,
-                "{variant}"
-            );
-        }
+        let open = |model: &Model, index: usize| open(model, &requests[index], None);
+        assert_batch_invariant(fresh, requests.len(), open, 2, variant);
     }
 }
 

@@ -1,11 +1,10 @@
 //! Streams in company, in reused slots, in cached voices and across segments.
 
-use fastrand::Rng;
 use voxhall_engine::{Error, Reference, Source};
 use voxhall_nn::backend::HOST_READS;
 
 use super::*;
-use crate::testing::{assert_cuda_equals_cpu, assert_one_round_trip, speak_together};
+use crate::testing::{assert_batch_invariant, assert_cuda_equals_cpu, assert_one_round_trip};
 
 const TRANSCRIPT: &str = "These words are many enough to fill more than one page of the prompt, twice over.";
 
@@ -27,21 +26,8 @@ fn a_seed_gives_the_same_bits_alone_in_a_batch_and_in_a_reused_slot() {
     let (folder, requests) = (small_checkpoint("base"), (0..8).map(request).collect::<Vec<_>>());
     for precision in [Precision::Int8, Precision::Bf16, Precision::F32] {
         let fresh = || load(folder.path(), &settings(Backend::fastest(), precision));
-        let alone = |request| {
-            let model = fresh();
-            speak(&model, &mut open(&model, request, None))
-        };
-        let (wanted, model) = (requests.iter().map(alone).collect::<Vec<_>>(), fresh());
-        assert!(
-            wanted.iter().enumerate().all(|(at, audio)| !audio.is_empty() && !wanted[..at].contains(audio))
-        );
-        for round in 0..3 {
-            let open = |index| open(&model, &requests[index], None);
-            assert!(
-                speak_together(&model, requests.len(), open, &mut Rng::with_seed(round)).0 == wanted,
-                "{precision:?}"
-            );
-        }
+        let open = |model: &Model, index: usize| open(model, &requests[index], None);
+        assert_batch_invariant(fresh, requests.len(), open, 3, &format!("{precision:?}"));
     }
 }
 
