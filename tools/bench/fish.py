@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from tools.shared.harness import bench, in_new_process, machine_limits, sentences
+from tools.shared.harness import bench, in_new_process, sentences, speed_limit
 from tools.shared.weights import fish_checkpoint, fish_gguf
 from tools.shared.weights.fish_makers import Makers
 
@@ -21,8 +21,6 @@ FRAMES_PER_SECOND = 44_100 / 2048
 LANGUAGE_WEIGHTS = 0.79e9
 # 1.32e9 as written, less what Winograd's method saves.
 CODEC_MULTIPLY_ADDS = 0.62e9
-# What VNNI and its like do for each float multiply-add.
-INTEGER_SPEEDUP = 4
 
 
 def save(checkout: Path, generation: str, folder: Path) -> None:
@@ -59,12 +57,7 @@ def peer(checkout: Path, folder: Path, precision: str) -> tuple[float, float]:
 
 
 def limit(streams: int) -> float:
-    """Multiples of real time, if reading weights and multiplying were all that there was to do."""
-    rates = machine_limits()
-    reading = LANGUAGE_WEIGHTS / rates["bytes"]
-    multiplying = streams * LANGUAGE_WEIGHTS / (INTEGER_SPEEDUP * rates["multiply_adds"])
-    codec = streams * CODEC_MULTIPLY_ADDS / rates["multiply_adds"]
-    return streams / FRAMES_PER_SECOND / (max(reading, multiplying) + codec)
+    return speed_limit(streams, LANGUAGE_WEIGHTS, CODEC_MULTIPLY_ADDS, FRAMES_PER_SECOND)
 
 
 def compare(checkout: Path, folder: Path, rounds: int) -> None:

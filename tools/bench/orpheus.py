@@ -16,7 +16,15 @@ import torch
 from numpy.typing import NDArray
 from snac import SNAC
 
-from tools.shared.harness import bench, in_new_process, machine_limits, sentences, serving, voxhall
+from tools.shared.harness import (
+    INTEGER_SPEEDUP,
+    bench,
+    in_new_process,
+    machine_limits,
+    sentences,
+    serving,
+    voxhall,
+)
 from tools.shared.weights import orpheus_checkpoint as checkpoint
 
 FRAMES = 24
@@ -26,7 +34,6 @@ TOKENS_PER_SECOND = 7 * FRAMES_PER_SECOND
 # All layers and one slot's head. In int8, a weight is a byte.
 WEIGHTS = 2.83e9
 CODEC_MULTIPLY_ADDS_PER_TOKEN = 4.8e9 / TOKENS_PER_SECOND
-INTEGER_SPEEDUP = 4
 # Next to no work, so that what is measured is the codec.
 TINY = checkpoint.SMALL | {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
 

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from tools.shared.harness import bench, in_new_process, machine_limits, sentences
+from tools.shared.harness import bench, in_new_process, sentences, speed_limit
 from tools.shared.weights import qwen3_checkpoint
 
 FRAMES = 125
@@ -20,8 +20,6 @@ FRAMES_PER_SECOND = 12.5
 LANGUAGE_WEIGHTS = 1.65e9
 # 2.48e9 as written, less what Winograd's method saves.
 CODEC_MULTIPLY_ADDS = 1.32e9
-# What VNNI and its like do for each float multiply-add.
-INTEGER_SPEEDUP = 4
 
 
 def peer(folder: Path, streams: int, precision: str) -> tuple[float, float]:
@@ -43,12 +41,7 @@ def peer(folder: Path, streams: int, precision: str) -> tuple[float, float]:
 
 
 def limit(streams: int) -> float:
-    """Multiples of real time, if reading weights and multiplying were all that there was to do."""
-    rates = machine_limits()
-    reading = LANGUAGE_WEIGHTS / rates["bytes"]
-    multiplying = streams * LANGUAGE_WEIGHTS / (INTEGER_SPEEDUP * rates["multiply_adds"])
-    codec = streams * CODEC_MULTIPLY_ADDS / rates["multiply_adds"]
-    return streams / FRAMES_PER_SECOND / (max(reading, multiplying) + codec)
+    return speed_limit(streams, LANGUAGE_WEIGHTS, CODEC_MULTIPLY_ADDS, FRAMES_PER_SECOND)
 
 
 def compare(folder: Path, streams: int, rounds: int, precision: str) -> None:

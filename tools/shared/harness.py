@@ -27,6 +27,8 @@ Samples = NDArray[np.float32]
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
 BINARY = TARGET / os.environ.get("PROFILE_FOLDER", "release") / "voxhall"
+# What VNNI and its like do for each float multiply-add.
+INTEGER_SPEEDUP = 4
 DEFAULT_VOICE = "en_US-ljspeech-medium"
 HIGH_VOICE = "en_GB-cori-high"
 START_TIMEOUT_SECONDS = 300
@@ -135,6 +137,15 @@ def bench_server(server: Server, streams: int, seconds: int, *flags: str) -> dic
 def machine_limits() -> dict[str, float]:
     """The `bytes` that can be read in a second, and the `multiply_adds`."""
     return dict(json.loads(subprocess.check_output(BINARY.parent / "examples/machine_limits")))
+
+
+def speed_limit(streams: int, weights: float, codec_multiply_adds: float, frames_per_second: float) -> float:
+    """Multiples of real time, if reading weights and multiplying were all that there was to do."""
+    rates = machine_limits()
+    reading = weights / rates["bytes"]
+    multiplying = streams * weights / (INTEGER_SPEEDUP * rates["multiply_adds"])
+    codec = streams * codec_multiply_adds / rates["multiply_adds"]
+    return streams / frames_per_second / (max(reading, multiplying) + codec)
 
 
 def in_new_process(function: Any, *arguments: Any, **settings: Any) -> Any:
