@@ -12,7 +12,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from functools import cache, partial
-from itertools import cycle
+from itertools import cycle, product
 from pathlib import Path
 from statistics import median
 
@@ -51,6 +51,9 @@ COMMANDS = [
 WINDOW = 30 * WHISPER_RATE
 FULL_SCALE = 32768
 PEER_BATCH = 8
+# The samples between two frames of the spectrum.
+HOP = 160
+DRAWS = 5
 # Below the speech.
 NOISE_DECIBELS = (20, 15, 10, 5)
 TELEPHONE_HERTZ = (300, 3400)
@@ -126,8 +129,11 @@ def in_windows(clips: list[Clip], minutes: int) -> list[Clip]:
     return [(np.concatenate([a for a, _ in parts]), " ".join(text for _, text in parts)) for parts in windows]
 
 
-def readings(folder: Path) -> dict[str, list[list[Clip]]]:
-    """LJ Speech's clips: as they are, in white noise, and in a telephone's band."""
+def readings(folder: Path, draw: int) -> dict[str, list[Clip]]:
+    """LJ Speech's clips: as they are, in white noise, and in a telephone's band.
+
+    Each draw has its own noise, and starts a little later within a frame. That is enough to tip a near tie.
+    """
     texts = defaultdict(list)
     for row in csv.DictReader((folder / "words.tsv").read_text().splitlines(), delimiter="\t"):
         texts[row["file"]].append(row["word"])
@@ -141,14 +147,31 @@ def readings(folder: Path) -> dict[str, list[list[Clip]]]:
         kept = np.fft.rfft(samples) * (hertz == hertz.clip(*TELEPHONE_HERTZ))
         return np.fft.irfft(kept, len(samples)).astype(np.float32)
 
-    clips = [(decode(folder / name), " ".join(text)) for name, text in texts.items()]
+    delay = (draw * HOP // DRAWS, 0)
+    clips = [(np.pad(decode(folder / name), delay), " ".join(text)) for name, text in texts.items()]
     changes: dict[str, Callable[[Samples], Samples]] = {"clean": np.copy, "telephone": narrow}
     for decibels in NOISE_DECIBELS:
-        changes[f"noise {decibels} dB down"] = partial(noisy, decibels, np.random.default_rng(1))
+        changes[f"noise {decibels} dB down"] = partial(noisy, decibels, np.random.default_rng(1 + draw))
     return {
-        name: [[(in_16_bits(change(samples)), text)] for samples, text in clips]
+        name: [(in_16_bits(change(samples)), text) for samples, text in clips]
         for name, change in changes.items()
     }
+
+
+def compare_errors(url: str, peer: Recogniser, folder: Path) -> None:
+    sides: dict[str, Transcribe] = {
+        "Voxhall": lambda clips: [over_http(url, [clip])[0] for clip in clips],
+        "transformers": peer.transcribe,
+    }
+    errors: dict[tuple[str, str], list[int]] = defaultdict(list)
+    for draw in range(DRAWS):
+        for (condition, clips), (name, side) in product(readings(folder, draw).items(), sides.items()):
+            heard = side([samples for samples, _ in clips])
+            found = jiwer.process_words([words(text) for _, text in clips], list(map(words, heard)))
+            errors[condition, name].append(found.substitutions + found.deletions + found.insertions)
+    print("\n| LJ Speech | Side | Words wrong in each draw | In all |\n|---|---|---|---|")
+    for (condition, name), counts in errors.items():
+        print(f"| {condition} | {name} | {counts} | {sum(counts)} |", flush=True)
 
 
 def growth(clips: list[Clip]) -> None:
@@ -191,12 +214,6 @@ if __name__ == "__main__":
         compare(f"{len(commands)} clips of 1 to 3 s", sides, [[clip] for clip in commands], rounds)
         compare("Ten minutes", {name: sides[name] for name in ("Voxhall", "CTranslate2")}, [long], rounds)
         if data := os.environ.get("VOXHALL_TEST_DATA"):
-            for name, recordings in readings(Path(data) / "speech/ljspeech").items():
-                compare(
-                    f"LJ Speech, {name}",
-                    {name: sides[name] for name in ("Voxhall", "transformers")},
-                    recordings,
-                    1,
-                )
+            compare_errors(server.url, peer, Path(data) / "speech/ljspeech")
         beside_listeners(server.url, long)
     growth(spoken)
