@@ -6,7 +6,7 @@ use crate::api::names::find;
 use crate::api::{Error, Limits, ModelInfo, ModelKind, Occupancy, Stats};
 use crate::executor::{Executors, Preprocessor};
 use crate::model::{Device, Model, Placement};
-use crate::registry::{Registry, SpeechModel};
+use crate::registry::{ModelHandle, Registry, SpeechModel};
 use crate::sync::lock;
 
 /// Dropping the engine stops its threads and fails the requests in progress.
@@ -32,10 +32,19 @@ impl Engine {
     /// Adds a model, whose id must be new among those of its kind. The earliest speech model is the default, and
     /// the latest recogniser, aligner and chat model are those that are used.
     pub fn register(&self, model: Model) -> Result<(), Error> {
-        for copy in std::iter::once(&model).chain(&model.replicas) {
-            self.executors.start(copy.device())?;
-        }
+        self.start_executors(&model)?;
         self.registry.add(model, &self.executors)
+    }
+
+    /// Adds a model that only requests with its handle can use, so that its coming and going changes nothing for any
+    /// other. It is freed with the last handle, once its requests have ended.
+    pub fn register_private(&self, model: Model) -> Result<ModelHandle, Error> {
+        self.start_executors(&model)?;
+        self.registry.add_private(model, &self.executors)
+    }
+
+    fn start_executors(&self, model: &Model) -> Result<(), Error> {
+        std::iter::once(model).chain(&model.replicas).try_for_each(|copy| self.executors.start(copy.device()))
     }
 
     /// Says whether there was such a model. It is freed once the requests that chose it have ended.
@@ -43,7 +52,7 @@ impl Engine {
         self.registry.remove(kind, id)
     }
 
-    /// Those that speak.
+    /// Those that speak, and are not private.
     pub fn models(&self) -> Vec<Arc<ModelInfo>> {
         self.registry.speech().iter().map(|model| model.info.clone()).collect()
     }
@@ -76,7 +85,7 @@ impl Engine {
     /// Of all speech models together, and of those that have been removed.
     pub fn stats(&self) -> Stats {
         let mut stats = lock(&self.registry.stats).clone();
-        for pool in self.registry.speech().iter().map(SpeechModel::kv_use) {
+        for pool in self.registry.all_speech().iter().map(SpeechModel::kv_use) {
             stats.kv.used += pool.used;
             stats.kv.total += pool.total;
         }
@@ -86,7 +95,7 @@ impl Engine {
     /// Each speech model's id and stats. A request counts for the model of its own voice.
     pub fn stats_by_model(&self) -> Vec<(String, Stats)> {
         let stats = |model: &Arc<SpeechModel>| Stats { kv: model.kv_use(), ..lock(&model.stats.own).clone() };
-        self.registry.speech().iter().map(|model| (model.info.id.clone(), stats(model))).collect()
+        self.registry.all_speech().iter().map(|model| (model.info.id.clone(), stats(model))).collect()
     }
 
     /// Whether a step has outlasted [`Limits::step_timeout`]. New requests are refused meanwhile.

@@ -19,6 +19,7 @@ mod tts;
 
 pub use api::*;
 pub use engine::Engine;
+pub use registry::ModelHandle;
 #[cfg(feature = "testing")]
 pub use stepped::SteppedEngine;
 pub use tasks::{AudioInput, CodecHandle, LiveEvent, LiveOptions, LiveTranscription};

@@ -11,8 +11,9 @@ const SAME: &[&[&str]] = &[
     &["kokoro", "kokoro-82m", "hexgrad/Kokoro-82M", "onnx-community/Kokoro-82M-v1.0-ONNX"],
     &["orpheus", "orpheus-3b", "canopylabs/orpheus-3b-0.1-ft"],
     &["orpheus-3b-pretrained", "canopylabs/orpheus-3b-0.1-pretrained"],
-    &["fish-speech", "fishaudio/fish-speech-1.5"],
-    &["fish-s2-pro", "fishaudio/s2-pro"],
+    &["fish-speech", "fish-speech-1.5", "fishaudio/fish-speech-1.5"],
+    &["fish-s2-pro", "s2-pro", "fishaudio/s2-pro"],
+    &["fish-agent", "fishaudio/fish-agent-v0.1-3b"],
     &["qwen3-tts-0.6b-customvoice", "qwen3-tts", "Qwen/Qwen3-TTS-12Hz-0.6B-CustomVoice"],
     &["qwen3-tts-0.6b-base", "Qwen/Qwen3-TTS-12Hz-0.6B-Base"],
     &["qwen3-tts-1.7b-customvoice", "Qwen/Qwen3-TTS-12Hz-1.7B-CustomVoice"],
@@ -27,7 +28,7 @@ pub(crate) fn repository_of(name: &str) -> Option<&'static str> {
     same_as(name).last()
 }
 
-fn same_as(name: &str) -> impl Iterator<Item = &'static str> {
+pub(crate) fn same_as(name: &str) -> impl Iterator<Item = &'static str> {
     let has_it = |names: &&&[&str]| names.iter().any(|known| known.eq_ignore_ascii_case(name));
     SAME.iter().find(has_it).into_iter().flat_map(|names| names.iter().copied())
 }

@@ -3,6 +3,7 @@
 mod aliases;
 mod asr;
 mod autoregressive;
+mod catalogue;
 mod codec;
 mod cost;
 mod languages;
@@ -21,15 +22,17 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use voxhall_engine::model::{Device, Fault, Model, WorkerLoader};
-use voxhall_engine::{Clip, ModelKind};
+use voxhall_engine::{Clip, Language, ModelInfo, ModelKind};
 
 pub use aliases::{DEFAULT_ALIGNER, DEFAULT_MODEL, DEFAULT_RECOGNISER, recogniser_names};
 use asr::qwen3::{self as qwen3_asr, Qwen3Asr};
 use asr::whisper;
+pub use catalogue::{kind_of, known_models, load_from_disk, model_to_pull, models_on_disk, remove};
 use llm::chat;
 pub use options::LoadOptions;
 use source::Loader;
-pub use source::hub::install_tls_provider;
+pub use source::hub::{Download, install_tls_provider};
+pub use tts::piper::catalogue::{PublishedVoice, search_piper};
 use tts::{fish, kokoro, orpheus, piper, qwen3};
 pub use voxhall_nn::{Backend, Precision};
 #[cfg(feature = "testing")]
@@ -67,6 +70,16 @@ pub fn pull_as(kind: ModelKind, name: &str, options: &LoadOptions) -> Result<Pat
         ModelKind::Chat => chat::fetch(name),
     };
     path.with_context(|| format!("cannot get {name}"))
+}
+
+/// The same as [`pull_as`], for a caller that shows the progress.
+pub fn pull_reporting(name: &str, options: &LoadOptions, report: Box<dyn Fn(Download)>) -> Result<PathBuf> {
+    source::hub::reporting(report, || pull_as(kind_of(name), name, options))
+}
+
+/// The id, voices and languages of a model that speaks. At most its settings are downloaded.
+pub fn describe(name: &str, options: &LoadOptions) -> Result<ModelInfo> {
+    (loader(name)?.describe)(name, options)
 }
 
 /// Loads a model that speaks, downloading it first if need be.
@@ -142,6 +155,11 @@ pub fn recogniser_languages(name: &str) -> Vec<String> {
         Some(_) => languages::of_qwen3_asr().map(|language| language.code).collect(),
         None => languages::of_whisper(name),
     }
+}
+
+/// With its English name, if that is known.
+pub fn language_of_code(code: &str) -> Language {
+    languages::of_code(code)
 }
 
 /// Whether a recogniser or an aligner is a Qwen3. Such a recogniser loads such an aligner as a part of itself, from

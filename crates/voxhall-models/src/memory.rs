@@ -1,9 +1,14 @@
 //! Decides whether a model fits in memory, before any of it is loaded.
 
+use std::sync::atomic::Ordering;
+
 use anyhow::{Result, ensure};
 use sysinfo::System;
+use voxhall_engine::model::NoRoom;
 use voxhall_nn::Backend;
 use voxhall_nn::backend::Accelerator;
+
+use crate::options::LoadOptions;
 
 /// By default, a pool takes more than this only while it leaves as much again free, or on a GPU a third as much.
 const MODEST_KV_BYTES: usize = 1536 << 20;
@@ -26,18 +31,6 @@ pub(crate) struct Needs {
     pub kv: Option<usize>,
 }
 
-/// A model does not fit.
-#[derive(Debug)]
-pub(crate) struct NoRoom(pub String);
-
-impl std::fmt::Display for NoRoom {
-    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
-        out.write_str(&self.0)
-    }
-}
-
-impl std::error::Error for NoRoom {}
-
 #[derive(Clone, Copy, PartialEq)]
 enum Memory {
     Host,
@@ -48,35 +41,38 @@ enum Memory {
 
 impl Needs {
     /// The size for the KV pool, if the model fits on its device now.
-    pub fn fit(&self, backend: Backend) -> Result<usize> {
-        match backend.accelerator().map_or(Ok(None), Accelerator::free_bytes)? {
-            Some(free) => self.fit_in(free, Memory::Card),
-            None => self.fit_in(
-                available().unwrap_or(usize::MAX),
-                backend.gpu().map_or(Memory::Host, |_| Memory::Unified),
-            ),
-        }
+    pub fn fit(&self, backend: Backend, options: &LoadOptions) -> Result<usize> {
+        let (available, memory) = match backend.accelerator().map_or(Ok(None), Accelerator::free_bytes)? {
+            Some(free) => (free, Memory::Card),
+            None => {
+                (available().unwrap_or(usize::MAX), backend.gpu().map_or(Memory::Host, |_| Memory::Unified))
+            }
+        };
+        let kv = self.fit_in(available, memory)?;
+        options.claimed_bytes.fetch_max(self.weights + self.state_in(memory) + kv, Ordering::Relaxed);
+        Ok(kv)
+    }
+
+    fn state_in(&self, memory: Memory) -> usize {
+        self.state.saturating_add(if memory == Memory::Host { 0 } else { self.graphs })
     }
 
     fn fit_in(&self, available: usize, memory: Memory) -> Result<usize> {
-        let graphs = if memory == Memory::Host { 0 } else { self.graphs };
-        let state = self.state.saturating_add(graphs).saturating_add(WORKING_BYTES);
+        let (state, is_on_card) =
+            (self.state_in(memory).saturating_add(WORKING_BYTES), memory == Memory::Card);
         let fixed = self.weights.saturating_add(state);
         let spare = available.saturating_sub(fixed);
-        let (share, memory) =
-            if memory == Memory::Card { (spare / 4 * 3, "GPU memory") } else { (spare / 2, "memory") };
+        let (share, memory) = if is_on_card { (spare / 4 * 3, "GPU memory") } else { (spare / 2, "memory") };
         let affordable = spare.min(MODEST_KV_BYTES).max(share);
         let kv = self.kv.unwrap_or(self.usual_kv.min(affordable).max(LEAST_KV_BYTES));
         let [total, weights, pool, state, free] =
             [fixed.saturating_add(kv), self.weights, kv, state, available].map(|bytes| bytes >> 20);
-        ensure!(
-            total <= free,
-            NoRoom(format!(
-                "it needs {total} MiB of {memory} ({weights} for weights, {pool} for the KV pool and {state} for other \
+        let figures = format!(
+            "it needs {total} MiB of {memory} ({weights} for weights, {pool} for the KV pool and {state} for other \
              state), and {free} MiB is available; lower --precision, --kv-memory or --max-streams, or choose \
              a smaller model"
-            ))
         );
+        ensure!(total <= free, NoRoom { figures, lacking_bytes: (total - free) << 20, is_on_card });
         Ok(kv)
     }
 }

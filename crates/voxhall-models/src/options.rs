@@ -1,15 +1,15 @@
 //! How a model is to be loaded.
 
 use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 use std::time::Duration;
 
 use anyhow::Result;
 use voxhall_engine::Limits;
-use voxhall_engine::model::Placement;
+use voxhall_engine::model::{NoRoom, Placement};
 use voxhall_nn::backend::Card;
 use voxhall_nn::{Backend, Precision};
-
-use crate::memory::NoRoom;
 
 /// The most of a card's rated bandwidth that one stream may need. No kernel reaches the rating, and attention, the
 /// codec and the gaps between launches take their share of a frame too.
@@ -44,6 +44,10 @@ pub struct LoadOptions {
     pub frames: Option<usize>,
     /// For measuring speed: every segment opens with one of these silences, chosen by its seed, as real speech does.
     pub opening_silences: Vec<Duration>,
+    /// Whether a model that a GPU cannot hold may take int8 or the CPU.
+    pub(crate) may_make_do: bool,
+    /// The most memory that a load has reckoned on, on any one device.
+    pub(crate) claimed_bytes: Arc<AtomicUsize>,
 }
 
 impl Default for LoadOptions {
@@ -61,6 +65,8 @@ impl Default for LoadOptions {
             random_weights: false,
             frames: None,
             opening_silences: Vec::new(),
+            may_make_do: true,
+            claimed_bytes: Arc::default(),
         }
     }
 }
@@ -117,7 +123,8 @@ impl LoadOptions {
         let attempt = |backend: Backend, precision| {
             backend.with_fallback(precision, |backend| load(&Self { backend, precision, ..self.clone() }))
         };
-        let is_too_large = |error: &anyhow::Error| error.is::<NoRoom>() && self.backend.gpu().is_some();
+        let is_too_large =
+            |error: &anyhow::Error| self.may_make_do && error.is::<NoRoom>() && self.backend.gpu().is_some();
         let mut loaded = attempt(self.backend, self.precision);
         if self.precision.is_none() && loaded.as_ref().is_err_and(is_too_large) {
             loaded = attempt(self.backend, Some(Precision::Int8)).inspect(|_| {
@@ -157,7 +164,7 @@ mod tests {
                     let weights = options.precisions()?.weights;
                     ensure!(
                         options.backend.gpu().is_none() || Some(weights) <= finest_that_fits,
-                        NoRoom("full".into())
+                        NoRoom { figures: "full".into(), lacking_bytes: 1, is_on_card: true }
                     );
                     Ok((options.backend.device_name(), weights, options.backend.fallback()))
                 });

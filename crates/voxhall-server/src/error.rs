@@ -96,6 +96,10 @@ impl ApiError {
         self.param.as_deref() == Some("voice") && !self.is_violation
     }
 
+    pub fn is_about_cloning(&self) -> bool {
+        self.message == Error::CannotClone.to_string()
+    }
+
     pub fn with_unknown_voice_as_404(self) -> Self {
         if self.is_unknown_voice() { Self { status: StatusCode::NOT_FOUND, ..self } } else { self }
     }
@@ -171,7 +175,7 @@ impl From<Error> for ApiError {
                 tracing::warn!("{message}");
                 Self::new(StatusCode::INTERNAL_SERVER_ERROR, message)
             }
-            Error::CannotClone | Error::Unsupported(_) => Self::new(StatusCode::NOT_IMPLEMENTED, message),
+            Error::CannotClone | Error::CannotListen | Error::Unsupported(_) => Self::unsupported(&message),
             _ => Self::internal(message),
         }
     }

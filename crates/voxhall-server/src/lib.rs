@@ -6,6 +6,7 @@ mod dialect;
 mod error;
 mod http;
 mod id;
+mod on_demand;
 mod ops;
 mod options;
 mod router;
@@ -17,6 +18,7 @@ mod tasks;
 pub use budget::temporary_room;
 #[cfg(feature = "fuzzing")]
 pub use dialect::wyoming::testing::count_events as count_wyoming_events;
+pub use on_demand::{ModelSource, OnDemand, Report};
 pub use options::{ApiKey, Compat, Options};
 pub use state::Server;
 pub use tasks::ChatServer;

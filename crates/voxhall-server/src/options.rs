@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use voxhall_text::Pronunciations;
 
+use crate::on_demand::OnDemand;
 use crate::tasks::ChatServer;
 
 /// Whose behaviour wins where the replaced servers disagree and no answer suits them all.
@@ -32,6 +33,8 @@ pub struct ApiKey {
     pub name: Option<String>,
     /// The most requests that it may have in progress.
     pub streams: Option<usize>,
+    /// Whether it may pull, load and unload models.
+    pub is_admin: bool,
 }
 
 #[derive(Clone, Default)]
@@ -48,6 +51,8 @@ pub struct Options {
     pub recogniser_names: Vec<String>,
     /// The ISO codes of its languages. Wyoming offers it only if it has some.
     pub recogniser_languages: Vec<String>,
+    /// Without it, there are only the engine's own models.
+    pub on_demand: Option<OnDemand>,
     /// The most memory that the process may use, of which the budgets take a part.
     pub memory_bytes: Option<u64>,
     /// What [`temporary_room`](crate::temporary_room) gave.

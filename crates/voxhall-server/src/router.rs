@@ -12,7 +12,7 @@ use crate::dialect;
 use crate::error::ApiError;
 use crate::http::connection::{ConnectionState, Listener};
 use crate::http::{auth, context, cors, hosts};
-use crate::ops::{docs, health, playground};
+use crate::ops::{admin, docs, health, playground};
 use crate::options::Compat;
 use crate::state::{ConnectionSlots, Server};
 
@@ -29,12 +29,16 @@ impl Server {
         listener: TcpListener,
         shutdown: impl Future<Output = ()> + Send + 'static,
     ) -> std::io::Result<()> {
-        let router = docs::describe(dialect::routes().merge(health::routes()).merge(playground::routes()))
+        let own = health::routes().merge(playground::routes()).merge(admin::routes());
+        let router = docs::describe(dialect::routes().merge(own))
             .fallback(no_such_route)
             .method_not_allowed_fallback(wrong_method)
             .layer(from_fn_with_state((self.clone(), is_open as auth::IsOpen), auth::guard))
             .layer(cors::layer(&self))
             .layer(from_fn_with_state(self.clone(), cors::guard));
+        if let Some(loader) = &self.loader {
+            tokio::spawn(self.closing.clone().run_until_cancelled_owned(loader.clone().keep_sweeping()));
+        }
         let closing = self.closing.clone();
         let shutdown = async move {
             shutdown.await;

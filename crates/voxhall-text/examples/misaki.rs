@@ -3,7 +3,8 @@
 use std::error::Error;
 
 fn main() -> Result<(), Box<dyn Error>> {
-    let phonemizer = voxhall_text::MisakiPhonemizer::new("en-us")?;
+    let lexicons = voxhall_text::Lexicons::new();
+    let phonemizer = voxhall_text::MisakiPhonemizer::new("en-us", &lexicons)?;
     for line in std::io::stdin().lines() {
         println!("{}", phonemizer.phonemes(&line?)?);
     }

@@ -22,7 +22,7 @@ pub use duration::SpeakingTime;
 pub use encoding::{NotText, decode, read_text};
 pub use encoding_rs::{Encoding, UTF_8};
 pub use keys::{RepeatedKey, snake_case_keys};
-pub use phonemes::{MisakiPhonemizer, PhonemeError, Phonemizer, isolate_espeak};
+pub use phonemes::{Lexicons, MisakiPhonemizer, PhonemeError, Phonemizer, isolate_espeak, start_espeak};
 pub use segment::{Boundary, Piece, Segment, Segmenter, words_to_read};
 pub use subtitles::{Cue, Subtitles, cues};
 pub use turn::sounds_unfinished;

@@ -109,6 +109,20 @@ impl Voices {
         self.presets.keys().map(String::as_str)
     }
 
+    /// The voice that a preset of this name speaks in, or else the name itself.
+    pub fn speaker_of<'a>(&'a self, name: &'a str) -> &'a str {
+        in_any_case(&self.presets, name.trim()).map_or(name.trim(), |(name, preset)| preset.speaker(name))
+    }
+
+    /// Whether a profile, a stored voice or one in the references folder has this name.
+    pub async fn is_cloned(&self, name: &str) -> Result<bool> {
+        let is_stored = match &self.store {
+            Some(store) => store.get(name).await?.is_some(),
+            None => false,
+        };
+        Ok(is_stored || in_any_case(&self.profiles, name).is_some() || self.has_reference(name).await?)
+    }
+
     /// Whether a preset, a model or a profile has this name, in any case.
     pub fn is_fixed(&self, name: &str, models: &[Arc<ModelInfo>]) -> bool {
         let (name, own) = (name.to_lowercase(), self.own_names(models));
@@ -120,7 +134,12 @@ impl Voices {
 
     /// Presets, the models' own voices, profiles, stored voices, then the references folder's.
     pub async fn catalogue(&self, models: &[Arc<ModelInfo>]) -> Result<Vec<Listing>> {
-        let (own, cloned) = (self.own_names(models), self.cloned(models).await?);
+        self.catalogue_of(models, models.len()).await
+    }
+
+    /// The same, where only the first `named` models' voices come before the cloned ones, and the rest's come last.
+    pub async fn catalogue_of(&self, models: &[Arc<ModelInfo>], named: usize) -> Result<Vec<Listing>> {
+        let (own, cloned) = (self.own_names(&models[..named]), self.cloned(models).await?);
         self.cloned_count.store(cloned.len(), Ordering::Relaxed);
         let listing = |name: String| {
             let speaker = self.presets.get(&name).map_or(name.as_str(), |preset| preset.speaker(&name));
@@ -139,6 +158,7 @@ impl Voices {
             .into_iter()
             .map(listing)
             .chain(cloned)
+            .chain(models[named..].iter().flat_map(|model| model.voices.clone()).map(listing))
             .filter(|voice| seen.insert(voice.name.clone()))
             .collect())
     }

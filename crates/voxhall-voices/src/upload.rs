@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use voxhall_audio::Decoder;
-use voxhall_engine::{Clip, Engine, Error, ModelInfo, Reference, Source, TranscriptionRequest};
+use voxhall_engine::{Clip, Engine, Error, ModelHandle, ModelInfo, Reference, Source, TranscriptionRequest};
 
 use crate::material::checked_reference;
 use crate::{Lease, Material, Memory, Result};
@@ -39,14 +39,18 @@ impl Upload {
         self.source.seconds()
     }
 
-    /// Gives a transcript to each clip that lacks one, and refuses a voice that none of the engine's cloning
-    /// models could speak in. Returns warnings for the voice's owner.
-    pub async fn review(&mut self, engine: &Engine) -> Result<Vec<String>> {
-        let mut models = engine.models();
+    /// Gives a transcript to each clip that lacks one, and refuses a voice that none of the cloning models could
+    /// speak in. `recogniser` takes the place of the engine's own. Returns warnings for the voice's owner.
+    pub async fn review(
+        &mut self,
+        engine: &Engine,
+        mut models: Vec<Arc<ModelInfo>>,
+        recogniser: Option<ModelHandle>,
+    ) -> Result<Vec<String>> {
         models.retain(|model| model.clones);
         // Only a missing transcript is worth listening for.
         self.objections(&models, |fault| !matches!(fault, Error::Invalid { field: "ref_text", .. }))?;
-        let mut warnings = self.add_transcripts(engine).await;
+        let mut warnings = self.add_transcripts(engine, recogniser).await;
         warnings.extend(self.objections(&models, |_| true)?.iter().map(Error::to_string));
         Ok(warnings)
     }
@@ -62,19 +66,16 @@ impl Upload {
     }
 
     /// Warns of transcripts that do not match their clips, or of a recogniser that could not be had.
-    async fn add_transcripts(&mut self, engine: &Engine) -> Vec<String> {
+    async fn add_transcripts(&mut self, engine: &Engine, recogniser: Option<ModelHandle>) -> Vec<String> {
         let mut warnings = Vec::new();
         let (Material::Recordings(recordings), Source::Clips(clips)) = (&mut self.material, &mut self.source)
         else {
             return warnings;
         };
         for (number, (recording, clip)) in (1..).zip(recordings.iter_mut().zip(clips)) {
-            let listen = async {
-                engine
-                    .transcribe(TranscriptionRequest::new(clip.samples.clone(), clip.sample_rate))?
-                    .transcript()
-                    .await
-            };
+            let mut request = TranscriptionRequest::new(clip.samples.clone(), clip.sample_rate);
+            request.model.clone_from(&recogniser);
+            let listen = async { engine.transcribe(request)?.transcript().await };
             let heard = listen.await.map(|heard| heard.text);
             match (heard, &clip.transcript) {
                 (Ok(heard), _) if !heard.contains(char::is_alphanumeric) => {

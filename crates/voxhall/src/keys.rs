@@ -47,8 +47,16 @@ pub fn may_be_credential(name: &str) -> bool {
 }
 
 /// `streams` is the limit of a key that has none of its own.
-pub fn gather(given: &[String], file: Option<&Path>, streams: Option<usize>) -> Result<Vec<ApiKey>> {
+pub fn gather(
+    given: &[String],
+    admins: &[String],
+    file: Option<&Path>,
+    streams: Option<usize>,
+) -> Result<Vec<ApiKey>> {
     let mut keys: Vec<_> = given.iter().map(|secret| key(secret, streams)).collect();
+    for secret in admins {
+        keys.push_mut(key(secret, streams)).is_admin = true;
+    }
     if let Some(path) = file {
         let read = || parse(&voxhall_text::read_text(path)?, streams);
         keys.splice(..0, read().with_context(|| format!("cannot read the keys in {}", path.display()))?);
@@ -83,7 +91,8 @@ fn parse(text: &str, streams: Option<usize>) -> Result<Vec<ApiKey>> {
 
 /// Such a word, left first on its line, would be a key that anyone could guess.
 fn is_setting(word: &str) -> bool {
-    word.split_once('=').is_some_and(|(name, _)| ["name", "streams"].contains(&name.to_lowercase().as_str()))
+    word.split_once('=')
+        .is_some_and(|(name, _)| ["name", "streams", "role"].contains(&name.to_lowercase().as_str()))
 }
 
 fn set(key: &mut ApiKey, word: &str) -> Result<()> {
@@ -102,7 +111,11 @@ fn set(key: &mut ApiKey, word: &str) -> Result<()> {
                 value.parse().ok().filter(|&most| most > 0).context("streams must be a number above 0")?,
             )
         }
-        _ => bail!("write it as KEY, or as KEY name=NAME streams=N"),
+        "role" => {
+            ensure!(value.eq_ignore_ascii_case("admin"), "the only role is admin");
+            key.is_admin = true;
+        }
+        _ => bail!("write it as KEY, or as KEY name=NAME streams=N role=admin"),
     }
     Ok(())
 }
@@ -121,7 +134,14 @@ mod tests {
 
     #[test]
     fn a_mistake_is_placed_and_not_quoted() {
-        for text in ["a\nb secret", "a\nname=secret", "a\nb streams=secret", "a\nb name=secret/"] {
+        for text in [
+            "a\nb secret",
+            "a\nname=secret",
+            "a\nb streams=secret",
+            "a\nb name=secret/",
+            "a\nrole=secret",
+            "a\nb role=secret",
+        ] {
             let message = format!("{:#}", parse(text, None).err().unwrap());
             assert!(message.starts_with("line 2") && !message.contains("secret"), "{message}");
         }

@@ -7,6 +7,8 @@ mod check;
 mod compat;
 mod keys;
 mod logging;
+mod model_source;
+mod models;
 mod output;
 mod progress;
 mod pull;
@@ -15,6 +17,7 @@ mod serve;
 mod settings;
 mod settings_file;
 mod startup;
+mod table;
 mod transcribe;
 mod voices;
 
@@ -49,8 +52,10 @@ enum Command {
     Check(check::Arguments),
     /// Measure throughput, first audio and gaps
     Bench(bench::Arguments),
-    /// List, add, remove and export cloned voices
+    /// List voices, and add, remove and export cloned ones
     Voices(voices::Arguments),
+    /// List, find and remove models
+    Models(models::Arguments),
     /// Download models ahead of time, and print where they are
     Pull(pull::Arguments),
     /// Print completions for a shell
@@ -91,6 +96,7 @@ fn run(command: Command) -> Result<()> {
             clap_complete::generate(shell, &mut Cli::command(), "voxhall", &mut script);
             Ok(std::io::stdout().write_all(&script)?)
         }
+        Command::Models(arguments) => models::run(arguments),
         Command::Pull(arguments) => pull::run(arguments),
     }
 }

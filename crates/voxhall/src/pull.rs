@@ -7,7 +7,7 @@ use anyhow::Result;
 use voxhall_engine::ModelKind;
 
 use crate::settings::Settings;
-use crate::startup::Loading;
+use crate::startup::{Loading, ModelFiles};
 
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -25,21 +25,13 @@ pub struct Arguments {
     /// What times words, such as qwen3-aligner
     #[arg(long, env = "VOXHALL_ALIGNER", value_name = "MODEL")]
     aligner: Option<String>,
-    /// The codec of Orpheus or Fish Speech to fetch in place of the official one
-    #[arg(long, env = "VOXHALL_CODEC")]
-    codec: Option<String>,
-    /// A tokenizer.json that you have, so that none is fetched for a GGUF file
-    #[arg(long, env = "VOXHALL_TOKENIZER", value_name = "FILE")]
-    tokenizer: Option<PathBuf>,
-    /// A folder of Kokoro's voice files that you have, so that none are fetched
-    #[arg(long, env = "VOXHALL_KOKORO_VOICES", value_name = "FOLDER")]
-    kokoro_voices: Option<PathBuf>,
+    #[command(flatten)]
+    files: ModelFiles,
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
-    let Arguments { models, chat_model, config, asr_model, aligner, codec, tokenizer, kokoro_voices } =
-        arguments;
-    let loading = Loading { asr_model, aligner, codec, tokenizer, kokoro_voices, ..Loading::default() };
+    let Arguments { models, chat_model, config, asr_model, aligner, files } = arguments;
+    let loading = Loading { asr_model, aligner, ..files.into() };
     let mut settings = Settings { model: models, chat_model, config, loading, ..Settings::default() };
     if settings.config.is_some() {
         settings = settings.complete()?;

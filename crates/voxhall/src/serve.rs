@@ -8,6 +8,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use tokio::net::TcpListener;
 use tokio::sync::oneshot;
+use voxhall_engine::model::KnownModel;
 use voxhall_engine::{Delivery, Engine, Error, ModelKind, Request};
 use voxhall_server::Server;
 use voxhall_voices::{Cloning, Voices};
@@ -77,7 +78,7 @@ async fn serve(settings: Settings) -> Result<()> {
     let (timeout, leaving) = (seconds(settings.drain_timeout.unwrap_or(USUAL_DRAIN_SECONDS)), server.clone());
     let loading = tokio::task::spawn_blocking(move || {
         let limits = settings.limits();
-        let engine = settings.loading.engine(&settings.model, limits)?;
+        let engine = settings.loading.engine_of_named(&settings.model, limits)?;
         if let Some(name) = settings.own_chat_model() {
             engine.register(voxhall_models::load_as(
                 ModelKind::Chat,
@@ -93,7 +94,9 @@ async fn serve(settings: Settings) -> Result<()> {
             );
         }
         let runtime = tokio::runtime::Handle::current();
-        runtime.block_on(check_presets(&engine, &voices))?;
+        let on_disk =
+            settings.offers_disk().then(|| voxhall_models::models_on_disk(&settings.loading.sources()));
+        runtime.block_on(check_presets(&engine, &voices, &on_disk.unwrap_or_default()))?;
         if let Some(store) = voices.store().filter(|_| engine.models().iter().any(|model| model.clones))
             && let Err(error) = runtime.block_on(store.check_writable())
         {
@@ -140,13 +143,15 @@ async fn serve(settings: Settings) -> Result<()> {
 }
 
 /// A preset's speaker may be stored later, or belong to a key. Any other fault would fail every request for it.
-async fn check_presets(engine: &Engine, voices: &Voices) -> Result<()> {
+async fn check_presets(engine: &Engine, voices: &Voices, on_disk: &[KnownModel]) -> Result<()> {
     let models = engine.models();
     for name in voices.preset_names().filter(|_| !models.is_empty()) {
         let mut request = Request::default();
         request.voice = Some(name.to_owned());
         if let Err(error) = voices.resolve(&mut request, Cloning::default(), &models).await {
-            tracing::warn!("the preset {name:?} cannot be used yet: {error}");
+            if !on_disk.iter().any(|model| model.has_voice(voices.speaker_of(name))) {
+                tracing::warn!("the preset {name:?} cannot be used yet: {error}");
+            }
             continue;
         }
         match engine.validate(request) {

@@ -3,6 +3,7 @@
 
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -10,13 +11,16 @@ use merge::Merge;
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};
 use voxhall_engine::Limits;
-use voxhall_server::{ChatServer, Compat, Options};
+use voxhall_server::{ChatServer, Compat, OnDemand, Options};
 
 use crate::compat::{self, Foreign, Mode};
+use crate::model_source::HubCache;
 use crate::startup::{self, Loading, VoiceSources};
 use crate::{access, keys, logging, settings_file};
 
-const KEY_VARIABLES: [&str; 3] = ["VOXHALL_API_KEY", "VOXHALL_API_KEY_FILE", "VOXHALL_KEY_STREAMS"];
+const USUAL_UNLOAD_SECONDS: u32 = 300;
+const KEY_VARIABLES: [&str; 4] =
+    ["VOXHALL_API_KEY", "VOXHALL_ADMIN_KEY", "VOXHALL_API_KEY_FILE", "VOXHALL_KEY_STREAMS"];
 
 #[derive(clap::Args, Debug, Default, Deserialize, Merge)]
 #[serde(default, deny_unknown_fields)]
@@ -27,6 +31,12 @@ pub struct Settings {
     #[serde(deserialize_with = "one_or_many")]
     #[merge(strategy = merge::vec::overwrite_empty)]
     pub model: Vec<String>,
+    /// Whether a request may have any model loaded that is on disk [default: true]
+    #[arg(long, env = "VOXHALL_ON_DEMAND", value_name = "BOOL")]
+    pub on_demand: Option<bool>,
+    /// How long a model that a request has loaded may be idle [default: 300]
+    #[arg(long, env = "VOXHALL_UNLOAD_AFTER", value_name = "SECONDS")]
+    pub unload_after: Option<u32>,
     /// A Llama, a Qwen or fish-agent, which answers in conversations: a hub repository, folder or GGUF file; or with --chat-url, that server's name for its model
     #[arg(long, env = "VOXHALL_CHAT_MODEL", value_name = "MODEL")]
     pub chat_model: Option<String>,
@@ -59,7 +69,12 @@ pub struct Settings {
     #[serde(deserialize_with = "one_or_many")]
     #[merge(strategy = merge::vec::overwrite_empty)]
     pub api_key: Vec<String>,
-    /// A file of lines such as `KEY name=NAME streams=N`
+    /// The same, for a key that may also pull, load and unload models
+    #[arg(long, env = "VOXHALL_ADMIN_KEY", value_name = "KEY", hide_env_values = true)]
+    #[serde(deserialize_with = "one_or_many")]
+    #[merge(strategy = merge::vec::overwrite_empty)]
+    pub admin_key: Vec<String>,
+    /// A file of lines such as `KEY name=NAME streams=N role=admin`
     #[arg(long, env = "VOXHALL_API_KEY_FILE", value_name = "FILE")]
     pub api_key_file: Option<PathBuf>,
     /// Requests that each key may have in progress [default: no limit]
@@ -143,7 +158,7 @@ impl Settings {
     /// Fills what the flags left open from every other source.
     pub fn complete(mut self) -> Result<Self> {
         check_variables()?;
-        self.api_key = keys::split(&self.api_key)?;
+        (self.api_key, self.admin_key) = (keys::split(&self.api_key)?, keys::split(&self.admin_key)?);
         // A replaced server's flag is a flag, and so beats Voxhall's own variable.
         let given = self.foreign.settings()?;
         compat::check_conflicts(&given, &self)?;
@@ -161,7 +176,10 @@ impl Settings {
             tracing::warn!("{error:#}; the CPU is used");
             settings.loading.device = Some("cpu".to_owned());
         }
-        ensure!(settings.api_key.iter().all(|key| !key.trim().is_empty()), "an API key is empty");
+        ensure!(
+            settings.api_key.iter().chain(&settings.admin_key).all(|key| !key.trim().is_empty()),
+            "an API key is empty"
+        );
         Ok(settings)
     }
 
@@ -184,6 +202,10 @@ impl Settings {
 
     pub fn address(&self) -> (&str, u16) {
         (self.host.as_deref().unwrap_or("127.0.0.1"), self.port.unwrap_or(8000))
+    }
+
+    pub fn offers_disk(&self) -> bool {
+        self.on_demand.unwrap_or(true)
     }
 
     /// The chat model, unless it is another server's.
@@ -214,8 +236,12 @@ impl Settings {
         options.max_frames = self.max_frames.map(usize::from);
         options.max_samples = self.max_samples.map(usize::from);
         options.chat_server = self.chat_server()?;
-        options.api_keys =
-            keys::gather(&self.api_key, self.api_key_file.as_deref(), self.key_streams.map(usize::from))?;
+        options.api_keys = keys::gather(
+            &self.api_key,
+            &self.admin_key,
+            self.api_key_file.as_deref(),
+            self.key_streams.map(usize::from),
+        )?;
         options.idle_timeout = self.idle_timeout.map(|seconds| Duration::from_secs(seconds.get().into()));
         options.max_connections = self.max_connections.map(usize::from);
         ensure!(self.key_streams.is_none() || !options.api_keys.is_empty(), "--key-streams needs an API key");
@@ -234,6 +260,16 @@ impl Settings {
             .first()
             .map(|name| voxhall_models::recogniser_languages(name))
             .unwrap_or_default();
+        options.on_demand = Some(OnDemand {
+            source: Arc::new(HubCache { loading: self.loading.clone(), limits: self.limits() }),
+            unload_after: Duration::from_secs(self.unload_after.unwrap_or(USUAL_UNLOAD_SECONDS).into()),
+            offers_disk: self.offers_disk(),
+            recogniser: self
+                .loading
+                .asr_model
+                .is_none()
+                .then(|| voxhall_models::DEFAULT_RECOGNISER.to_owned()),
+        });
         let folder = std::env::temp_dir();
         let unusable =
             || format!("cannot use the temporary folder {}; TMPDIR names another", folder.display());

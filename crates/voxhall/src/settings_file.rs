@@ -67,7 +67,7 @@ fn parse(path: &Path, is_orpheus: bool) -> Result<Settings> {
         // A template whose variable was unset must not leave the server open.
         let is_empty = value.is_null() || value.as_array().is_some_and(Vec::is_empty);
         ensure!(
-            !is_empty || !name.starts_with("api_key"),
+            !is_empty || !(name.starts_with("api_key") || name == "admin_key"),
             "{key} is empty; give it a value, or leave it out"
         );
         ensure!(!seen.contains(&name.to_owned()), "{name} is given twice");

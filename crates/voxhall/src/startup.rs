@@ -43,6 +43,32 @@ pub struct Loading {
     pub kv_memory: Option<NonZeroU32>,
 }
 
+/// The part of that which says where a model's files are, for commands that load nothing.
+#[derive(clap::Args)]
+pub struct ModelFiles {
+    /// The codec of Orpheus or Fish Speech, in place of the official one
+    #[arg(long, env = "VOXHALL_CODEC")]
+    codec: Option<String>,
+    /// A tokenizer.json that you have, so that none is fetched for a GGUF file
+    #[arg(long, env = "VOXHALL_TOKENIZER", value_name = "FILE")]
+    tokenizer: Option<PathBuf>,
+    /// A folder of Kokoro's voice files that you have, so that none are fetched
+    #[arg(long, env = "VOXHALL_KOKORO_VOICES", value_name = "FOLDER")]
+    kokoro_voices: Option<PathBuf>,
+}
+
+impl ModelFiles {
+    pub fn options(self) -> LoadOptions {
+        Loading::from(self).sources()
+    }
+}
+
+impl From<ModelFiles> for Loading {
+    fn from(ModelFiles { codec, tokenizer, kokoro_voices }: ModelFiles) -> Self {
+        Self { codec, tokenizer, kokoro_voices, ..Self::default() }
+    }
+}
+
 #[derive(clap::ValueEnum, Clone, Copy, Debug, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Precision {
@@ -76,6 +102,18 @@ pub struct VoiceSources {
 impl Loading {
     /// An engine with these models, a recogniser and any aligner.
     pub fn engine(&self, models: &[String], limits: Limits) -> Result<Engine> {
+        let engine = self.engine_of_named(models, limits)?;
+        if self.asr_model.is_none() {
+            engine.register(voxhall_models::recogniser_on_demand(self.options(&limits)?, |error| {
+                tracing::error!("{error:#}");
+                Error::Unsupported("the speech recogniser could not be loaded; the log has the cause").into()
+            }))?;
+        }
+        Ok(engine)
+    }
+
+    /// The same without the default recogniser.
+    pub fn engine_of_named(&self, models: &[String], limits: Limits) -> Result<Engine> {
         let options = self.options(&limits)?;
         let engine = voxhall::load_engine(models, &options, limits)?;
         let recogniser = self.asr_model.as_deref();
@@ -85,14 +123,9 @@ impl Loading {
             let aligner = voxhall_models::load_as(ModelKind::Aligner, name, &options);
             engine.register(aligner.context("the aligner failed, and --aligner none goes without")?)?;
         }
-        engine.register(match recogniser {
-            Some("none") => return Ok(engine),
-            Some(name) => voxhall_models::load_as(ModelKind::Recogniser, name, &options)?,
-            None => voxhall_models::recogniser_on_demand(options, |error| {
-                tracing::error!("{error:#}");
-                Error::Unsupported("the speech recogniser could not be loaded; the log has the cause").into()
-            }),
-        })?;
+        if let Some(name) = recogniser.filter(|name| *name != "none") {
+            engine.register(voxhall_models::load_as(ModelKind::Recogniser, name, &options)?)?;
+        }
         Ok(engine)
     }
 

@@ -4,11 +4,12 @@ use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use voxhall_engine::{Error, Limits, Source};
+use serde_json::{Value, json};
+use voxhall_engine::{Error, Limits, ModelInfo, ModelKind, Source};
 use voxhall_voices::{Description, Material, Memory, Profile, Recording, Store, Upload, VoiceError};
 
-use crate::output;
-use crate::startup::{self, Loading};
+use crate::startup::{self, Loading, ModelFiles};
+use crate::{output, table};
 
 /// Thirty seconds of stereo at the highest rate and depth, and then some.
 const MAX_CLIP_BYTES: u64 = 64 << 20;
@@ -32,10 +33,16 @@ pub struct Arguments {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// List the stored voices
+    /// List the stored voices, and those of the models on disk
     List {
+        /// List this model's own voices instead
+        #[arg(long, short)]
+        model: Option<String>,
+        /// Without --model, it has only the stored voices
         #[arg(long)]
         json: bool,
+        #[command(flatten)]
+        files: ModelFiles,
     },
     /// Store a voice
     Add(Addition),
@@ -80,12 +87,19 @@ struct Addition {
 }
 
 pub fn run(arguments: Arguments) -> Result<()> {
+    if let Command::List { model: Some(name), json, files } = arguments.command {
+        ensure!(
+            voxhall_models::kind_of(&name) == ModelKind::Speech,
+            "{name} does not speak, so it has no voices"
+        );
+        return list_own(&voxhall_models::describe(&name, &files.options())?, json);
+    }
     let store = startup::store(arguments.voice_store.as_deref(), arguments.data_dir.as_deref())?;
     let (store, out) =
         (arguments.owner.map(|owner| store.of_owner(&owner)).unwrap_or(store), &mut io::stdout());
     startup::runtime()?.block_on(async {
         match arguments.command {
-            Command::List { json } => list(&store, json).await,
+            Command::List { json, files, .. } => list(&store, files, json).await,
             Command::Add(addition) => add(&store, addition).await,
             Command::Rm { name } if store.remove(&name).await? => Ok(writeln!(out, "Removed {name}")?),
             Command::Rm { name } => Err(unknown(&store, &name).await?.into()),
@@ -94,27 +108,45 @@ pub fn run(arguments: Arguments) -> Result<()> {
     })
 }
 
-async fn list(store: &Store, as_json: bool) -> Result<()> {
-    let (voices, mut out) = (store.list().await?, io::stdout());
+async fn list(store: &Store, files: ModelFiles, as_json: bool) -> Result<()> {
+    let voices = store.list().await?;
     if as_json {
-        return Ok(writeln!(out, "{}", serde_json::to_string(&voices)?)?);
+        return Ok(writeln!(io::stdout(), "{}", serde_json::to_string(&voices)?)?);
     }
     if voices.is_empty() {
         eprintln!("No voices are stored. Add one with: voxhall voices add NAME CLIP");
     }
-    let width = voices.iter().map(|voice| voice.name.chars().count()).max().unwrap_or(0);
-    for voice in voices {
-        let description = voice
-            .metadata
-            .get("description")
-            .map_or(String::new(), |text| text.replace(char::is_control, " "));
-        writeln!(
-            out,
-            "{}",
-            format!("{:width$}  {:24}  {description}", voice.name, voice.summary()).trim_end()
-        )?;
+    let stored = voices.iter().map(|voice| {
+        [voice.name.clone(), voice.summary(), voice.metadata.get("description").cloned().unwrap_or_default()]
+    });
+    let models: Vec<_> =
+        voxhall_models::models_on_disk(&files.options()).into_iter().filter_map(|model| model.info).collect();
+    table::print(None, stored.chain(models.iter().flat_map(|model| own_rows(model))))
+}
+
+fn list_own(model: &ModelInfo, as_json: bool) -> Result<()> {
+    if !as_json {
+        if model.voices.is_empty() {
+            eprintln!("{} has no voices of its own. Add one with: voxhall voices add NAME CLIP", model.id);
+        }
+        return table::print(None, own_rows(model));
     }
-    Ok(())
+    let entry = |(at, name): (usize, &String)| {
+        let language = model.language_of(name).map(|language| &language.code);
+        json!({"name": name, "model": model.id, "language": language, "description": model.descriptions.get(at)})
+    };
+    Ok(writeln!(io::stdout(), "{}", model.voices.iter().enumerate().map(entry).collect::<Value>())?)
+}
+
+fn own_rows(model: &ModelInfo) -> impl Iterator<Item = [String; 3]> {
+    model.voices.iter().enumerate().map(|(at, name)| {
+        let language = model.language_of(name).map(|language| &language.name);
+        [
+            name.clone(),
+            format!("of {}", model.id),
+            model.descriptions.get(at).or(language).cloned().unwrap_or_default(),
+        ]
+    })
 }
 
 async fn add(store: &Store, addition: Addition) -> Result<()> {
@@ -137,7 +169,11 @@ async fn add(store: &Store, addition: Addition) -> Result<()> {
     let engine =
         Loading { asr_model, codec, ..Loading::default() }.engine(model.as_slice(), Limits::default())?;
     ensure!(engine.models().iter().all(|model| model.clones), Error::CannotClone);
-    upload.review(&engine).await?.iter().for_each(|warning| tracing::warn!("{warning}"));
+    upload
+        .review(&engine, engine.models(), None)
+        .await?
+        .iter()
+        .for_each(|warning| tracing::warn!("{warning}"));
 
     let stored = match replace {
         true => store.put(&name, upload, metadata).await,

@@ -5,6 +5,7 @@ use std::time::Duration;
 use voxhall_text::Word;
 
 use super::{Error, Language, Owner, Reply};
+use crate::registry::ModelHandle;
 
 #[derive(Clone, Default)]
 #[non_exhaustive]
@@ -12,6 +13,8 @@ pub struct TranscriptionRequest {
     /// Mono.
     pub samples: Vec<f32>,
     pub sample_rate: u32,
+    /// A private recogniser, in place of the engine's own.
+    pub model: Option<ModelHandle>,
     /// An English name or ISO code. Without one, it is detected.
     pub language: Option<String>,
     /// That of the speech before this, which is kept unless this is clearly in another.

@@ -29,6 +29,8 @@ pub enum Error {
         "no loaded model can clone a voice; Qwen3-TTS Base can, and so can Fish Speech and pretrained Orpheus"
     )]
     CannotClone,
+    #[error("this needs a speech recogniser; see --asr-model")]
+    CannotListen,
     /// What no loaded model can do.
     #[error("{0}")]
     Unsupported(&'static str),

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use super::names::find;
 use super::{Error, Source, Tags};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,6 +13,18 @@ pub enum ModelKind {
     Aligner,
     Chat,
     Codec,
+}
+
+impl ModelKind {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Speech => "speech",
+            Self::Recogniser => "recogniser",
+            Self::Aligner => "aligner",
+            Self::Chat => "chat",
+            Self::Codec => "codec",
+        }
+    }
 }
 
 #[derive(Clone, Debug, Default)]
@@ -142,7 +155,18 @@ impl ModelInfo {
 
     /// Whether this model would take the name for a blend, and so can say what is wrong with it.
     pub fn takes_as_blend(&self, name: &str) -> bool {
-        self.blends_voices && name.contains(['+', '('])
+        // Other models' voices have hyphens too.
+        self.blends_voices && (name.contains(['+', '(']) || self.opens_blend(name))
+    }
+
+    fn opens_blend(&self, name: &str) -> bool {
+        let first = name.split_once(['+', '-', '(']).map(|(first, _)| first.trim());
+        self.blends_voices && first.is_some_and(|first| find(self.voices.iter(), first).is_some())
+    }
+
+    /// Whether the name is its id, one of its voices, or a blend that starts with one.
+    pub fn has_voice(&self, name: &str) -> bool {
+        find(self.voices.iter().chain([&self.id]), name.trim()).is_some() || self.opens_blend(name)
     }
 
     /// Names the cause if it cannot clone this voice. A missing transcript is the last thing that it looks for.
@@ -169,6 +193,11 @@ impl ModelInfo {
             }
             _ => Ok(()),
         }
+    }
+
+    /// That of a voice which is meant for just one.
+    pub fn language_of(&self, voice: &str) -> Option<&Language> {
+        if let [language] = self.languages_of(voice) { Some(language) } else { None }
     }
 
     /// The languages that a voice is meant for.

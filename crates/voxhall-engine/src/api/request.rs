@@ -7,6 +7,7 @@ use std::time::Duration;
 use voxhall_text::{Pronunciations, Style, Tags};
 
 use super::{Error, ModelInfo, Owner, Reference};
+use crate::registry::ModelHandle;
 
 /// For instructions, transcripts and prompts.
 const MAX_PROMPT_CHARS: usize = 4096;
@@ -22,6 +23,8 @@ pub struct Request {
     pub text: String,
     /// A loaded model's id. Without one, the choice is left to the voice.
     pub model: Option<String>,
+    /// Private models that it may use, after the engine's own.
+    pub models: Vec<ModelHandle>,
     pub voice: Option<String>,
     /// Names that `voice` may have though no model has such a voice. The earliest get voices that differ.
     pub stock_voices: &'static [StockVoice],

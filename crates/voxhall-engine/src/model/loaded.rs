@@ -4,7 +4,13 @@ use std::sync::Arc;
 
 use super::erased::{AnyFamily, Erased};
 use super::{Coded, Coding, Device, Family, Placement, WorkerLoader};
-use crate::api::{Answer, Chat, CodecInfo, ModelInfo, ModelKind, TranscriptionEvent, TranscriptionRequest};
+use crate::api::{
+    Answer, Chat, CodecInfo, ModelInfo, ModelKind, Request, TranscriptionEvent, TranscriptionRequest,
+};
+
+/// Digits can be read in any language.
+pub(crate) const WARM_UP_TEXT: &str = "1 2 3 4 5, 6 7 8 9.";
+const MOST_VOICES_WARMED: usize = 64;
 
 type Transcriber = WorkerLoader<TranscriptionRequest, TranscriptionEvent>;
 
@@ -94,11 +100,23 @@ impl Model {
         Self { aliases, ..self }
     }
 
+    /// Has its voices read a text on this thread. Otherwise whatever they set up lazily for that, such as a lexicon,
+    /// holds up every listener's next sentence.
+    pub fn warm_up_text(&self) {
+        if let Body::Speech(family) = &self.body {
+            for voice in 0..family.info().voices.len().clamp(1, MOST_VOICES_WARMED) {
+                // A voice that cannot read fails only its own requests.
+                drop(family.prepare(WARM_UP_TEXT, &Request::default().options(voice, None)));
+            }
+        }
+        self.replicas.iter().for_each(Self::warm_up_text);
+    }
+
     pub fn device(&self) -> &Device {
         &self.placement.device
     }
 
-    pub(crate) fn kind(&self) -> ModelKind {
+    pub fn kind(&self) -> ModelKind {
         match self.body {
             Body::Speech(_) => ModelKind::Speech,
             Body::Recogniser(_) => ModelKind::Recogniser,

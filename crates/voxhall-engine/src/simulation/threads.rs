@@ -284,7 +284,7 @@ fn jobs_that_await_their_input_weigh_on_a_card_but_leave_it_room() {
     has_begun.recv().unwrap();
     let _behind_it = engine.transcribe(silence(1)).unwrap();
 
-    let aligner = engine.registry.transcriber(true).unwrap();
+    let aligner = engine.registry.transcriber(true, &[]).unwrap();
     let _parked = [(); 4].map(|()| aligner.open(Terms::default()));
     // Until its executor has counted them, they might want slots.
     while !engine.executors.has_room(&cards[1]) {

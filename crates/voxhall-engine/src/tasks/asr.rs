@@ -39,7 +39,7 @@ impl Engine {
     pub(super) fn transcriber_for(&self, request: &TranscriptionRequest) -> Result<Arc<Transcriber>, Error> {
         check_length("prompt", request.prompt.as_deref())?;
         self.ensure_running()?;
-        self.registry.transcriber(request.known_text.is_some())
+        self.registry.transcriber(request.known_text.is_some(), request.model.as_slice())
     }
 }
 

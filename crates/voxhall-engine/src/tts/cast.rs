@@ -138,7 +138,7 @@ impl Cast {
         if self.others.len() == Request::MOST_VOICES {
             return Err(Error::too_many_voices());
         }
-        let models = self.registry.speech();
+        let models = self.registry.speech_with(&self.request.models);
         let (request, choice) = self.choose(name, &models)?;
         let model = models[choice.model].on(&self.lead.model.target.device);
         let member = CastMember::new(self.others.len() + 1, &self.registry, model, &request, choice)?;
@@ -146,7 +146,6 @@ impl Cast {
         let other = &member.model.info;
         let obstacle = match () {
             _ if Arc::ptr_eq(lead, other) => None,
-            _ if other.sample_rate != lead.sample_rate => Some("their sample rates differ"),
             _ if request.as_codes => Some("their codes differ"),
             _ if other.changes_speed != lead.changes_speed
                 && request.speed.is_some_and(|speed| speed != 1.0) =>

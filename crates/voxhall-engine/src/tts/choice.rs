@@ -274,9 +274,12 @@ mod tests {
         };
         assert_eq!(blend("ann + BOB( 3 )"), Ok((1, vec![(1, 0.75), (0, 0.25)])));
         assert_eq!(blend("c+d"), Ok((2, vec![])));
+        assert_eq!(blend("ann(3)-bob"), Ok((0, vec![(0, 0.75), (1, -0.25)])));
+        assert_eq!(blend("bob-ann"), Ok((1, vec![(1, 0.5), (0, -0.5)])));
+        assert!(blend("en_US-amy-low").unwrap_err().contains("named \"en_US-amy-low\""));
         let many = ["ann"; 9].join("+");
         for (voice, fault) in
-            [("ann+bib", "try bob"), ("ann+", "named \"\""), (&many, "up to 8"), ("ann(2)-bob", "only +")]
+            [("ann+bib", "try bob"), ("ann+", "after each"), (&many, "up to 8"), ("ann(2)*bob", "only +")]
         {
             assert!(blend(voice).unwrap_err().contains(fault), "{voice}");
         }

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex};
 use std::time::Instant;
 
-use voxhall_audio::Splicer;
+use voxhall_audio::{AudioError, Resampler, Splicer};
 
 use super::spec::JobSpec;
 use crate::api::reply::Outlet;
@@ -36,6 +36,12 @@ pub(super) struct Playback {
     delivery: Delivery,
     /// Samples played in a second, which is not their own rate if they are to be stretched.
     sample_rate: f64,
+    /// The rate of the current segment's model, over that of the request's.
+    segment_ratio: f64,
+    /// Only if those differ.
+    resampler: Option<Resampler>,
+    /// The samples of the current segment that the splicer has been given.
+    spliced: usize,
     splicer: Splicer,
     /// Audio that is final but not yet sent.
     unsent: Vec<f32>,
@@ -69,6 +75,9 @@ impl Playback {
             opened: Instant::now(),
             delivery: spec.delivery,
             sample_rate: f64::from(sample_rate) * spec.stretch,
+            segment_ratio: 1.0,
+            resampler: None,
+            spliced: 0,
             splicer: Splicer::new(sample_rate),
             unsent: Vec::new(),
             sent: 0,
@@ -112,7 +121,7 @@ impl Playback {
     pub fn plan_first_chunk(&mut self, conditions: &Conditions, least: usize) -> Option<f64> {
         self.first_chunk = policy::first_chunk(conditions.timing, conditions.load, self.seconds(least))
             + *lock(&self.holdback);
-        let lacking = self.first_chunk + self.splicer.latency() - self.seconds(self.unsent.len());
+        let lacking = self.first_chunk + self.splicer.latency() - self.output_seconds(self.unsent.len());
         (!self.has_started()).then_some(lacking)
     }
 
@@ -176,27 +185,43 @@ impl Playback {
         Some(paused_at + timeout).filter(|&deadline| now < deadline).ok_or(Error::ReaderStalled)
     }
 
-    /// This and the next three methods each send at most one event.
-    pub fn push(&mut self, samples: &[f32], now: Time) {
-        self.splicer.push(samples, &mut self.unsent);
-        self.send_if_enough(now);
+    /// Its samples come at `rate`, and are sent at that of the request's model.
+    pub fn begin_segment(&mut self, rate: u32) -> Result<(), Error> {
+        let wanted = self.model.info.sample_rate;
+        self.resampler = (rate != wanted).then(|| Resampler::new(rate, wanted)).transpose().map_err(fault)?;
+        (self.segment_ratio, self.spliced) = (f64::from(rate) / f64::from(wanted), 0);
+        Ok(())
     }
 
-    pub fn end_segment(&mut self, pause: f64, now: Time) {
+    /// This and the next three methods each send at most one event.
+    pub fn push(&mut self, samples: &[f32], now: Time) -> Result<(), Error> {
+        let resampled = self.resampler.as_mut().map(|it| it.push(samples)).transpose().map_err(fault)?;
+        let samples = resampled.as_deref().unwrap_or(samples);
+        self.spliced += samples.len();
+        self.splicer.push(samples, &mut self.unsent);
+        self.send_if_enough(now);
+        Ok(())
+    }
+
+    pub fn end_segment(&mut self, pause: f64, now: Time) -> Result<(), Error> {
+        if let Some(resampler) = self.resampler.take() {
+            self.splicer.push(&resampler.finish().map_err(fault)?, &mut self.unsent);
+        }
         self.splicer.end_segment(self.samples(pause), &mut self.unsent);
         self.send_if_enough(now);
+        Ok(())
     }
 
     /// Says whether any was owed. The last of a lead-in waits for the first speech, which it must not leave late.
     pub fn pay_silence(&mut self, now: Time) -> bool {
-        if self.seconds(self.owed) > LONG_SILENCE {
+        if self.output_seconds(self.owed) > LONG_SILENCE {
             let starts_at = self.runs_dry_at.map_or(now, |dry| dry.max(now));
-            self.idles_until = Some(starts_at + self.seconds(self.owed) - LONG_SILENCE);
+            self.idles_until = Some(starts_at + self.output_seconds(self.owed) - LONG_SILENCE);
         }
         let samples = self.owed.min(self.samples(SILENT_PIECE).max(1));
         self.owed -= samples;
         self.unsent.resize(self.unsent.len() + samples, 0.0);
-        if samples > 0 && (self.has_started() || self.seconds(self.unsent.len()) > SILENT_PIECE) {
+        if samples > 0 && (self.has_started() || self.output_seconds(self.unsent.len()) > SILENT_PIECE) {
             self.send(now);
         }
         samples > 0
@@ -219,11 +244,11 @@ impl Playback {
 
     /// Whether it is more than one event holds. Paying that much starts the stream.
     pub fn owes_long_silence(&self) -> bool {
-        self.seconds(self.owed) > SILENT_PIECE
+        self.output_seconds(self.owed) > SILENT_PIECE
     }
 
     fn send_if_enough(&mut self, now: Time) {
-        if self.has_started() || self.seconds(self.unsent.len()) >= self.first_chunk {
+        if self.has_started() || self.output_seconds(self.unsent.len()) >= self.first_chunk {
             self.send(now);
         }
     }
@@ -244,10 +269,10 @@ impl Playback {
             Delivery::Live => self.runs_dry_at.map_or(now, |dry| dry.max(now)),
             Delivery::Whole => self.runs_dry_at.unwrap_or(self.arrival),
         };
-        self.runs_dry_at = Some(starts_at + self.seconds(samples));
+        self.runs_dry_at = Some(starts_at + self.output_seconds(samples));
         self.sent += samples;
         self.model.stats.record(|stats| {
-            stats.audio_seconds += self.seconds(samples);
+            stats.audio_seconds += self.output_seconds(samples);
             stats.audio_chunks += 1;
         });
         self.outlet.send(event);
@@ -268,19 +293,29 @@ impl Playback {
         self.model.stats.record(|stats| stats.queue_wait.record(now - self.arrival));
     }
 
-    /// When a sample of the current segment is played, given how many of them have been pushed.
-    pub fn time_of(&self, sample: usize, pushed: usize) -> f64 {
-        let held = self.splicer.held().unwrap_or(0);
-        self.seconds((self.sent + self.unsent.len() + held + sample).saturating_sub(pushed))
+    /// When a sample of the current segment is played.
+    pub fn time_of(&self, sample: usize) -> f64 {
+        let end = self.sent + self.unsent.len() + self.splicer.held().unwrap_or(0);
+        let sample = (sample as f64 / self.segment_ratio).round() as usize;
+        self.output_seconds((end + sample).saturating_sub(self.spliced))
     }
 
     fn samples(&self, seconds: f64) -> usize {
         (seconds * self.sample_rate).round() as usize
     }
 
+    /// For so many samples of the current segment.
     pub fn seconds(&self, samples: usize) -> f64 {
+        self.output_seconds(samples) / self.segment_ratio
+    }
+
+    fn output_seconds(&self, samples: usize) -> f64 {
         samples as f64 / self.sample_rate
     }
+}
+
+fn fault(error: AudioError) -> Error {
+    Error::Model(error.to_string())
 }
 
 impl Drop for Playback {

@@ -43,9 +43,9 @@ impl Reviewer {
         model: &ModelInfo,
         language: Option<String>,
     ) -> Result<Option<Self>, Error> {
-        let verifier = request.verify.then(|| registry.transcriber(false)).transpose()?;
-        let aligner =
-            (request.timestamps && !model.times_words).then(|| registry.transcriber(true)).transpose()?;
+        let transcriber = |knows_text| registry.transcriber(knows_text, &request.models);
+        let verifier = request.verify.then(|| transcriber(false)).transpose()?;
+        let aligner = (request.timestamps && !model.times_words).then(|| transcriber(true)).transpose()?;
         let is_needed = verifier.is_some() || aligner.is_some();
         Ok(is_needed.then_some(Self { verifier, aligner, language, sample_rate: model.sample_rate }))
     }

@@ -11,14 +11,13 @@ use crate::api::fit::Fit;
 use crate::api::{Delivery, Error, Request, SpeechStream, Stats};
 use crate::engine::Engine;
 use crate::executor::Arrival;
+use crate::model::loaded::WARM_UP_TEXT;
 use crate::registry::SpeechModel;
 use crate::scheduler::Clock;
 use crate::sync::lock;
 
 /// About half a minute of speech.
 const SHORT_TEXT_BYTES: usize = 500;
-/// Digits can be read in any language.
-const WARM_UP_TEXT: &str = "1 2 3 4 5, 6 7 8 9.";
 const WARM_UP_TOKENS: usize = 12;
 
 impl Engine {

@@ -125,6 +125,7 @@ impl SpeechJob {
         }
         let CastMember { model, reviewer, .. } = self.member.as_ref();
         self.has_opened = true;
+        self.playback.begin_segment(model.info.sample_rate)?;
         let options = Options {
             seed: self.spec.seed.wrapping_add(next.retakes * RETAKE_SEED_STEP),
             ..options_of(&self.member)
@@ -176,8 +177,7 @@ impl SpeechJob {
         state.carry = Some(family.close(take.stream)?);
         state.loudness = take.leveller.map_or(state.loudness, Leveller::finish);
         let pause = if was_trimmed { take.passage.pause.min(LEAST_PAUSE) } else { take.passage.pause };
-        self.playback.end_segment(pause / self.spec.stretch, now);
-        Ok(())
+        self.playback.end_segment(pause / self.spec.stretch, now)
     }
 
     /// Says what the take needs next. `None` means that something has changed, and it must be asked again.
@@ -199,7 +199,7 @@ impl SpeechJob {
         let is_unheard = !take.is_audible || take.is_withheld;
 
         if (stopped_early || ran_away) && is_unheard && self.may_differ(&take) {
-            self.playback.end_segment(0.0, conditions.now);
+            self.playback.end_segment(0.0, conditions.now)?;
             self.retake(take);
             return Ok(None);
         }
@@ -291,11 +291,11 @@ impl SpeechJob {
             return self.send_codes(take, count, frame, now);
         }
         take.leveller.iter_mut().for_each(|leveller| leveller.apply(&mut samples));
-        self.playback.push(&samples, now);
+        self.playback.push(&samples, now)?;
         if self.spec.timestamps && self.playback.knows_times() && !take.passage.words.is_empty() {
             let times = take.word_times.take().or_else(|| self.member.model.family.word_times(&take.stream));
             let mut words = std::mem::take(&mut take.passage.words);
-            let time = |at| self.playback.time_of(at, take.played);
+            let time = |at| self.playback.time_of(at);
             for (word, samples) in words.iter_mut().zip(times.unwrap_or_default()) {
                 word.time = time(samples.start)..time(samples.end);
             }

@@ -20,13 +20,13 @@ impl ValidatedRequest {
         max_text_length: usize,
         is_open: bool,
     ) -> Result<Self, Error> {
-        let models = registry.speech();
+        let models = registry.speech_with(&request.models);
         request.check(max_text_length)?;
         let choice =
             choice::choose_for_text(&models.iter().map(|model| &*model.info).collect::<Vec<_>>(), &request)?;
         let model = &models[choice.model].info;
         request.check_for(model)?;
-        let codec = request.as_codes.then(|| registry.codec(Some(&model.id))).transpose()?;
+        let codec = request.as_codes.then(|| registry.codec(Some(&model.id), &request.models)).transpose()?;
         let text = std::mem::take(&mut request.text);
         let mut cast = Cast::new(registry, &models, request, choice)?;
         cast.code_frame = codec.map(|codec| codec.info.frame);

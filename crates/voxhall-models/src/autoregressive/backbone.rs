@@ -66,7 +66,7 @@ pub(crate) fn kv_pages(options: &LoadOptions, config: &TransformerConfig, mut ne
         needs.usual_kv =
             needs.usual_kv.max(options.streams().saturating_mul(POSITIONS_ON_GPU / PAGE * page_bytes));
     }
-    let pages = (needs.fit(options.backend)? / page_bytes)
+    let pages = (needs.fit(options.backend, options)? / page_bytes)
         .min(options.streams().saturating_mul(MOST_PAGES_PER_STREAM));
     let least = (PREFIX_SHARE * page_bytes).div_ceil(1 << 20);
     anyhow::ensure!(pages >= PREFIX_SHARE, "--kv-memory must be at least {least}");

@@ -7,8 +7,8 @@ pub(crate) mod onnx;
 use std::path::PathBuf;
 
 use anyhow::Result;
-use voxhall_engine::Clip;
 use voxhall_engine::model::Model;
+use voxhall_engine::{Clip, ModelInfo};
 use voxhall_nn::Backend;
 
 use crate::options::LoadOptions;
@@ -20,6 +20,8 @@ pub(crate) struct Loader {
     pub recognises: fn(&str) -> bool,
     pub fetch: fn(&str, &LoadOptions) -> Result<PathBuf>,
     pub load: fn(&str, &LoadOptions) -> Result<Model>,
+    /// Its id, voices, languages and what it can be asked for, without its weights.
+    pub describe: fn(&str, &LoadOptions) -> Result<ModelInfo>,
     pub embed: Option<Embed>,
     pub runs_on_gpu: bool,
 }

@@ -4,6 +4,7 @@ mod archive;
 mod body;
 mod elevenlabs;
 mod fish;
+mod kokoro;
 mod omni;
 mod openai;
 mod orpheus;
@@ -30,6 +31,7 @@ pub(crate) fn routes() -> Routes {
         qwen3::routes(),
         fish::routes(),
         elevenlabs::routes(),
+        kokoro::routes(),
     ];
     let all = dialects.into_iter().fold(Routes::new(), Routes::merge);
     all.layer(from_fn(elevenlabs::answer_listings)).layer(Extension(Arc::<TranscriptCache>::default()))

@@ -23,7 +23,10 @@ impl Caller {
         let delivery = speech.request.delivery;
         let archive = speech.is_zip.then(|| Archive::new(&self.server.budgets));
         let media_type = if speech.is_zip { "application/zip" } else { speech.encoding.format.media_type() };
+        let extension = if speech.is_zip { "zip" } else { speech.encoding.format.name() };
         let (mut headers, outputs) = self.start(speech).await?;
+        // Without it, Swagger UI has a player fetch the address again, with no body.
+        set(&mut headers, "content-disposition", format!("attachment; filename=speech.{extension}"));
         if delivery == Delivery::Whole {
             headers.insert(header::CONTENT_TYPE, HeaderValue::from_static(media_type));
             return self.whole(headers, outputs, archive).await;

@@ -13,7 +13,7 @@ use crate::state::Server;
 
 #[derive(OpenApi)]
 #[openapi(
-    info(title = "Voxhall", description = "One speech server that answers the APIs of six."),
+    info(title = "Voxhall", description = "One speech server that answers the APIs of many."),
     components(schemas(ErrorBody))
 )]
 struct Base;

@@ -90,14 +90,7 @@ pub(crate) fn readiness(server: &Server) -> (StatusCode, &'static str) {
 }
 
 fn placement((kind, id, placement): &(ModelKind, String, Placement)) -> Value {
-    let kind = match kind {
-        ModelKind::Speech => "speech",
-        ModelKind::Recogniser => "recogniser",
-        ModelKind::Aligner => "aligner",
-        ModelKind::Chat => "chat",
-        ModelKind::Codec => "codec",
-    };
-    json!({"model": id, "kind": kind, "device": placement.device.name(), "kernels": placement.kernels, "fallback": placement.fallback})
+    json!({"model": id, "kind": kind.name(), "device": placement.device.name(), "kernels": placement.kernels, "fallback": placement.fallback})
 }
 
 fn engine_stats(engine: &Engine) -> Value {

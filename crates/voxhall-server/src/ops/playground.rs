@@ -6,7 +6,7 @@ use axum::routing::get;
 use serde_json::{Value, json};
 use utoipa_axum::routes;
 use voxhall_engine::ModelInfo;
-use voxhall_voices::Listing;
+use voxhall_voices::{Listing, StoredVoice};
 
 use crate::error::Result;
 use crate::http::Routes;
@@ -47,18 +47,22 @@ pub(crate) fn routes() -> Routes {
     })
 }
 
-/// The loaded models, with what each can do and its voices
+/// The models that are loaded or on disk, with what each can do and its voices
 #[utoipa::path(get, path = "/playground/catalog.json", tag = "Playground", responses((status = OK)))]
 async fn catalog(server: Server) -> Result<Json<Value>> {
-    let models = server.models()?;
-    let voices = server.voices.catalogue(&models).await?;
+    let ((models, voices), placements) = (server.offered_voices().await?, server.engine()?.placements());
     let entries = models.iter().map(|model| {
         let spoken = voices.iter().filter(|voice| speaks(model, voice, &models[voice.model]));
-        let voice =
-            |voice: &Listing| json!({"name": voice.name, "description": voice.metadata.get("description")});
+        let voice = |voice: &Listing| {
+            let language = model.language_of(&voice.name).map(|language| &language.name);
+            json!({"name": voice.name, "description": voice.metadata.get("description"), "language": language})
+        };
         json!({
             "id": model.id,
+            "loaded": placements.iter().any(|(_, id, _)| *id == model.id),
             "clones": model.clones,
+            "blends_voices": model.blends_voices,
+            "takes_vary": model.takes_vary,
             "follows_instructions": model.follows_instructions,
             "times_words": model.times_words,
             "longest_reference": model.longest_reference,
@@ -66,7 +70,20 @@ async fn catalog(server: Server) -> Result<Json<Value>> {
             "voices": spoken.map(voice).collect::<Value>(),
         })
     });
-    Ok(Json(json!({"models": entries.collect::<Value>(), "chat_model": server.chat_model()})))
+    Ok(Json(json!({
+        "models": entries.collect::<Value>(),
+        "stored_voices": stored_voices(&server).await?,
+        "chat_model": server.chat_model(),
+        "recogniser": server.options.recogniser_names.first(),
+        "can_align": server.can_align(),
+        "needs_key": !server.keys.is_empty(),
+    })))
+}
+
+async fn stored_voices(server: &Server) -> Result<Vec<Value>> {
+    let Some(store) = server.voices.store() else { return Ok(Vec::new()) };
+    let entry = |voice: &StoredVoice| json!({"name": voice.name, "transcript": voice.transcript()});
+    Ok(store.list().await?.iter().map(entry).collect())
 }
 
 /// A listing names only the `first` model that can speak it. Others may share the name, or clone it too.

@@ -11,14 +11,16 @@ use voxhall_audio::{Encoder, Encoding};
 use voxhall_engine::{Engine, Error, Event, SpeechStream};
 
 use crate::blocking::blocking;
-use crate::budget::Reservation;
-use crate::error::{Result, ensure};
+use crate::budget::{Buffer, Reservation};
+use crate::error::{ApiError, Result, ensure};
 use crate::state::Server;
 
 /// How often a waiting request checks that the engine is not stuck.
 const HEALTH_CHECK: Duration = Duration::from_secs(1);
 /// After speech that more may follow, unless it takes longer to push the speech out of the encoder.
 const PAUSE: Duration = Duration::from_millis(150);
+/// About half an hour of the usual MP3.
+const MOST_GATHERED_BYTES: usize = 32 << 20;
 /// Usage is counted in frames of 80 ms, as most token-by-token models make them.
 const FRAMES_PER_SECOND: f64 = 12.5;
 
@@ -156,6 +158,27 @@ pub(crate) fn encode(
     };
     let is_empty = |output: &Output| matches!(output, Output::Audio(bytes) if bytes.is_empty());
     outputs.try_filter(move |output| std::future::ready(!is_empty(output))).boxed()
+}
+
+/// For a reply that has all its audio in one piece of JSON. `note` is given everything else.
+pub(crate) async fn gather_audio(
+    server: &Server,
+    mut outputs: Outputs,
+    mut note: impl FnMut(Output) -> Result<()>,
+) -> Result<Buffer> {
+    let mut audio = server.budgets.buffer(MOST_GATHERED_BYTES);
+    while let Some(output) = outputs.try_next().await? {
+        match output {
+            Output::Audio(bytes) => {
+                let too_long = ApiError::invalid("", "the audio is too long to send whole; stream it");
+                ensure!(audio.len() + bytes.len() <= MOST_GATHERED_BYTES, too_long);
+                audio.extend(&bytes)?;
+            }
+            Output::File(file) => file.correct(audio.as_mut()),
+            other => note(other)?,
+        }
+    }
+    Ok(audio)
 }
 
 async fn next_event(server: &Server, speech: &mut SpeechStream) -> Result<Option<Event>, Error> {

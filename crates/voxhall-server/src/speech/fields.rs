@@ -15,7 +15,7 @@ fields! {
     pub(crate) struct SharedFields {
         /// The text to speak.
         pub text: Option<String>,
-        /// A loaded model. A stock name of the route's API leaves the choice to the voice.
+        /// A model that is loaded or on disk. A stock name of the route's API leaves the choice to the voice.
         pub model: Option<String>,
         pub voice: Option<VoiceName>,
         /// An English name or ISO code, or `auto`.

@@ -6,6 +6,6 @@ mod fields;
 mod request;
 
 pub(crate) use annotation::{annotation_json, rounded, timed};
-pub(crate) use encode::{EncodedFile, FileSplit, Output, Outputs, SharedEncoder, encode};
+pub(crate) use encode::{EncodedFile, FileSplit, Output, Outputs, SharedEncoder, encode, gather_audio};
 pub(crate) use fields::{SharedFields, Translate};
 pub(crate) use request::{Defaults, SpeechRequest, check_name};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use voxhall_audio::{Encoding, Format};
-use voxhall_engine::{Delivery, Remarks, Request, ValidatedRequest};
+use voxhall_engine::{Delivery, Error, ModelHandle, ModelKind, Remarks, Request, ValidatedRequest};
 use voxhall_voices::{Cloning, Material};
 
 use crate::budget::Reservation;
@@ -79,11 +79,14 @@ impl Server {
         // Before anything copies it.
         self.engine()?.check_limits(&request)?;
         let mut ignored = Vec::new();
-        request.model = self.speech_model(request.model.as_deref(), defaults, &mut ignored)?;
+        let (id, loaded) = self.speech_model(request.model.as_deref(), defaults, &mut ignored).await?;
+        (request.model, request.models) = (id, Vec::from_iter(loaded));
         if let Some(choose) = choose_model {
-            request.model = Some(choose(request.model.as_deref(), &self.models()?)?);
+            request.model = Some(choose(request.model.as_deref(), &self.models_of(&request)?)?);
         }
-        let (request, fallback) = self.choose_voice(request, cloning, defaults).await?;
+        let named = request.model.clone();
+        let chosen = self.choose_voice(request, cloning, defaults).await;
+        let (request, fallback) = chosen.map_err(|error| self.suggest_cloner(error, named.as_deref()))?;
         let mut remarks = request.remarks();
         remarks.ignored.extend(ignored);
         let reserved = self.budgets.reserve_for(&request, &self.options)?;
@@ -91,21 +94,25 @@ impl Server {
         Ok(SpeechRequest { request, encoding, split, is_zip, remarks, unknown, fallback, reserved })
     }
 
-    /// The id of the model, or `None` for the default. No model answers in the place of another.
-    pub(crate) fn speech_model(
+    /// The id of the model, or `None` for the default, and its handle if it is not the engine's own. No model answers
+    /// in the place of another.
+    pub(crate) async fn speech_model(
         &self,
         name: Option<&str>,
         defaults: Defaults,
         ignored: &mut Vec<&'static str>,
-    ) -> Result<Option<String>> {
-        let Some(name) = name.map(str::trim).filter(|name| !name.is_empty()) else { return Ok(None) };
+    ) -> Result<(Option<String>, Option<ModelHandle>)> {
+        let Some(name) = name.map(str::trim).filter(|name| !name.is_empty()) else { return Ok((None, None)) };
         match self.engine()?.model_named(name) {
-            Ok(id) => return Ok(Some(id)),
+            Ok(id) => return Ok((Some(id), None)),
             Err(_) if (defaults.is_stock_model)(name) => {}
             Err(_) if defaults.ignores_unknown_model => ignored.push("model"),
-            Err(error) => return Err(error.into()),
+            Err(_) => {
+                let model = self.demand_named(ModelKind::Speech, name).await?;
+                return Ok((Some(model.id().to_owned()), Some(model)));
+            }
         }
-        Ok(None)
+        Ok((None, None))
     }
 
     /// Also gives the name of any voice that stands in.
@@ -122,7 +129,7 @@ impl Server {
         };
         if request.voice.is_none()
             && cloning.inline.is_none()
-            && self.voices.is_fixed(defaults.voice, &self.models()?)
+            && self.voices.is_fixed(defaults.voice, &self.models_of(&request)?)
             && let Ok(resolved) = in_voice(Some(defaults.voice)).await
         {
             return Ok((resolved, None));
@@ -140,14 +147,47 @@ impl Server {
         Ok((resolved, Some(name)))
     }
 
-    async fn resolve(&self, mut request: Request, mut cloning: Cloning) -> Result<ValidatedRequest> {
+    /// Other models are looked for only if those at hand will not do.
+    async fn resolve(&self, mut request: Request, cloning: Cloning) -> Result<ValidatedRequest> {
+        if cloning.inline.is_some() {
+            // A clip is too large to copy for a second try.
+            self.demand_voices(&mut request, true).await?;
+            return self.resolve_with_its_models(request, cloning).await;
+        }
+        let mut again = Cloning::default();
+        again.ignores_transcripts = cloning.ignores_transcripts;
+        let lacks_model = |error: &ApiError| error.is_unknown_voice() || error.is_about_cloning();
+        match self.resolve_with_its_models(request.clone(), cloning).await {
+            Err(error) if lacks_model(&error) => {
+                ensure!(self.demand_voices(&mut request, false).await?, error);
+                self.resolve_with_its_models(request, again).await
+            }
+            outcome => outcome,
+        }
+    }
+
+    async fn resolve_with_its_models(
+        &self,
+        mut request: Request,
+        mut cloning: Cloning,
+    ) -> Result<ValidatedRequest> {
+        let (engine, models) = (self.engine()?, self.models_of(&request)?);
         request.owner = self.budgets.owner;
         cloning.memory = self.budgets.for_voices();
-        self.voices.resolve(&mut request, cloning, &self.models()?).await?;
+        self.voices.resolve(&mut request, cloning, &models).await?;
         request.pronunciations.extend(self.options.pronunciations.clone());
         let asked = request.sampling.max_tokens.filter(|&most| most > 0);
         request.sampling.max_tokens = asked.into_iter().chain(self.options.max_frames).min();
-        Ok(self.engine()?.validate(request)?)
+        if request.verify || request.timestamps {
+            // Text that has yet to come may turn to any of the models.
+            let may_need_times = request.text.is_empty() && models.iter().any(|model| !model.times_words);
+            match engine.validate(request.clone()) {
+                Err(Error::CannotListen) => request.models.extend(self.recogniser().await?),
+                Ok(_) if may_need_times => request.models.extend(self.recogniser().await.unwrap_or_default()),
+                outcome => return Ok(outcome?),
+            }
+        }
+        Ok(engine.validate(request)?)
     }
 }
 

@@ -20,6 +20,7 @@ pub(crate) struct Key {
     /// Digests are all as long, so comparing them tells nothing of a key's length.
     digest: [u8; 32],
     pub name: String,
+    pub is_admin: bool,
     voices: Arc<Voices>,
     streams: Quota,
     sockets: Quota,
@@ -53,7 +54,7 @@ impl Key {
         let most = key.streams.unwrap_or(usize::MAX);
         let streams = Quota::new("streams", most);
         let sockets = Quota::new("sockets", most.saturating_mul(SOCKETS_PER_STREAM));
-        Self { digest, voices: voices.of_owner(&name).into(), name, streams, sockets }
+        Self { digest, voices: voices.of_owner(&name).into(), name, is_admin: key.is_admin, streams, sockets }
     }
 }
 

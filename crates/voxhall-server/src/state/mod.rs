@@ -2,6 +2,7 @@
 
 mod keys;
 mod lifecycle;
+mod models;
 mod slots;
 
 pub(crate) use keys::Key;
@@ -22,6 +23,7 @@ use voxhall_voices::Voices;
 
 use crate::budget::Budgets;
 use crate::error::{ApiError, Result};
+use crate::on_demand::Loader;
 use crate::options::{Compat, Options};
 
 const USUAL_CONNECTIONS: usize = 4096;
@@ -40,6 +42,7 @@ pub struct Server {
     /// In a handler: the caller's. `voices` and `budgets` are then that key's too.
     pub(crate) key: Option<Arc<keys::Key>>,
     pub(crate) voices: Arc<Voices>,
+    pub(crate) loader: Option<Arc<Loader>>,
     pub(crate) budgets: Budgets,
     pub(crate) connections: slots::ConnectionSlots,
     /// By status.
@@ -68,14 +71,15 @@ impl FromRequestParts<Self> for Server {
 
 impl Server {
     pub fn new(voices: Arc<Voices>, options: Options) -> Self {
-        let closing = CancellationToken::new();
+        let (closing, engine) = (CancellationToken::new(), Arc::<OnceLock<_>>::default());
         Self {
-            engine: Arc::default(),
             leaving: closing.child_token(),
             closing,
             keys: options.api_keys.iter().map(|key| keys::Key::new(key, &voices).into()).collect(),
             key: None,
             voices,
+            loader: options.on_demand.clone().map(|settings| Loader::new(settings, engine.clone()).into()),
+            engine,
             budgets: Budgets::new(&options),
             connections: slots::ConnectionSlots::new(options.max_connections.unwrap_or(USUAL_CONNECTIONS)),
             responses: Family::default(),
@@ -87,6 +91,7 @@ impl Server {
 
     /// Ends the loading phase. Only the first engine given is used.
     pub fn set_engine(&self, engine: Engine) {
+        self.loader.iter().for_each(|loader| loader.fetch_recogniser());
         self.engine.get_or_init(|| engine);
     }
 

@@ -1,7 +1,9 @@
 //! Decodes recordings for the recogniser, within the [budget](crate::budget::decoding).
 
 use voxhall_audio::Decoder;
-use voxhall_engine::{Engine, ModelKind, Reply, Transcript, TranscriptionEvent, TranscriptionRequest};
+use voxhall_engine::{
+    Engine, ModelHandle, ModelKind, Reply, Transcript, TranscriptionEvent, TranscriptionRequest,
+};
 
 use crate::budget::{Lease, Spool, decoding};
 use crate::error::{ApiError, Result, ensure};
@@ -10,15 +12,21 @@ use crate::state::Server;
 
 const LONGEST_SECONDS: usize = 3600;
 
+/// Keep it until a transcription ends.
+pub(crate) struct Transcribing {
+    /// It stands for the samples, and then for the spectrum that takes their place.
+    _lease: Lease,
+    _model: Option<ModelHandle>,
+}
+
 impl Server {
-    /// `field` names the file in errors, and `settings` has no samples yet. Keep the lease until the reply ends:
-    /// it stands for the samples, and then for the spectrum that takes their place.
+    /// `field` names the file in errors, and `settings` has no samples yet.
     pub(crate) async fn transcribe_file(
         &self,
         field: &str,
         (Audio(file), spool): (Audio, Option<Spool>),
         mut settings: TranscriptionRequest,
-    ) -> Result<(Reply<TranscriptionEvent>, Lease)> {
+    ) -> Result<(Reply<TranscriptionEvent>, Transcribing)> {
         let engine = self.engine()?;
         let mut lease = self.budgets.decoding_lease(0)?;
         let decoder = match spool {
@@ -29,7 +37,19 @@ impl Server {
             decoding::decode(decoder, &mut lease, 0, |cause| ApiError::invalid(field, cause)).await?;
         settings.sample_rate = TranscriptionRequest::RATE;
         settings.owner = self.budgets.owner;
-        Ok((engine.transcribe(settings)?, lease))
+        let _model = self.give_recogniser(&mut settings).await?;
+        Ok((engine.transcribe(settings)?, Transcribing { _lease: lease, _model }))
+    }
+
+    /// The usual one, unless it has another. While the handle is kept, the model counts as in use.
+    pub(crate) async fn give_recogniser(
+        &self,
+        request: &mut TranscriptionRequest,
+    ) -> Result<Option<ModelHandle>> {
+        if request.model.is_none() {
+            request.model = self.recogniser().await?;
+        }
+        Ok(request.model.clone())
     }
 
     /// The recogniser would refuse it too, but only once the caller had spoken.
@@ -45,12 +65,14 @@ impl Server {
     /// Whether the words of a model that has no durations can be timed.
     pub(crate) fn can_align(&self) -> bool {
         let models = self.engine().map(Engine::placements).unwrap_or_default();
-        models.iter().any(|(kind, ..)| matches!(kind, ModelKind::Recogniser | ModelKind::Aligner))
+        !self.options.recogniser_names.is_empty()
+            || models.iter().any(|(kind, ..)| matches!(kind, ModelKind::Recogniser | ModelKind::Aligner))
     }
 
     pub(crate) async fn transcribe(&self, mut transcription: TranscriptionRequest) -> Result<Transcript> {
         transcription.owner = self.budgets.owner;
         let _lease = self.budgets.decoding_lease(size_of_val(&transcription.samples[..]))?;
+        let _model = self.give_recogniser(&mut transcription).await?;
         Ok(self.engine()?.transcribe(transcription)?.transcript().await?)
     }
 }

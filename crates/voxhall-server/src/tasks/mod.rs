@@ -5,6 +5,7 @@ mod codec;
 mod conversation;
 mod voices;
 
+pub(crate) use asr::Transcribing;
 pub(crate) use codec::CodeRows;
 pub use conversation::ChatServer;
 pub(crate) use conversation::{

@@ -35,12 +35,20 @@ impl Server {
         may_replace: bool,
     ) -> Result<(StoredVoice, Vec<String>)> {
         self.refuse_fixed(name)?;
-        ensure!(self.models()?.iter().any(|model| model.clones), Error::CannotClone.into());
+        let mut models = self.models()?;
+        if !models.iter().any(|model| model.clones) {
+            models = self.offered_models().await?;
+        }
+        ensure!(models.iter().any(|model| model.clones), Error::CannotClone.into());
         let store = self.store()?;
+        // Merely checking a transcript is not worth the wait for a download.
+        let is_fetching = self.loader.as_ref().is_some_and(|loader| loader.is_fetching_recogniser());
+        let may_listen = recording.transcript.is_none() || !is_fetching;
         metadata.insert("file_size".to_owned(), recording.bytes.len().to_string());
         let mut upload =
             Upload::new(Material::Recordings(vec![recording]), &self.budgets.for_voices()).await?;
-        let warnings = upload.review(self.engine()?).await?;
+        let recogniser = if may_listen { self.recogniser().await.unwrap_or_default() } else { None };
+        let warnings = upload.review(self.engine()?, models, recogniser).await?;
         let stored = match may_replace {
             true => store.put(name, upload, metadata).await.map(|(voice, _)| voice),
             false => store.create(name, upload, metadata).await,

@@ -67,7 +67,7 @@ pub(crate) enum Control {
 pub fn voices_named(text: &str) -> impl Iterator<Item = Result<String, TagError>> {
     // Only the cleaner knows which tags are in code, but it need not read past the last of them.
     let is_control = |&at: &usize| control(Ahead::new(&text[at..], &Cell::default())).is_some();
-    let end = text.rmatch_indices('<').map(|(at, _)| at).find(is_control).map_or(0, |at| at + 1);
+    let end = text.rmatch_indices(['<', '[']).map(|(at, _)| at).find(is_control).map_or(0, |at| at + 1);
     let (mut cleaner, mut read, style) = (Cleaner::default(), 0, Style::default());
     std::iter::from_fn(move || {
         while read < end {
@@ -86,6 +86,13 @@ pub fn voices_named(text: &str) -> impl Iterator<Item = Result<String, TagError>
 pub(super) fn control(text: Ahead) -> Option<(Result<Control, TagError>, Ahead)> {
     if let Some(end) = text.strip("</voice>") {
         return Some((Ok(Control::Voice(None)), end));
+    }
+    // Kokoro-FastAPI's.
+    if let Some(time) = text.strip("[pause:") {
+        let (time, end) = time.closed_by(MAX_NAME, ']')?;
+        let refusal = || TagError::Break(text.up_to(end).to_owned());
+        let is_time = time.trim_start().starts_with(|c: char| c.is_ascii_digit());
+        return is_time.then(|| (duration(time.trim()).map(Control::Silence).ok_or_else(refusal), end));
     }
     let break_tag = text.strip("<break");
     let rest = break_tag.or_else(|| text.strip("<voice"))?;
@@ -109,13 +116,17 @@ pub(super) fn control(text: Ahead) -> Option<(Result<Control, TagError>, Ahead)>
     Some((control, end))
 }
 
+fn duration(time: &str) -> Option<Duration> {
+    let time = time.to_ascii_lowercase();
+    let (number, per_second) =
+        time.strip_suffix("ms").map(|ms| (ms, 1e3)).or(time.strip_suffix('s').zip(Some(1.0)))?;
+    let length = Duration::try_from_secs_f64(number.trim().parse::<f64>().ok()? / per_second).ok()?;
+    (length <= LONGEST_BREAK).then_some(length)
+}
+
 fn silence(attributes: &str) -> Option<Duration> {
     if let Some(time) = attribute(attributes, "time") {
-        let time = time.to_ascii_lowercase();
-        let (number, per_second) =
-            time.strip_suffix("ms").map(|ms| (ms, 1e3)).or(time.strip_suffix('s').zip(Some(1.0)))?;
-        let length = Duration::try_from_secs_f64(number.trim().parse::<f64>().ok()? / per_second).ok()?;
-        return (length <= LONGEST_BREAK).then_some(length);
+        return duration(time);
     }
     let Some(strength) = attribute(attributes, "strength") else {
         return attributes.is_empty().then_some(USUAL_BREAK);

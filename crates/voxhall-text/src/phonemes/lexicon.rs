@@ -1,6 +1,6 @@
 //! English from misaki's lexicon, in its own symbols or rewritten in eSpeak's.
 
-use std::sync::LazyLock;
+use std::sync::OnceLock;
 
 use misaki_rs::{G2P, Language};
 use unicode_normalization::UnicodeNormalization;
@@ -22,8 +22,23 @@ const ADDITIONS: Rules = &[
     ("gigahertz", "[gigahertz](/ɡˈɪɡəhˌɜɹts/)"),
 ];
 
-static AMERICAN: LazyLock<G2P> = LazyLock::new(|| G2P::new(Language::EnglishUS));
-static BRITISH: LazyLock<G2P> = LazyLock::new(|| G2P::new(Language::EnglishGB));
+/// For a machine with no eSpeak NG.
+static STAND_BY: Lexicons = Lexicons::new();
+
+/// Each accent's is large. It is read when it is first needed, and freed with this.
+#[derive(Default)]
+pub struct Lexicons([OnceLock<G2P>; 2]);
+
+impl Lexicons {
+    pub const fn new() -> Self {
+        Self([OnceLock::new(), OnceLock::new()])
+    }
+
+    fn of(&self, accent: Accent) -> &G2P {
+        let language = if accent == Accent::American { Language::EnglishUS } else { Language::EnglishGB };
+        self.0[accent as usize].get_or_init(|| G2P::new(language))
+    }
+}
 
 pub(super) type Rules = &'static [(&'static str, &'static str)];
 /// From misaki's symbols to eSpeak's.
@@ -59,18 +74,19 @@ impl Accent {
 /// In eSpeak's symbols.
 pub(super) fn phonemes(accent: Accent, text: &str) -> Result<String, PhonemeError> {
     let rules = if accent == Accent::American { AMERICAN_RULES } else { BRITISH_RULES };
-    let mut espeak = rewrite(&read(accent, text, |_| None)?, &[rules, SHARED_RULES]);
+    let mut espeak = rewrite(&read(&STAND_BY, accent, text, |_| None)?, &[rules, SHARED_RULES]);
     espeak.retain(|c| c.is_alphabetic() || is_combining_mark(c) || c == ' ' || MARKS.contains(&c));
     Ok(espeak.split_whitespace().collect::<Vec<_>>().join(" "))
 }
 
 /// In misaki's symbols. A word that both the lexicon and `guess` lack is spelled.
 pub(super) fn read(
+    lexicons: &Lexicons,
     accent: Accent,
     text: &str,
     guess: impl Fn(&str) -> Option<String>,
 ) -> Result<String, PhonemeError> {
-    let lexicon = if accent == Accent::American { &*AMERICAN } else { &*BRITISH };
+    let lexicon = lexicons.of(accent);
     let look_up = |text: &str| lexicon.g2p(text).map_err(|error| PhonemeError::Lexicon(error.to_string()));
 
     let (plain, guessed) = plain(text, &guess);
@@ -190,7 +206,7 @@ mod tests {
         for _ in 0..500 {
             let text: String = (0..rng.usize(1..7)).map(|_| pieces[rng.usize(..pieces.len())]).collect();
             let guess = |word: &str| Some(if word.contains(STAND_IN) { "ʒʒ" } else { "ɑ" }.to_owned());
-            assert!(!read(Accent::American, &text, guess).unwrap().contains("ʒʒ"), "{text:?}");
+            assert!(!read(&STAND_BY, Accent::American, &text, guess).unwrap().contains("ʒʒ"), "{text:?}");
         }
     }
 

@@ -1,7 +1,7 @@
 //! Text to phonemes in misaki's symbols, which Kokoro was trained on. They have one letter for each diphthong
 //! and affricate.
 
-use super::lexicon::{self, Accent, Rules, rewrite};
+use super::lexicon::{self, Accent, Lexicons, Rules, rewrite};
 use super::{PhonemeError, Phonemizer, espeak_sentences};
 
 /// From eSpeak's symbols. At each position the first match wins.
@@ -22,26 +22,27 @@ const AMERICAN: Rules = &[("ɜːɹ", "ɜɹ"), ("ɜː", "ɜɹ"), ("ɪə", "iə"),
 const BRITISH: Rules = &[("eə", "ɛː"), ("iə", "ɪə")];
 const LOST_MARKS: [(char, &str); 3] = [('…', "… "), ('।', ". "), ('॥', ". ")];
 
-pub struct MisakiPhonemizer {
+pub struct MisakiPhonemizer<'a> {
     /// eSpeak's.
     voice: String,
+    lexicons: &'a Lexicons,
 }
 
-impl MisakiPhonemizer {
+impl<'a> MisakiPhonemizer<'a> {
     /// For the language of an eSpeak NG voice, such as `en-us`. English needs that library only for the words that
     /// its lexicon lacks, and without it spells them.
-    pub fn new(voice: &str) -> Result<Self, PhonemeError> {
+    pub fn new(voice: &str, lexicons: &'a Lexicons) -> Result<Self, PhonemeError> {
         if Accent::of(voice).is_none() {
             Phonemizer::new(voice)?;
         }
-        Ok(Self { voice: voice.to_owned() })
+        Ok(Self { voice: voice.to_owned(), lexicons })
     }
 
     pub fn phonemes(&self, text: &str) -> Result<String, PhonemeError> {
         let phonemes = match Accent::of(&self.voice) {
             Some(accent) => {
                 let own = if accent == Accent::American { AMERICAN } else { BRITISH };
-                lexicon::read(accent, &super::guard::tame(text), |word| {
+                lexicon::read(self.lexicons, accent, &super::guard::tame(text), |word| {
                     Some(rewrite(&self.espeak(word).ok()?, &[own, ENGLISH]))
                 })?
             }
@@ -68,7 +69,8 @@ mod tests {
     use super::*;
 
     fn read(voice: &str, text: &str) -> String {
-        MisakiPhonemizer::new(voice).unwrap().phonemes(text).unwrap()
+        static LEXICONS: Lexicons = Lexicons::new();
+        MisakiPhonemizer::new(voice, &LEXICONS).unwrap().phonemes(text).unwrap()
     }
 
     #[test]

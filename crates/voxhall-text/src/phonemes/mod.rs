@@ -13,8 +13,9 @@ use serde::{Deserialize, Serialize};
 use unicode_normalization::UnicodeNormalization;
 
 use lexicon::Accent;
+pub use lexicon::Lexicons;
 pub use misaki::MisakiPhonemizer;
-pub use worker::isolate_espeak;
+pub use worker::{isolate_espeak, start_espeak};
 
 const INSTALL_HINT: &str = "install it with `sudo apt install espeak-ng` or `brew install espeak-ng`";
 

@@ -36,6 +36,15 @@ pub fn isolate_espeak() {
     WORKER.get_or_init(Mutex::default);
 }
 
+/// Starts that process now, unless it is running. It takes the priority of the thread that starts it.
+pub fn start_espeak() {
+    if let Some(slot) = WORKER.get() {
+        let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
+        // A failure shows when it is first asked to read.
+        *slot = slot.take().or_else(|| Worker::start().ok());
+    }
+}
+
 /// Reads text with eSpeak, in the worker if isolation is on.
 pub(super) fn clauses(voice: &str, text: &str) -> Reply {
     let Some(slot) = WORKER.get() else { return read_here(voice, text) };

@@ -48,6 +48,7 @@ const SCRAPS: &[&str] = &[
     "…",
     "—",
     "<break time=\"1s\"/>",
+    "[pause:1s]",
     "<break",
     "<voice name=\"a\">",
     "</voice>",
@@ -336,6 +337,7 @@ fn controls_take_effect_anywhere() {
         ("<break time=\"500ms\"/>One <BREAK time='1.5 s'> two.<break/>", "(500ms)|One|(1.5s)|two.|(500ms)"),
         ("<voice name=“amy”>Hi,</voice> she said.", "(amy)|Hi,|()|she said."),
         ("<break time=\"31s\"/><break time=\"-1s\"/><voice id=\"a\">", "(error)|(error)|(error)"),
+        ("One [Pause:1.5s] two [pause: now] [pause:31s]", "One|(1.5s)|two pause: now|(error)"),
         ("<voice of reason> spoke", "voice of reason spoke"),
     ]);
 }

@@ -1,13 +1,16 @@
 //! The flags of `say`, and the text, request and engine that they stand for.
 
+use std::collections::BTreeSet;
 use std::io::{self, IsTerminal, Read};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use voxhall_audio::Format;
-use voxhall_engine::{Engine, Limits, Request};
+use voxhall_engine::model::KnownModel;
+use voxhall_engine::{Engine, Limits, ModelKind, Request};
 use voxhall_text::{Chapter, DocumentError, Encoding, NotText, UTF_8};
+use voxhall_voices::STOCK_VOICES;
 
 use crate::startup::{self, Loading, VoiceSources};
 
@@ -35,7 +38,7 @@ pub struct Arguments {
     /// A model's name, hub repository, folder or file; repeat to load several [default: en_US-ljspeech-medium]
     #[arg(long, short, env = "VOXHALL_MODEL", value_delimiter = ',')]
     pub(super) model: Vec<String>,
-    /// One of the model's speakers, or a voice of your own
+    /// A voice of your own or of a model; Piper's, Kokoro's and those on disk need no --model
     #[arg(long, short)]
     voice: Option<String>,
     /// An English name or ISO code [default: auto]
@@ -123,6 +126,54 @@ impl Arguments {
             .pronunciations
             .extend(self.pronunciations.as_deref().map(startup::pronunciations).transpose()?);
         Ok(request)
+    }
+
+    /// Adds the models that have its voices, where those that are named do not. One that is not on disk is fetched.
+    pub(super) fn add_models_of_voices(&mut self, request: &Request) -> Result<()> {
+        let own = request.voice.clone().filter(|_| self.model.is_empty());
+        let tagged: BTreeSet<_> = voxhall_text::voices_named(&request.text).flatten().collect();
+        if own.is_none() && tagged.is_empty() {
+            return Ok(());
+        }
+        let (voices, options, runtime) = (self.sources.open()?, self.loading.sources(), startup::runtime()?);
+        let on_disk = voxhall_models::models_on_disk(&options);
+        let model_of = |name: &str| {
+            let name = voices.speaker_of(name);
+            let is_stock = STOCK_VOICES.iter().any(|stock| stock.name.eq_ignore_ascii_case(name));
+            let is_cloned = runtime.block_on(voices.is_cloned(name))?;
+            if is_stock && !is_cloned {
+                return anyhow::Ok(None);
+            }
+            let clones = |model: &KnownModel| model.info.as_ref().is_some_and(|info| info.clones);
+            let here =
+                on_disk.iter().find(|model| if is_cloned { clones(model) } else { model.has_voice(name) });
+            let to_pull = || voxhall_models::model_to_pull(ModelKind::Speech, name).filter(|_| !is_cloned);
+            Ok(here.map(|model| model.name.clone()).or_else(to_pull))
+        };
+        let mut models = self.model.clone();
+        if models.is_empty() {
+            let found = own.as_deref().map(model_of).transpose()?.flatten();
+            models.push(found.unwrap_or(voxhall_models::DEFAULT_MODEL.to_owned()));
+        }
+        for name in tagged.iter().take(Request::MOST_VOICES) {
+            let speaker = voices.speaker_of(name);
+            let is_cloned = runtime.block_on(voices.is_cloned(speaker))?;
+            // A model that cannot be described is left to say what is wrong when it is loaded.
+            let has_it = |model: &String| {
+                let info = voxhall_models::describe(model, &options);
+                info.map_or(true, |info| {
+                    info.takes_any_voice || info.has_voice(speaker) || is_cloned && info.clones
+                })
+            };
+            if !models.iter().any(has_it) {
+                models.extend(model_of(name)?.filter(|model| !models.contains(model)));
+            }
+        }
+        // Left empty, a dry run loads nothing.
+        if models != [voxhall_models::DEFAULT_MODEL] {
+            self.model = models;
+        }
+        Ok(())
     }
 
     /// Also settles the request's voices.

@@ -29,6 +29,7 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
     let chapters = arguments.read_chapters()?;
     let mut request = arguments.request(chapters.iter().map(|chapter| chapter.text.as_str()).collect())?;
     ensure!(!request.text.is_empty(), "the text is empty");
+    arguments.add_models_of_voices(&request)?;
     if arguments.dry_run {
         return dry_run(&arguments, request);
     }

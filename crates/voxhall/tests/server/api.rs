@@ -77,7 +77,10 @@ fn listings_fill_a_clients_pickers() {
     assert_eq!(server.api.get("/v1/models/tts-9").json()["error"]["code"], "model_not_found");
     assert_eq!(server.api.get("/v1/audio/models").json()["models"][0]["id"], DEFAULT_MODEL);
     let voices = server.api.get("/v1/audio/voices").json();
-    assert_eq!(voices["voices"], json!([{"id": DEFAULT_MODEL, "name": DEFAULT_MODEL}]));
+    assert_eq!(
+        voices["voices"],
+        json!([{"id": DEFAULT_MODEL, "name": DEFAULT_MODEL, "model": DEFAULT_MODEL, "language": "en"}])
+    );
     assert_eq!(voices["data"][0]["id"], DEFAULT_MODEL);
 }
 

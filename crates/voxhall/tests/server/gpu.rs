@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::support::{Process, long_word, path, small_fish, small_qwen3, voxhall};
+use crate::support::{Process, long_word, path, small_fish, small_qwen3, small_qwen3_asr, voxhall};
 
 #[test]
 fn health_says_where_each_model_runs() {
@@ -23,10 +23,15 @@ fn health_says_where_each_model_runs() {
 
 #[test]
 fn each_card_of_a_list_has_a_replica_and_health_lists_every_model() {
-    let folder = small_qwen3("custom");
+    let (folder, recogniser) = (small_qwen3("custom"), small_qwen3_asr("asr"));
     let flags = ["--device", "simulator:0,simulator:1", "--kv-memory", "8", "--max-streams", "2"];
-    let server =
-        Process::ready(&[&flags[..], &["-m", path(&folder), "-m", "en_US-ljspeech-medium"]].concat());
+    let server = Process::ready(
+        &[
+            &flags[..],
+            &["--asr-model", path(&recogniser), "-m", path(&folder), "-m", "en_US-ljspeech-medium"],
+        ]
+        .concat(),
+    );
     let health = server.api.get("/health").json();
     let devices_of = |kind: &str| -> Vec<_> {
         let entries = health["devices"].as_array().unwrap().iter().filter(|entry| entry["kind"] == kind);

@@ -67,9 +67,9 @@ fn a_voice_belongs_to_the_name_of_the_key_that_added_it() {
     assert!([say("new", "secret").audio(), say("new", "house").audio()] == before);
     assert!(say("other", "house").audio() != before[1]);
     assert_eq!(
-        [&["list"][..], &["list", "--owner", "ann"]]
-            .map(|flags| voices(flags).split(|&c| c == b'\n').count()),
-        [2, 3]
+        [&["list", "--json"][..], &["list", "--json", "--owner", "ann"]]
+            .map(|flags| serde_json::from_slice::<Vec<serde_json::Value>>(&voices(flags)).unwrap().len()),
+        [1, 2]
     );
 }
 

@@ -127,17 +127,11 @@ fn a_script_that_the_voice_cannot_read_is_refused_and_a_stray_word_is_reported()
 fn a_field_that_has_no_effect_is_named() {
     let server = Process::ready(&[]);
     let fields = json!({
-        "word_timestamps": true, "lang_code": "a", "volume_multiplier": 2, "normalization_options": {"normalize": false},
+        "word_timestamps": true, "return_download_link": true, "normalization_options": {"url_normalization": false},
         "prosody": {"normalize_loudness": true}, "latency": null, "not\r\nplain": 1, "top_k": 5,
     });
-    let wanted = [
-        "top_k",
-        "lang_code",
-        "normalization_options",
-        "normalize_loudness",
-        "volume_multiplier",
-        "word_timestamps",
-    ];
+    let wanted =
+        ["top_k", "return_download_link", "url_normalization", "normalize_loudness", "word_timestamps"];
     let reply = server.api.speak(&with(json!({"input": "Hi.", "response_format": "wav"}), fields.clone()));
     let named: HashSet<_> = reply.header("x-voxhall-ignored").unwrap().split(", ").collect();
     assert_eq!(named, wanted.into());

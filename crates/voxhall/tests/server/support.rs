@@ -22,8 +22,8 @@ pub fn voxhall(arguments: &[&str]) -> Command {
     }
     // Keeps the user's own voices out of the tests.
     command.args(arguments).env("XDG_DATA_HOME", env!("CARGO_TARGET_TMPDIR")).stdin(Stdio::null());
-    // And the machine's own GPU.
-    command.env("CUDA_VISIBLE_DEVICES", "");
+    // And the machine's own GPU, and whatever models its cache holds.
+    command.env("CUDA_VISIBLE_DEVICES", "").env("VOXHALL_ON_DEMAND", "false");
     command
 }
 

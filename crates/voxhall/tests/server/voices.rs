@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use voxhall_audio::{Encoder, Format};
 
 use crate::commands::succeed;
-use crate::support::{Process, Reply, long_word, path, small_qwen3, voxhall, with};
+use crate::support::{Api, Process, Reply, long_word, path, small_qwen3, voxhall, with};
 
 fn clip(folder: &Path, name: &str, pitch: f32) -> Vec<u8> {
     let samples: Vec<_> =
@@ -43,7 +43,8 @@ fn a_voice_sounds_the_same_stored_inline_and_exported() {
     voices(&["add", "again", "profiles/exported.safetensors"]);
     let listed: Vec<_> =
         voices(&["list"]).lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
-    assert_eq!(listed, ["again embedding of 64 Warm", "Pat clip with transcript Warm"]);
+    // The voices of the machine's own models follow.
+    assert_eq!(listed[..2], ["again embedding of 64 Warm", "Pat clip with transcript Warm"]);
 
     let [data, profiles] = ["data", "profiles"].map(|name| format!("{}/{name}", path(&home)));
     let server = Process::ready(&[
@@ -114,6 +115,10 @@ fn a_voices_file_names_a_speaker_with_its_settings() {
 }
 
 pub fn form(server: &Process, path: &str, texts: &[(&str, &str)], file: (&str, &[u8])) -> Reply {
+    form_to(&server.api, path, texts, file)
+}
+
+pub fn form_to(api: &Api, path: &str, texts: &[(&str, &str)], file: (&str, &[u8])) -> Reply {
     let head = |name: &str, more: &str| {
         format!("--edge\r\nContent-Disposition: form-data; name=\"{name}\"{more}\r\n\r\n")
     };
@@ -121,7 +126,7 @@ pub fn form(server: &Process, path: &str, texts: &[(&str, &str)], file: (&str, &
     let body =
         [texts.as_bytes(), head(file.0, "; filename=\"clip.MP3\"").as_bytes(), file.1, b"\r\n--edge--\r\n"]
             .concat();
-    server.api.send_typed("POST", path, "multipart/form-data; boundary=edge", &body)
+    api.send_typed("POST", path, "multipart/form-data; boundary=edge", &body)
 }
 
 #[test]

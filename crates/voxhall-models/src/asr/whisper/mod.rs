@@ -102,7 +102,7 @@ impl Whisper {
         let ((sizes, generation), precision) = (Sizes::read(&files)?, backend.precision(options.precision)?);
         let manifest = sizes.manifest();
         let (windows, needs) = window_pool::size(&sizes, backend, precision, options.streams())?;
-        needs.fit(backend)?;
+        needs.fit(backend, options)?;
 
         let tokenizer = Vocabulary::from_json(files.json(VOCABULARY)?)?.text;
         let checkpoint = files.checkpoint(WEIGHTS, &manifest)?;

@@ -16,8 +16,8 @@ const CACHE_TAG: &str = "Signature: 8a477f597d28d172789f06886806bc55\n";
 
 pub(super) struct Cache {
     root: PathBuf,
-    folder: PathBuf,
-    locks: PathBuf,
+    pub folder: PathBuf,
+    pub locks: PathBuf,
 }
 
 impl Cache {

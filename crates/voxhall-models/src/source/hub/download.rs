@@ -13,6 +13,7 @@ use reqwest::blocking::Response;
 use super::client::{Client, header};
 use super::environment;
 use super::retry::{Failure, with_retries};
+use super::scope::{self, Download};
 
 const FIRST_TIMEOUT: Duration = Duration::from_secs(10);
 const BUFFER_BYTES: usize = 1 << 18;
@@ -52,15 +53,20 @@ pub(super) fn version(client: &Client) -> Result<Version> {
 }
 
 /// Downloads whatever `partial` lacks.
-pub(super) fn complete(client: &Client, size: Option<u64>, partial: &mut File) -> Result<()> {
+pub(super) fn complete(client: &Client, file: &str, size: Option<u64>, partial: &mut File) -> Result<()> {
     let bar = ProgressBar::new(size.unwrap_or(0)).with_style(ProgressStyle::with_template(BAR)?);
     if environment::is_on("HF_HUB_DISABLE_PROGRESS_BARS") {
         bar.set_draw_target(ProgressDrawTarget::hidden());
     }
+    let report = |bytes, total: Option<u64>| {
+        bar.set_length(total.unwrap_or(0));
+        bar.set_position(bytes);
+        scope::report(Download { file, bytes, total });
+    };
     // A server that ignores ranges sends the same bytes again, which is no progress.
     let mut furthest = partial.metadata()?.len();
     let result = with_retries(|failures| {
-        let result = attempt(client, size, partial, timeout("HF_HUB_DOWNLOAD_TIMEOUT", failures)?, &bar);
+        let result = attempt(client, size, partial, timeout("HF_HUB_DOWNLOAD_TIMEOUT", failures)?, &report);
         let length = partial.metadata()?.len();
         let has_progressed = length > furthest;
         furthest = furthest.max(length);
@@ -78,7 +84,7 @@ fn attempt(
     size: Option<u64>,
     partial: &mut File,
     timeout: Duration,
-    bar: &ProgressBar,
+    report: &impl Fn(u64, Option<u64>),
 ) -> Result<(), Failure> {
     let mut length = partial.metadata()?.len();
     if size == Some(length) {
@@ -97,7 +103,6 @@ fn attempt(
         return Err(anyhow!("it has {total} bytes instead of {size}").into());
     }
     let size = size.or(total);
-    bar.set_length(size.unwrap_or(0));
 
     let mut body: Box<dyn Read> =
         if is_gzip(&response) { Box::new(GzDecoder::new(response)) } else { Box::new(response) };
@@ -110,7 +115,7 @@ fn attempt(
             return Err(anyhow!("it has more than its {size} bytes").into());
         }
         partial.write_all(&buffer[..count]).context("cannot write to the cache")?;
-        bar.set_position(length);
+        report(length, size);
     }
     match size.filter(|&size| length < size) {
         Some(size) => Err(Failure::Transient(anyhow!("it ended after {length} of {size} bytes"), None)),

@@ -7,8 +7,10 @@ mod cache;
 mod client;
 mod download;
 mod environment;
+mod inventory;
 mod proxy;
 mod retry;
+mod scope;
 
 use std::path::PathBuf;
 
@@ -16,12 +18,27 @@ use anyhow::{Context, Error, Result, bail};
 
 use cache::Cache;
 use client::{Cause, Client, Unavailable};
+pub(crate) use inventory::{CachedFile, cached_files, cached_repos, remove};
+pub use scope::Download;
+pub(crate) use scope::{offline, reporting};
 
 /// The path of a repository's file. The network is used only if the file is not cached.
 pub(crate) fn fetch(repo: &str, file: &str) -> Result<PathBuf> {
+    match cached_file(repo, file) {
+        Some(path) => Ok(path),
+        None => download(repo, file),
+    }
+}
+
+/// The same for a file that changes. The cached one serves if the hub cannot be asked.
+pub(crate) fn fetch_latest(repo: &str, file: &str) -> Result<PathBuf> {
+    download(repo, file).or_else(|error| cached_file(repo, file).ok_or(error))
+}
+
+fn download(repo: &str, file: &str) -> Result<PathBuf> {
     let cache = Cache::new(&environment::cache_folder()?, repo);
-    if let Some(path) = cache.find(file) {
-        return Ok(path);
+    if scope::is_offline() {
+        bail!(Unavailable { reason: format!("{repo}/{file} is not in the cache"), cause: Cause::NotFound });
     }
     if let Some(switch) = environment::offline_switch() {
         let reason = format!("{repo}/{file} is not in the cache, and {switch} is set");
@@ -31,7 +48,7 @@ pub(crate) fn fetch(repo: &str, file: &str) -> Result<PathBuf> {
         tracing::info!("downloading {repo}/{file}");
         let client = Client::new(&environment::endpoint(), environment::token(), repo, file)?;
         let version = download::version(&client)?;
-        cache.store(file, &version, |partial| download::complete(&client, version.size, partial))
+        cache.store(file, &version, |partial| download::complete(&client, file, version.size, partial))
     };
     download().with_context(|| format!("cannot download {repo}/{file}"))
 }
@@ -56,7 +73,9 @@ pub(crate) fn fetch_optional(repo: &str, file: &str) -> Result<Option<PathBuf>> 
 
 /// The path of a repository's file, if it is cached.
 pub(crate) fn cached_file(repo: &str, file: &str) -> Option<PathBuf> {
-    Cache::new(&environment::cache_folder().ok()?, repo).find(file)
+    let path = Cache::new(&environment::cache_folder().ok()?, repo).find(file)?;
+    scope::note(|| CachedFile::new(repo, file, &path));
+    Some(path)
 }
 
 /// Whether the file was not to be had, as opposed to a download that went wrong.

@@ -50,18 +50,30 @@ struct Parts {
 
 pub(super) fn load_speech(name: &str, options: &LoadOptions) -> Result<SpeechDriver<Fish>> {
     let Loaded { id, backbone, codec } = load(name, options, false)?;
+    let mut info = info_of(id, Some(backbone.network.context));
+    if backbone.network.framing.generation == Generation::S2 {
+        info.tags = Tags::Bracketed;
+    }
+    SpeechDriver::new(info, backbone, codec, VOICES, options)
+}
+
+pub(super) fn describe(name: &str) -> Result<ModelInfo> {
+    let location = files::locate(name).context("it is no longer there")?;
+    // A GGUF file's header is slow to read.
+    let config = location.gguf.is_none().then(|| files::settings(&location)).transpose()?;
+    Ok(info_of(location.name(), config.map(|config| config.context)))
+}
+
+fn info_of(id: String, context: Option<usize>) -> ModelInfo {
     let mut info = ModelInfo::new(id, RATE, FRAME);
     info.voices.clear();
     info.clones = true;
     info.needs_transcripts = true;
     info.takes_chunks = true;
     info.usual_languages = &["en", "zh", "ja", "de", "fr", "es", "ko", "ar", "ru", "nl", "it", "pl", "pt"];
-    info.longest_reference =
-        (VOICE_SHARE * (backbone.network.context * FRAME) as f64 / f64::from(RATE)).floor();
-    if backbone.network.framing.generation == Generation::S2 {
-        info.tags = Tags::Bracketed;
-    }
-    SpeechDriver::new(info, backbone, codec, VOICES, options)
+    let seconds = |context| (VOICE_SHARE * (context * FRAME) as f64 / f64::from(RATE)).floor();
+    info.longest_reference = context.map_or(info.longest_reference, seconds);
+    info
 }
 
 pub(crate) fn load_agent(name: &str, options: &LoadOptions) -> Result<(ChatDriver<Fish>, model::Codec)> {

@@ -4,21 +4,23 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
+use super::voices::name_of;
 use crate::options::LoadOptions;
 use crate::source::files::{Files, read_json};
 
 const REPO: &str = "onnx-community/Kokoro-82M-v1.0-ONNX";
-const ID: &str = "kokoro";
+pub(super) const ID: &str = "kokoro";
 const WEIGHTS: &str = "onnx/model.onnx";
 const VOCABULARY: &str = "tokenizer.json";
 const VOICE_FOLDER: &str = "voices";
 /// Those of the repository in the languages that Voxhall can read.
-const VOICES: &str = "af_heart af_alloy af_aoede af_bella af_jessica af_kore af_nicole af_nova af_river af_sarah af_sky \
+pub(super) const VOICES: &str = "af_heart af_alloy af_aoede af_bella af_jessica af_kore af_nicole af_nova af_river af_sarah af_sky \
     am_adam am_echo am_eric am_fenrir am_liam am_michael am_onyx am_puck am_santa bf_alice bf_emma bf_isabella bf_lily \
     bm_daniel bm_fable bm_george bm_lewis ef_dora em_alex em_santa ff_siwis hf_alpha hf_beta hm_omega hm_psi if_sara \
     im_nicola pf_dora pm_alex pm_santa";
 /// Japanese and Mandarin need phonemizers that Voxhall lacks.
 const UNREADABLE: [&str; 4] = ["jf_", "jm_", "zf_", "zm_"];
+const NO_VOICES: &str = "it has no voices; --kokoro-voices names a folder of their .bin files";
 
 pub(super) struct Found {
     pub id: String,
@@ -46,16 +48,33 @@ pub(super) fn fetch(name: &str, options: &LoadOptions) -> Result<Found> {
     let files = locate(name).context("it is no longer there")?;
     files.get("config.json")?;
     let vocabulary = files.get(VOCABULARY)?;
-    let voices = match (&options.kokoro_voices, &files) {
-        (Some(folder), _) => list(folder),
-        (None, Files::Folder(folder)) => list(&folder.join(VOICE_FOLDER)),
-        (None, Files::Hub(_)) => {
-            VOICES.split(' ').map(|voice| files.get(&format!("{VOICE_FOLDER}/{voice}.bin"))).collect()
-        }
+    let from_hub =
+        || VOICES.split(' ').map(|voice| files.get(&format!("{VOICE_FOLDER}/{voice}.bin"))).collect();
+    let voices = own_voices(&files, options).unwrap_or_else(from_hub).context(NO_VOICES)?;
+    Ok(Found { id: id_of(&files), weights: files.get(WEIGHTS)?, vocabulary, voices })
+}
+
+/// It downloads nothing.
+pub(super) fn id_and_voices(name: &str, options: &LoadOptions) -> Result<(String, Vec<String>)> {
+    let files = locate(name).context("it is no longer there")?;
+    let names = match own_voices(&files, options).transpose().context(NO_VOICES)? {
+        Some(paths) => paths.iter().map(|path| name_of(path)).collect(),
+        None => VOICES.split(' ').map(str::to_owned).collect(),
     };
-    let voices = voices.context("it has no voices; --kokoro-voices names a folder of their .bin files")?;
-    let id = Some(files.name()).filter(|name| name != REPO).unwrap_or(ID.to_owned());
-    Ok(Found { id, weights: files.get(WEIGHTS)?, vocabulary, voices })
+    Ok((id_of(&files), names))
+}
+
+fn id_of(files: &Files) -> String {
+    Some(files.name()).filter(|name| name != REPO).unwrap_or(ID.to_owned())
+}
+
+/// `None` if they come from the hub.
+fn own_voices(files: &Files, options: &LoadOptions) -> Option<Result<Vec<PathBuf>>> {
+    match (&options.kokoro_voices, files) {
+        (Some(folder), _) => Some(list(folder)),
+        (None, Files::Folder(folder)) => Some(list(&folder.join(VOICE_FOLDER))),
+        (None, Files::Hub(_)) => None,
+    }
 }
 
 fn list(folder: &Path) -> Result<Vec<PathBuf>> {

@@ -41,6 +41,10 @@ pub(crate) const LOADER: crate::source::Loader = crate::source::Loader {
     recognises: |name| files::locate(name).is_some(),
     fetch: |name, options| Ok(files::fetch(name, options)?.weights),
     load: |name, options| options.or_on_cpu(|options| Kokoro::load(name, options)).map(Model::new),
+    describe: |name, options| {
+        let (id, names) = files::id_and_voices(name, options)?;
+        Ok(describe(id, names))
+    },
     embed: None,
     runs_on_gpu: true,
 };
@@ -118,7 +122,7 @@ impl Kokoro {
                 usual_kv: 0,
                 kv: Some(0),
             }
-            .fit(backend)?;
+            .fit(backend, options)?;
         }
         let source = Source { onnx: OnnxWeights::read(&found.weights)?, backend: backend.host(), precision };
         let mut plan = Plan::new(CPU_MULTIPLY_ADDS_PER_SECOND);
@@ -128,15 +132,8 @@ impl Kokoro {
         prelude.iter_mut().for_each(decoder_steps::end_prelude);
         decoder_steps::plan(&mut plan, &Source { backend, ..source })?;
 
-        let mut info = ModelInfo::new(found.id, SAMPLE_RATE, FRAME);
-        (info.voices, info.descriptions) =
-            voices.names().map(|name| (name.to_owned(), voices::describe(name))).unzip();
-        info.default_voice = voices.names().position(|name| name == voices::DEFAULT).unwrap_or(0);
-        info.voice_languages = voices.names().map(symbols::listed_language).collect();
-        (info.languages, info.placement) = (symbols::languages(), crate::options::placement(backend));
-        // Its own speed cannot make a sound shorter than a frame, so fast speech would come out too long.
-        (info.times_words, info.changes_speed) = (true, false);
-        (info.blends_voices, info.speaks_whole_segments, info.takes_vary) = (true, true, false);
+        let mut info = describe(found.id, voices.names().map(str::to_owned).collect());
+        info.placement = crate::options::placement(backend);
         Ok(Self { info, symbols, voices, prelude, plan, ids_in_making: Arc::default() })
     }
 
@@ -145,6 +142,23 @@ impl Kokoro {
         let blend = if options.blend.is_empty() { &alone[..] } else { &options.blend };
         Work::new(ids.to_vec(), &self.voices.style(blend, ids.len()))
     }
+}
+
+fn describe(id: String, names: Vec<String>) -> ModelInfo {
+    let mut info = ModelInfo::new(id, SAMPLE_RATE, FRAME);
+    info.descriptions = names.iter().map(|name| voices::describe(name)).collect();
+    info.default_voice = names.iter().position(|name| name == voices::DEFAULT).unwrap_or(0);
+    info.voice_languages = names.iter().map(|name| symbols::listed_language(name)).collect();
+    (info.voices, info.languages) = (names, symbols::languages());
+    // Its own speed cannot make a sound shorter than a frame, so fast speech would come out too long.
+    (info.times_words, info.changes_speed) = (true, false);
+    (info.blends_voices, info.speaks_whole_segments, info.takes_vary) = (true, true, false);
+    info
+}
+
+/// With the voices that its repository has.
+pub(crate) fn describe_official() -> ModelInfo {
+    describe(files::ID.to_owned(), files::VOICES.split(' ').map(str::to_owned).collect())
 }
 
 /// Trims the silence, and finds the words.

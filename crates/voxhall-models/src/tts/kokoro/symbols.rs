@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde::Deserialize;
 use voxhall_engine::Language;
-use voxhall_text::MisakiPhonemizer;
+use voxhall_text::{Lexicons, MisakiPhonemizer};
 
 use crate::source::files::read_json;
 use crate::tts::lines::Alphabet;
@@ -29,11 +29,13 @@ pub(super) const LANGUAGES: [(char, &str, &str, &str); 7] = [
 #[derive(Deserialize)]
 pub(super) struct Symbols {
     vocab: HashMap<String, u32>,
+    #[serde(skip)]
+    lexicons: Lexicons,
 }
 
 pub(super) struct Reader<'a> {
     symbols: &'a Symbols,
-    phonemizer: MisakiPhonemizer,
+    phonemizer: MisakiPhonemizer<'a>,
 }
 
 pub(super) fn languages() -> Vec<Language> {
@@ -68,7 +70,10 @@ impl Symbols {
     pub fn reader(&self, voice: &str, code: Option<&str>) -> Result<Reader<'_>> {
         let own = LANGUAGES[language_of(voice).unwrap_or(0)];
         let asked = LANGUAGES.into_iter().find(|language| code == Some(language.1) && language.1 != own.1);
-        Ok(Reader { symbols: self, phonemizer: MisakiPhonemizer::new(asked.unwrap_or(own).3)? })
+        Ok(Reader {
+            symbols: self,
+            phonemizer: MisakiPhonemizer::new(asked.unwrap_or(own).3, &self.lexicons)?,
+        })
     }
 
     pub fn ends_in_mark(&self, ids: &[u32]) -> bool {

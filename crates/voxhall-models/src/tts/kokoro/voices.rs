@@ -1,6 +1,6 @@
 //! Kokoro's voices. Each is a file with a style for every length of utterance.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
@@ -33,7 +33,7 @@ impl Voices {
             // The format has no header, and other bytes read as floats are vast or not finite.
             let is_sound = styles.as_flattened().iter().all(|value| value.abs() < 100.0);
             ensure!(is_sound, "it is damaged, or is not a Kokoro voice");
-            Ok((path.file_stem().unwrap_or_default().to_string_lossy().into_owned(), styles))
+            Ok((name_of(path), styles))
         };
         files
             .iter()
@@ -46,7 +46,7 @@ impl Voices {
         self.0.iter().map(|(name, _)| name.as_str())
     }
 
-    /// For an utterance of so many ids. The shares add up to 1.
+    /// For an utterance of so many ids. The sizes of the shares add up to 1.
     pub fn style(&self, blend: &[(usize, f32)], ids: usize) -> [f32; STYLE_WIDTH] {
         let mut style = [0.0; STYLE_WIDTH];
         for &(voice, share) in blend {
@@ -57,6 +57,10 @@ impl Voices {
         }
         style
     }
+}
+
+pub(super) fn name_of(file: &Path) -> String {
+    file.file_stem().unwrap_or_default().to_string_lossy().into_owned()
 }
 
 pub(super) fn describe(name: &str) -> String {

@@ -3,6 +3,7 @@
 use std::num::NonZeroUsize;
 
 use anyhow::{Context, Result};
+use voxhall_engine::ModelInfo;
 use voxhall_nn::kv::PAGE;
 use voxhall_nn::weights::Checkpoint;
 
@@ -79,6 +80,12 @@ pub(super) fn load(name: &str, options: &LoadOptions) -> Result<SpeechDriver<Orp
     };
     let backbone = Backbone::load(Orpheus::load(&weights, framing, codec.info.sample_rate)?, parts, options)?;
     SpeechDriver::new(variant::describe(id, &origins), backbone, codec.into(), VOICES, options)
+}
+
+/// It goes by the name alone, since a GGUF file's header is slow to read. Loading also heeds what that says.
+pub(super) fn describe(name: &str) -> Result<ModelInfo> {
+    let location = files::locate(name).context("it is no longer there")?;
+    Ok(variant::describe(location.name(), &[location.files.name()]))
 }
 
 /// For measuring speed with nothing downloaded.

@@ -25,6 +25,7 @@ pub(crate) const LOADER: Loader = Loader {
     recognises: |name| files::locate(name).is_some(),
     fetch: files::fetch,
     load: |name, options| Ok(load::load(name, options)?.into_model()),
+    describe: |name, _| load::describe(name),
     embed: None,
     runs_on_gpu: true,
 };

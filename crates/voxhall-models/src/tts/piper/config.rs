@@ -17,6 +17,7 @@ pub(super) struct Config {
     phoneme_type: Option<String>,
     pub phoneme_id_map: HashMap<String, Vec<u32>>,
     pub vowel_clusters: Option<Vec<Vec<String>>>,
+    pub num_speakers: Option<u16>,
     #[serde(default)]
     speaker_id_map: HashMap<String, usize>,
     default_speaker_id: Option<usize>,
@@ -81,6 +82,7 @@ impl Config {
     /// A voice's index is its speaker id. Speakers that the file does not name go by their number.
     pub fn describe(&self, id: &str, frame: usize, speakers: usize) -> ModelInfo {
         let mut info = ModelInfo::new(id, self.audio.sample_rate, frame);
+        info.times_words = true;
         if speakers > 1 {
             info.voices = (0..speakers).map(|speaker| speaker.to_string()).collect();
             for (name, &speaker) in self.speaker_id_map.iter().filter(|(_, speaker)| **speaker < speakers) {

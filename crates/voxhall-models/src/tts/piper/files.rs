@@ -3,16 +3,32 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail, ensure};
+use voxhall_engine::ModelInfo;
 
 use super::config::Config;
 use crate::aliases::DEFAULT_MODEL;
 use crate::source::hub;
 
-const REPO: &str = "rhasspy/piper-voices";
+pub(crate) const REPO: &str = "rhasspy/piper-voices";
 const QUALITIES: [&str; 4] = ["x_low", "low", "medium", "high"];
 
 pub(super) fn recognises(name: &str) -> bool {
     hub_path(name).is_some() || is_onnx(Path::new(name)) || !onnx_files(Path::new(name)).is_empty()
+}
+
+/// Whether it is written like `en_US-ljspeech-medium`. The disk is not looked at.
+pub(crate) fn is_published_name(name: &str) -> bool {
+    name.contains('_') && hub_path(name).is_some()
+}
+
+/// It downloads only the settings.
+pub(super) fn describe(name: &str) -> Result<ModelInfo> {
+    let (model, settings) = match hub_path(name).filter(|_| onnx_files(Path::new(name)).is_empty()) {
+        Some(file) => (PathBuf::from(&file), hub::fetch(REPO, &format!("{file}.json"))?),
+        None => fetch(name).and_then(|model| Ok((model.clone(), config_of(&model)?)))?,
+    };
+    let (config, id) = (Config::read(&settings)?, model.file_stem().unwrap_or_default().to_string_lossy());
+    Ok(config.describe(&id, 0, config.num_speakers.map_or(1, usize::from)))
 }
 
 /// Whether a folder has `.onnx` files and no settings for any, so that they may be another family's.

@@ -1,5 +1,6 @@
 //! Piper voices: small VITS models that speak many times faster than real time on a CPU.
 
+pub(crate) mod catalogue;
 mod config;
 mod decoder;
 mod duration;
@@ -25,7 +26,7 @@ use voxhall_nn::{Backend, Noise, Precision};
 use crate::source::onnx::OnnxWeights;
 use crate::tts::lines::{Alphabet, Line};
 use config::{Config, Inference};
-pub(crate) use files::lacks_settings;
+pub(crate) use files::{REPO, is_published_name, lacks_settings};
 use level::Level;
 use source::Source;
 use symbols::Symbols;
@@ -45,6 +46,7 @@ pub(crate) const LOADER: crate::source::Loader = crate::source::Loader {
             options.precision.unwrap_or(Precision::Int8),
         )?))
     },
+    describe: |name, _| files::describe(name),
     embed: None,
     runs_on_gpu: false,
 };
@@ -76,7 +78,7 @@ impl Piper {
         let vits = Vits::load(&Source { onnx: OnnxWeights::read(path)?, backend, precision })?;
         let id = path.file_stem().unwrap_or_default().to_string_lossy();
         let mut info = config.describe(&id, vits.decoder.hop(), vits.speaker_count());
-        (info.times_words, info.placement) = (true, crate::options::placement(backend));
+        info.placement = crate::options::placement(backend);
         let symbols = Symbols::new(&config, vits.encoder.vocabulary())?;
 
         let (utterances, speakers) = (symbols.encode(&symbols.sample_text())?, vits.speaker_count());

@@ -32,6 +32,10 @@ pub(crate) const LOADER: Loader = Loader {
     recognises: |name| files::locate(name).is_some(),
     fetch: |name, _| files::fetch(&locate(name)?),
     load: |name, options| Ok(load::load(&locate(name)?, options)?.into_model()),
+    describe: |name, _| {
+        let files = locate(name)?;
+        Ok(load::describe(files.name(), &config::Config::read(&files)?))
+    },
     embed: Some(|name, backend, clips| load::embed(&locate(name)?, backend, clips)),
     runs_on_gpu: true,
 };

@@ -1,6 +1,7 @@
 //! The body of a speech route: its dialect's own fields, the shared ones, and those of the other dialects.
 
 pub(super) mod fish;
+pub(super) mod kokoro;
 pub(super) mod omni;
 pub(super) mod openai;
 pub(super) mod orpheus;
@@ -16,6 +17,7 @@ use crate::error::Result;
 use crate::http::{Field, fields};
 use crate::speech::{Defaults, SharedFields, Translate};
 use fish::FishFields;
+use kokoro::KokoroFields;
 use openai::OpenAiFields;
 use orpheus::OrpheusFields;
 use qwen3::Qwen3Fields;
@@ -49,18 +51,21 @@ fields! {
         orpheus: OrpheusFields,
         qwen3: Qwen3Fields,
         fish: FishFields,
+        kokoro: KokoroFields,
     }
 }
 
 impl<Own: Translate> Body<Own> {
     pub fn translate(self) -> Result<SharedFields> {
-        let Self { own, mut shared, others: AllDialects { openai, orpheus, qwen3, fish } } = self;
+        let Self { own, mut shared, others: AllDialects { openai, orpheus, qwen3, fish, kokoro } } = self;
         openai.translate(&mut shared)?;
         orpheus.translate(&mut shared)?;
         qwen3.translate(&mut shared)?;
         fish.translate(&mut shared)?;
-        // Last, since its twin among the others is empty.
+        // After the others, since its twin among the others is empty.
         own.translate(&mut shared)?;
+        // It rewrites the text and the voice, wherever those came from.
+        kokoro.translate(&mut shared)?;
         let first_choice = shared.extras.first_choice_of_voice.take();
         shared.prefer_voice(first_choice);
         Ok(shared)

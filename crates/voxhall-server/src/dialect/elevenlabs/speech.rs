@@ -11,10 +11,7 @@ use super::alignment::{Aligner, Alignment};
 use super::request::{Address, Settings};
 use crate::error::{ApiError, Result, ensure};
 use crate::http::{Caller, Parsed};
-use crate::speech::{Output, SpeechRequest};
-
-/// About half an hour of the usual MP3.
-const MOST_WHOLE_BYTES: usize = 32 << 20;
+use crate::speech::{Output, SpeechRequest, gather_audio};
 
 /// Speak a text
 #[utoipa::path(
@@ -56,19 +53,9 @@ pub(super) async fn convert_timed(
 ) -> Result<Response> {
     let speech = validate(&caller, address, body, Delivery::Whole, true).await?;
     let (mut aligner, mut alignment) = (aligner_of(&speech), Alignment::default());
-    let mut audio = caller.server.budgets.buffer(MOST_WHOLE_BYTES);
-    let (headers, mut outputs) = caller.start(speech).await?;
-    while let Some(output) = outputs.try_next().await? {
-        match output {
-            Output::Audio(bytes) => {
-                let too_long = ApiError::invalid("text", "the audio is too long to send whole; stream it");
-                ensure!(audio.len() + bytes.len() <= MOST_WHOLE_BYTES, too_long);
-                audio.extend(&bytes)?;
-            }
-            Output::File(file) => file.correct(audio.as_mut()),
-            other => alignment.0.extend(align(&mut aligner, other)?.0),
-        }
-    }
+    let (headers, outputs) = caller.start(speech).await?;
+    let note = |output| align(&mut aligner, output).map(|more| alignment.0.extend(more.0));
+    let audio = gather_audio(&caller.server, outputs, note).await?;
     Ok((headers, Json(timed(audio.as_ref(), &alignment))).into_response())
 }
 

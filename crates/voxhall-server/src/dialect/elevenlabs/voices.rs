@@ -39,13 +39,13 @@ pub(crate) async fn answer_listings(request: Request, next: Next) -> Response {
         .cloned();
     match (server, request.uri().path()) {
         (Some(server), "/v1/voices") => search(server, request.uri().clone()).await.into_response(),
-        (Some(server), "/v1/models") => models(&server).into_response(),
+        (Some(server), "/v1/models") => models(&server).await.into_response(),
         _ => next.run(request).await,
     }
 }
 
-fn models(server: &Server) -> Result<Json<Value>> {
-    let models = server.models()?.into_iter().map(|model| {
+async fn models(server: &Server) -> Result<Json<Value>> {
+    let models = server.offered_models().await?.into_iter().map(|model| {
         let languages = model.languages.iter().map(|language| json!({"language_id": language.code, "name": language.name}));
         json!({"model_id": model.id, "name": model.id, "can_do_text_to_speech": true, "languages": languages.collect::<Value>()})
     });
@@ -53,8 +53,8 @@ fn models(server: &Server) -> Result<Json<Value>> {
 }
 
 async fn all(server: &Server) -> Result<Vec<Value>> {
-    let models = server.models()?;
-    let entries = server.voices.catalogue(&models).await?.into_iter().map(|voice| {
+    let (models, voices) = server.offered_voices().await?;
+    let entries = voices.into_iter().map(|voice| {
         let category = if server.voices.is_fixed(&voice.name, &models) { "premade" } else { "cloned" };
         json!({"voice_id": voice.name, "name": voice.name, "category": category, "description": voice.metadata.get("description"), "labels": {}})
     });

@@ -101,7 +101,11 @@ async fn chat(
     let server = caller.server.clone();
     let samples = server.check_samples("num_samples", fields.num_samples)?;
     let own_codec = server.engine()?.codec(None).ok().filter(|codec| codec.model().is_none());
-    let codec = match own_codec.map_or(fish::codec(&server, fields.model.as_deref()), Ok) {
+    let codec = match own_codec {
+        Some(codec) => Ok(codec),
+        None => fish::codec(&server, fields.model.as_deref()).await,
+    };
+    let codec = match codec {
         Err(error) if error.status == StatusCode::NOT_IMPLEMENTED => None,
         codec => Some(codec?),
     };

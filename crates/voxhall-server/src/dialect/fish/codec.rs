@@ -57,7 +57,7 @@ struct DecodedClips {
     responses((status = OK, body = EncodedClips, content_type = "application/msgpack"))
 )]
 pub(super) async fn encode(server: Server, Parsed(fields): Parsed<ClipsToEncode>) -> Result<Response> {
-    let codec = fish::codec(&server, fields.model.as_deref())?;
+    let codec = fish::codec(&server, fields.model.as_deref()).await?;
     let clips = server.encode_files(&codec, required("audios", fields.audios)?).await?;
     Ok(packed(pack(&EncodedClips { tokens: clips.iter().map(Codes::rows).collect() })))
 }
@@ -69,7 +69,7 @@ pub(super) async fn encode(server: Server, Parsed(fields): Parsed<ClipsToEncode>
     responses((status = OK, body = DecodedClips, content_type = "application/msgpack"))
 )]
 pub(super) async fn decode(server: Server, Parsed(fields): Parsed<ClipsToDecode>) -> Result<Response> {
-    let codec = fish::codec(&server, fields.model.as_deref())?;
+    let codec = fish::codec(&server, fields.model.as_deref()).await?;
     let rate = fish::rate(fields.sample_rate)?;
     let clips = required("tokens", fields.tokens)?.into_iter().map(|rows| rows.into_codes("tokens", &codec));
     let (clips, lease) =

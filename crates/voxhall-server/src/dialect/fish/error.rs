@@ -8,12 +8,13 @@ use serde_json::json;
 
 use crate::error::reshape;
 
-const PATHS: [&str; 6] = ["/v1/tts", "/v1/asr", "/v1/chat", "/v1/health", "/v1/references/", "/v1/vqgan/"];
+const PATHS: [&str; 4] = ["/v1/tts", "/v1/asr", "/v1/chat", "/v1/health"];
+const FOLDERS: [&str; 3] = ["/v1/tts/", "/v1/references/", "/v1/vqgan/"];
 
 /// A layer that goes by the path, since a request may be refused before it reaches its route.
 pub(crate) async fn shape_errors(request: Request, next: Next) -> Response {
     let path = request.uri().path();
-    if !PATHS.iter().any(|start| path.starts_with(start)) || path == "/v1/chat/completions" {
+    if !PATHS.contains(&path) && !FOLDERS.iter().any(|folder| path.starts_with(folder)) {
         return next.run(request).await;
     }
     reshape(next.run(request).await, |error| {

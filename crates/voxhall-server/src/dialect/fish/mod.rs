@@ -87,9 +87,11 @@ fn defaults(server: &Server) -> Defaults {
 }
 
 /// The codec of the model that a request names.
-fn codec(server: &Server, model: Option<&str>) -> Result<CodecHandle> {
-    let id = server.speech_model(model, defaults(server), &mut Vec::new())?;
-    Ok(server.engine()?.codec(id.as_deref())?)
+async fn codec(server: &Server, model: Option<&str>) -> Result<CodecHandle> {
+    Ok(match server.speech_model(model, defaults(server), &mut Vec::new()).await? {
+        (_, Some(model)) => server.engine()?.codec_of(&model)?,
+        (id, None) => server.engine()?.codec(id.as_deref())?,
+    })
 }
 
 /// Where Fish Audio's clients name it.

@@ -6,17 +6,18 @@ use axum::response::{IntoResponse, Response};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use utoipa::ToSchema;
-use voxhall_engine::{Error, Reply, Transcript, TranscriptionEvent, TranscriptionRequest};
+use voxhall_engine::{ModelHandle, ModelKind, Reply, Transcript, TranscriptionEvent, TranscriptionRequest};
 use voxhall_text::{Cue, Subtitles, compression_ratio, cues};
 
 use crate::blocking::blocking;
-use crate::budget::Lease;
 use crate::dialect::body::openai::is_one_of;
 use crate::error::{ApiError, Result, ensure};
 use crate::http::{
     Audio, Caller, EVENT_STREAM, Flag, Float, HasRecording, IGNORED, WithRecording, event_line,
 };
 use crate::speech::{rounded, timed};
+use crate::state::Server;
+use crate::tasks::Transcribing;
 
 const MODELS: [&str; 5] = [
     "whisper-1",
@@ -31,7 +32,7 @@ pub(super) struct Transcription {
     /// A recording of up to an hour.
     #[schema(value_type = String, format = Binary)]
     file: Audio,
-    /// The loaded recogniser, or one of OpenAI's names for it.
+    /// A recogniser that is loaded or on disk. OpenAI's names mean the usual one.
     model: Option<String>,
     /// An English name or ISO code. Without one, it is detected.
     language: Option<String>,
@@ -85,18 +86,18 @@ async fn respond(
 ) -> Result<Response> {
     let format = read_format(&fields)?;
     let is_streamed = fields.stream == Some(Flag(true));
-    check_model(fields.model.as_deref().unwrap_or_default().trim(), &caller.server.options.recogniser_names)?;
     let mut settings = TranscriptionRequest::default();
+    settings.model = named_model(&caller.server, fields.model.as_deref().unwrap_or_default().trim()).await?;
     settings.language = fields.language;
     settings.translates = translates;
     settings.prompt = fields.prompt;
     settings.wants_words = !matches!(format, TranscriptFormat::Json | TranscriptFormat::Text);
     let message = "stream needs the response_format json or text";
     ensure!(!(is_streamed && settings.wants_words), ApiError::invalid("stream", message));
-    let (reply, lease) =
+    let (reply, held) =
         caller.server.transcribe_file(Transcription::FIELD, (fields.file, spool), settings).await?;
     let response = if is_streamed {
-        in_events(caller, reply, lease).await?
+        in_events(caller, reply, held).await?
     } else {
         let transcript = reply.transcript().await?;
         blocking(move || answer(&transcript, format, translates)).await?
@@ -105,11 +106,14 @@ async fn respond(
     Ok((is_sampled.then_some([(IGNORED, "temperature")]), response).into_response())
 }
 
-fn check_model(name: &str, own: &[String]) -> Result<(), Error> {
+/// `None` for the usual one.
+async fn named_model(server: &Server, name: &str) -> Result<Option<ModelHandle>> {
+    let own = &server.options.recogniser_names;
     let is_own = own.is_empty() || own.iter().any(|own| own.eq_ignore_ascii_case(name));
-    let unknown = || Error::unknown_model(name, "--asr-model", own.iter().take(1).map(String::as_str));
-    ensure!(name.is_empty() || is_own || is_one_of(name, &MODELS), unknown());
-    Ok(())
+    if name.is_empty() || is_own || is_one_of(name, &MODELS) {
+        return Ok(None);
+    }
+    server.demand_named(ModelKind::Recogniser, name).await.map(Some)
 }
 
 fn read_format(fields: &Transcription) -> Result<TranscriptFormat> {
@@ -132,11 +136,15 @@ fn read_format(fields: &Transcription) -> Result<TranscriptFormat> {
     }
 }
 
-async fn in_events(caller: Caller, mut reply: Reply<TranscriptionEvent>, lease: Lease) -> Result<Response> {
+async fn in_events(
+    caller: Caller,
+    mut reply: Reply<TranscriptionEvent>,
+    held: Transcribing,
+) -> Result<Response> {
     // A refusal comes before anything else, and gets its own status.
     let mut next = reply.next().await?;
     let events = try_stream! {
-        let _lease = lease;
+        let _held = held;
         while let Some(event) = next {
             if let TranscriptionEvent::Text(text) = event {
                 yield event_line(json!({"type": "transcript.text.delta", "delta": text}));

@@ -10,7 +10,7 @@ use utoipa::ToSchema;
 use voxhall_voices::{Description, Recording, StoredVoice};
 
 use crate::error::{ApiError, Result};
-use crate::http::{Audio, Parsed};
+use crate::http::{Audio, Flag, Parsed};
 use crate::state::Server;
 
 const MAX_NOTE_BYTES: usize = 4096;
@@ -27,9 +27,11 @@ pub(super) struct UploadForm {
     /// What is said in the clip.
     ref_text: Option<String>,
     speaker_description: Option<String>,
+    /// With `false`, a name that is taken gets 409.
+    replace: Option<Flag>,
 }
 
-/// Store a voice, replacing any of the same name
+/// Store a voice
 #[utoipa::path(
     post, path = "/v1/audio/voices", tag = "OpenAI",
     request_body(content = UploadForm, content_type = "multipart/form-data"), responses((status = OK))
@@ -43,7 +45,8 @@ pub(super) async fn upload(server: Server, Parsed(upload): Parsed<UploadForm>) -
     }
     let recording =
         Recording { bytes: upload.audio_sample.0.unwrap_or_default(), transcript: upload.ref_text };
-    let (voice, warnings) = server.add_voice(&upload.name, recording, metadata, true).await?;
+    let (voice, warnings) =
+        server.add_voice(&upload.name, recording, metadata, upload.replace != Some(Flag(false))).await?;
     Ok(Json(json!({
         "object": "audio.voice", "id": voice.name, "name": voice.name, "created_at": voice.created_at,
         "success": true, "voice": entry(&voice), "warnings": warnings,

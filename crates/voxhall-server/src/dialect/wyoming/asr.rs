@@ -55,7 +55,7 @@ pub(super) fn settings(data: &Data) -> TranscriptionRequest {
 
 impl Recognition {
     /// `data` is that of `audio-start`, or of a first chunk that came without one.
-    pub fn start(server: &Server, mut settings: TranscriptionRequest, data: &Data) -> Result<Self> {
+    pub async fn start(server: &Server, mut settings: TranscriptionRequest, data: &Data) -> Result<Self> {
         let number = |field, name, allowed: std::ops::RangeInclusive<u32>| {
             let wrong = || ApiError::must_be(name, format!("from {} to {}", allowed.start(), allowed.end()));
             value(field).filter(|number| allowed.contains(number)).ok_or_else(wrong)
@@ -65,6 +65,7 @@ impl Recognition {
             (number(&data.width, "width", 2..=4)?, number(&data.channels, "channels", 1..=8)?);
         (settings.sample_rate, settings.owner) = (rate, server.budgets.owner);
         server.check_language(settings.language.as_deref())?;
+        server.give_recogniser(&mut settings).await?;
         let mut options = LiveOptions::default();
         (options.silence, options.partial_interval) = (SILENCE, None);
         Ok(Self {

@@ -148,10 +148,10 @@ impl Client {
                 self.owes_stopped = true;
             }
             ("transcribe", _) => self.transcription = asr::settings(data),
-            ("audio-start", _) => drop(self.start_recognition(data)?),
+            ("audio-start", _) => drop(self.start_recognition(data).await?),
             ("audio-chunk", _) => match &mut self.recognition {
                 Some(recognition) => recognition.push(payload)?,
-                None => self.start_recognition(data)?.push(payload)?,
+                None => self.start_recognition(data).await?.push(payload)?,
             },
             ("audio-stop", _) => match &mut self.recognition {
                 Some(recognition) => recognition.stop()?,
@@ -168,8 +168,8 @@ impl Client {
         Ok(())
     }
 
-    fn start_recognition(&mut self, data: &frame::Data) -> Result<&mut Recognition> {
-        let recognition = Recognition::start(&self.server, self.transcription.clone(), data)?;
+    async fn start_recognition(&mut self, data: &frame::Data) -> Result<&mut Recognition> {
+        let recognition = Recognition::start(&self.server, self.transcription.clone(), data).await?;
         self.send("transcript-start", &json!({"language": recognition.language()}), &[]);
         Ok(self.recognition.insert(recognition))
     }
@@ -236,8 +236,7 @@ async fn info(server: &Server) -> Result<Value> {
         let attribution = json!({"name": "Voxhall", "url": ""});
         json!({"name": name, "description": description, "attribution": attribution, "installed": true, "version": env!("CARGO_PKG_VERSION")})
     };
-    let models = server.models()?;
-    let listed = server.voices.catalogue(&models).await?;
+    let (models, listed) = server.offered_voices().await?;
     // Home Assistant offers nothing without a voice, and a model that has none makes one up.
     let voiceless = (0..models.len())
         .filter(|&model| listed.iter().all(|voice| voice.model != model) && models[model].voices.is_empty());

@@ -130,13 +130,15 @@ impl Listener {
         self.live.as_ref().is_none_or(LiveTranscription::has_room)
     }
 
-    pub fn push(&mut self, samples: &[f32]) -> Result<()> {
+    pub async fn push(&mut self, samples: &[f32]) -> Result<()> {
         ensure!(self.turns.len() < MOST_WAITING, Error::Busy.into());
         let live = match self.live.take() {
             Some(live) => live,
             None => {
                 self.origin = self.seconds;
-                self.server.engine()?.transcribe_live(self.settings.clone(), self.options())?
+                let mut settings = self.settings.clone();
+                self.server.give_recogniser(&mut settings).await?;
+                self.server.engine()?.transcribe_live(settings, self.options())?
             }
         };
         let live = self.live.insert(live);

@@ -189,7 +189,7 @@ impl Session {
                 self.listener.next().await;
                 self.settle();
             }
-            self.listener.push(&format.decode(second))?;
+            self.listener.push(&format.decode(second)).await?;
             self.settle();
         }
         Ok(())

@@ -1,6 +1,10 @@
 //! The models that an engine has now. A request holds those that it uses, so any may be removed at any time.
 
-use std::sync::{Arc, Mutex};
+mod handle;
+
+use std::sync::{Arc, Mutex, Weak};
+
+pub use handle::ModelHandle;
 
 use crate::api::stats::StatsSink;
 use crate::api::{
@@ -22,12 +26,13 @@ pub(crate) type Transcriber = Runner<TranscriptionRequest, TranscriptionEvent>;
 #[derive(Default)]
 pub(crate) struct Registry {
     /// In the order that they came.
-    entries: Mutex<Vec<Entry>>,
+    entries: Mutex<Vec<Arc<Entry>>>,
+    /// Those that only a [`ModelHandle`] leads to. They are listed here to be reported on.
+    private: Mutex<Vec<Weak<Entry>>>,
     /// Of all the models that there have been.
     pub stats: Arc<Mutex<Stats>>,
 }
 
-#[derive(Clone)]
 struct Entry {
     id: String,
     kind: ModelKind,
@@ -37,7 +42,6 @@ struct Entry {
     codec: Option<Arc<CodecModel>>,
 }
 
-#[derive(Clone)]
 enum Runs {
     Speech(Arc<SpeechModel>),
     Transcriber(Arc<Transcriber>),
@@ -92,8 +96,38 @@ pub(crate) struct CodecModel {
     pub decoder: Arc<Runner<Coding, Coded>>,
 }
 
+impl Entry {
+    fn refuse_namesake(&self, others: &[Arc<Self>]) -> Result<(), Error> {
+        match others.iter().any(|other| other.id == self.id && other.kind == self.kind) {
+            true => Err(Error::invalid("model", format!("two of the models are named {}", self.id))),
+            false => Ok(()),
+        }
+    }
+
+    fn speech(&self) -> Option<Arc<SpeechModel>> {
+        if let Runs::Speech(model) = &self.runs { Some(model.clone()) } else { None }
+    }
+}
+
 impl Registry {
-    pub fn add(&self, mut model: Model, executors: &Arc<Executors>) -> Result<(), Error> {
+    pub fn add(&self, model: Model, executors: &Arc<Executors>) -> Result<(), Error> {
+        let entry = self.entry(model, executors)?;
+        let mut entries = lock(&self.entries);
+        entry.refuse_namesake(&entries)?;
+        entries.push(entry);
+        Ok(())
+    }
+
+    pub fn add_private(&self, model: Model, executors: &Arc<Executors>) -> Result<ModelHandle, Error> {
+        let entry = self.entry(model, executors)?;
+        entry.refuse_namesake(&self.all())?;
+        let mut private = lock(&self.private);
+        private.retain(|other| other.strong_count() > 0);
+        private.push(Arc::downgrade(&entry));
+        Ok(ModelHandle::new(entry))
+    }
+
+    fn entry(&self, mut model: Model, executors: &Arc<Executors>) -> Result<Arc<Entry>, Error> {
         let (id, kind, aliases) = (model.id.clone(), model.kind(), std::mem::take(&mut model.aliases));
         let mut copies = std::mem::take(&mut model.replicas);
         copies.insert(0, model);
@@ -133,12 +167,7 @@ impl Registry {
                 decoder: Runner::new(decoders.collect(), executors),
             })
         });
-        let mut entries = lock(&self.entries);
-        if entries.iter().any(|entry| entry.id == id && entry.kind == kind) {
-            return Err(Error::invalid("model", format!("two of the models are named {id}")));
-        }
-        entries.push(Entry { id, kind, placements, runs, codec });
-        Ok(())
+        Ok(Arc::new(Entry { id, kind, placements, runs, codec }))
     }
 
     /// There is at least one family.
@@ -164,7 +193,7 @@ impl Registry {
 
     pub fn placements(&self) -> Vec<(ModelKind, String, Placement)> {
         let mut all = Vec::new();
-        for entry in lock(&self.entries).iter() {
+        for entry in self.all() {
             for (replica, registered) in entry.placements.iter().enumerate() {
                 let loaded = match &entry.runs {
                     Runs::Transcriber(runner) => runner.placement(replica),
@@ -183,35 +212,43 @@ impl Registry {
         removed.is_some()
     }
 
+    /// Those that any request may use.
     pub fn speech(&self) -> Vec<Arc<SpeechModel>> {
-        let speech =
-            |entry: &Entry| if let Runs::Speech(model) = &entry.runs { Some(model.clone()) } else { None };
-        lock(&self.entries).iter().filter_map(speech).collect()
+        self.speech_with(&[])
+    }
+
+    pub fn speech_with(&self, private: &[ModelHandle]) -> Vec<Arc<SpeechModel>> {
+        self.with(private).iter().filter_map(|entry| entry.speech()).collect()
+    }
+
+    /// With all the private ones.
+    pub fn all_speech(&self) -> Vec<Arc<SpeechModel>> {
+        self.all().iter().filter_map(|entry| entry.speech()).collect()
     }
 
     /// The aligner, if that will do and there is one, or else the recogniser.
-    pub fn transcriber(&self, knows_text: bool) -> Result<Arc<Transcriber>, Error> {
-        let aligner = self.latest(ModelKind::Aligner).filter(|_| knows_text);
-        match aligner.or_else(|| self.latest(ModelKind::Recogniser)) {
-            Some(Entry { runs: Runs::Transcriber(runner), .. }) => Ok(runner),
-            _ => Err(Error::Unsupported("this needs a speech recogniser; see --asr-model")),
+    pub fn transcriber(&self, knows_text: bool, private: &[ModelHandle]) -> Result<Arc<Transcriber>, Error> {
+        let aligner = self.latest(ModelKind::Aligner, private).filter(|_| knows_text);
+        match aligner.or_else(|| self.latest(ModelKind::Recogniser, private)).as_deref() {
+            Some(Entry { runs: Runs::Transcriber(runner), .. }) => Ok(runner.clone()),
+            _ => Err(Error::CannotListen),
         }
     }
 
     pub fn chat(&self) -> Result<Arc<Runner<Chat, Answer>>, Error> {
-        match self.latest(ModelKind::Chat) {
-            Some(Entry { runs: Runs::Chat(runner), .. }) => Ok(runner),
+        match self.latest(ModelKind::Chat, &[]).as_deref() {
+            Some(Entry { runs: Runs::Chat(runner), .. }) => Ok(runner.clone()),
             _ => Err(Error::Unsupported("no chat model is loaded; see --chat-model")),
         }
     }
 
     pub fn chat_codec(&self) -> Option<Arc<CodecModel>> {
-        self.latest(ModelKind::Chat)?.codec
+        self.latest(ModelKind::Chat, &[])?.codec.clone()
     }
 
     /// That of the model with this id, or else the first that has an id.
-    pub fn codec(&self, id: Option<&str>) -> Result<Arc<CodecModel>, Error> {
-        let entries = lock(&self.entries);
+    pub fn codec(&self, id: Option<&str>, private: &[ModelHandle]) -> Result<Arc<CodecModel>, Error> {
+        let entries = self.with(private);
         let mut codecs = entries.iter().flat_map(|entry| &entry.codec).filter(|codec| codec.id.is_some());
         let first = codecs.clone().next().ok_or(NO_CODEC)?;
         let (Some(id), Some(other)) = (id, &first.id) else { return Ok(first.clone()) };
@@ -219,7 +256,17 @@ impl Registry {
         own.cloned().ok_or_else(|| Error::invalid("model", format!("{id} has no codec; {other} has")))
     }
 
-    fn latest(&self, kind: ModelKind) -> Option<Entry> {
-        lock(&self.entries).iter().rfind(|entry| entry.kind == kind).cloned()
+    fn latest(&self, kind: ModelKind, private: &[ModelHandle]) -> Option<Arc<Entry>> {
+        self.with(private).into_iter().rfind(|entry| entry.kind == kind)
+    }
+
+    fn with(&self, private: &[ModelHandle]) -> Vec<Arc<Entry>> {
+        lock(&self.entries).iter().chain(private.iter().map(ModelHandle::entry)).cloned().collect()
+    }
+
+    fn all(&self) -> Vec<Arc<Entry>> {
+        let mut all = self.with(&[]);
+        all.extend(lock(&self.private).iter().filter_map(Weak::upgrade));
+        all
     }
 }
