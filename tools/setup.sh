@@ -1,5 +1,5 @@
 #!/bin/sh
-# Installs whichever of the named requirements are missing: rust, espeak, ffmpeg, chromium, ip, lint, node, python.
+# Installs whichever of the named requirements are missing: rust, espeak, ffmpeg, chromium, firefox, pulseaudio, ip, lint, node, python.
 set -eu
 
 has() { command -v "$1" >/dev/null 2>&1; }
@@ -29,6 +29,8 @@ for requirement in "$@"; do
     espeak) has espeak-ng || install "eSpeak NG" espeak-ng espeak-ng ;;
     ffmpeg) has ffprobe || install "FFmpeg" ffmpeg ffmpeg ;;
     chromium) has chromium || install "Chromium" chromium chromium ;;
+    firefox) has firefox-esr || has firefox || install "Firefox" firefox-esr firefox ;;
+    pulseaudio) has pulseaudio || install "PulseAudio" pulseaudio pulseaudio ;;
     ip) has ip || install "iproute2" iproute2 iproute2mac ;;
     lint) { cargo fmt --version && cargo clippy --version; } >/dev/null 2>&1 || rustup component add rustfmt clippy ;;
     node) has npm || install "Node.js" npm node ;;

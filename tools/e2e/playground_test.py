@@ -1,4 +1,4 @@
-"""Uses the playground in headless Chromium as a person would, against a real server."""
+"""Uses the playground in headless Chromium and Firefox as a person would, against a real server."""
 
 from __future__ import annotations
 
@@ -10,27 +10,36 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import wave
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from itertools import groupby
 from pathlib import Path
 
 import numpy as np
-from playwright.sync_api import Browser, ConsoleMessage, Locator, Page, Playwright, expect, sync_playwright
+from playwright.sync_api import Page, Playwright, expect, sync_playwright
 
+from tools.e2e import playground_firefox, playground_session
+from tools.e2e.playground_page import (
+    CLIP,
+    CLONER,
+    KEY,
+    LONG_WORD,
+    MARKUP,
+    PATIENCE_MS,
+    RATE,
+    answer_once,
+    assert_no_markup,
+    button,
+    download,
+    field,
+    speak,
+    tab_to,
+    unlock,
+    visit,
+)
 from tools.shared.caller import record
 from tools.shared.chat_server import chat_server
-from tools.shared.harness import BINARY, DEFAULT_VOICE, ROOT, Samples, from_pcm, serving, to_wav, voxhall
+from tools.shared.harness import BINARY, DEFAULT_VOICE, from_pcm, serving, to_wav, voxhall
 
-KEY = "a-key-for-the-playground"
-CLONER = "small-base"
-CLIP = ROOT / "crates/voxhall-models/testdata/whisper/0.mp3"
-MARKUP = '<img src=x onerror="alert(1)"><b>Pat</b>'
-# Random weights stop at random, and one long word may be said in any time.
-LONG_WORD = "abcdefghij" * 25
-RATE = 24_000
-PATIENCE_MS = 30_000
 CHROMIUM_FLAGS = ["--use-fake-device-for-media-stream", "--disable-gpu", "--disable-quic"]
 # Every highlighted word is noted in the page, so that a slow machine misses none by polling.
 NOTE_MARKS = """() => {
@@ -38,47 +47,6 @@ NOTE_MARKS = """() => {
     const note = () => window.marked.push(document.querySelector("mark")?.textContent);
     new MutationObserver(note).observe(document.querySelector("#mirror"), {childList: true, subtree: true});
 }"""
-
-
-def button(page: Page, name: str) -> Locator:
-    return page.get_by_role("button", name=name, exact=True)
-
-
-def field(page: Page, label: str) -> Locator:
-    return page.get_by_label(label, exact=True)
-
-
-def unlock(page: Page) -> None:
-    expect(field(page, "API key")).to_be_focused()
-    page.keyboard.type(KEY)
-    page.keyboard.press("Enter")
-    expect(page.locator("#state")).to_have_text("Ready")
-
-
-def speak(page: Page, text: str) -> None:
-    field(page, "Text to speak").fill(text)
-    button(page, "Speak").click()
-
-
-def download(page: Page) -> Samples:
-    with page.expect_download() as started:
-        button(page, "Download WAV").click()
-    path = Path(started.value.path())
-    with wave.open(str(path)) as file:
-        assert file.getparams()[:4] == (1, 2, RATE, (path.stat().st_size - 44) / 2), file.getparams()
-        return from_pcm(file.readframes(file.getnframes()))
-
-
-def tab_to(page: Page, target: Locator) -> None:
-    for _ in range(30):
-        page.keyboard.press("Tab")
-        if target.evaluate("element => element === document.activeElement"):
-            return
-    raise AssertionError(f"Tab never reaches {target}")
-
-
-def assert_no_markup(page: Page) -> None:
-    expect(page.locator("main img, main b, dialog img, dialog b")).to_have_count(0)
 
 
 def waits_for_the_model_and_a_key(page: Page) -> None:
@@ -99,7 +67,6 @@ def waits_for_the_model_and_a_key(page: Page) -> None:
 def speaks_highlights_and_downloads(page: Page) -> None:
     unlock(page)
     expect(page.locator("#streams-chart")).to_contain_text(re.compile(r"[1-9]\d* slots"))
-    expect(button(page, "Clone a voice…")).to_be_hidden()
     page.evaluate(NOTE_MARKS)
     field(page, "Seed").fill("7")
     # Each emoji is one character to the server and two to JavaScript.
@@ -144,10 +111,6 @@ def shows_errors(page: Page) -> None:
         assert_no_markup(page)
 
 
-def answer_once(page: Page, pattern: str, body: str) -> None:
-    page.route(pattern, lambda route: route.fulfill(body=body), times=1)
-
-
 def clones_a_file_and_a_recording(page: Page) -> None:
     unlock(page)
     field(page, "Model").select_option(CLONER)
@@ -159,10 +122,10 @@ def clones_a_file_and_a_recording(page: Page) -> None:
     expect(page.locator("#clone-error")).to_contain_text("audio")
     assert_no_markup(page)
     field(page, "Choose a file").set_input_files(CLIP)
-    page.get_by_label("Transcript").fill("These are the words that are said in the clip.")
+    page.locator("#transcript").fill("These are the words that are said in the clip.")
     button(page, "Save voice").click()
     expect(page.locator("#voice option:checked")).to_have_text(MARKUP)
-    expect(page.locator("#notice")).to_contain_text(MARKUP)
+    expect(page.locator("#voice-notice")).to_contain_text(MARKUP)
     assert_no_markup(page)
     speak(page, LONG_WORD)
     uploaded = download(page)
@@ -175,7 +138,9 @@ def clones_a_file_and_a_recording(page: Page) -> None:
     field(page, "Name").fill("Recorded")
     page.keyboard.press("Control+Enter")
     expect(field(page, "Voice")).to_have_value("Recorded")
-    speak(page, LONG_WORD)
+    with page.expect_response("**/speech"):
+        speak(page, LONG_WORD)
+    expect(button(page, "Stop")).to_be_disabled()
     recorded = download(page)
     expect(page.locator("#error")).to_be_empty()
     assert uploaded.any() and recorded.any() and not np.array_equal(uploaded, recorded)
@@ -185,9 +150,11 @@ def offers_what_the_model_can_do(page: Page) -> None:
     voices = [{"name": "Ann", "description": None}, {"name": "Bo", "description": MARKUP}]
     model = {"id": "directed", "follows_instructions": True, "default_voice": "Bo", "voices": voices}
     expect(field(page, "API key")).to_be_visible()
-    answer_once(page, "**/catalog.json", json.dumps({"models": [model]}))
+    catalog = {"models": [model], "stored_voices": [], "can_align": True}
+    page.route("**/catalog.json", lambda route: route.fulfill(json=catalog))
     unlock(page)
     expect(page.locator("#voice-hint")).to_have_text(MARKUP)
+    expect(button(page, "Clone a voice…")).to_be_hidden()
     field(page, "Instructions").fill("Slowly.")
     field(page, "Speed").fill("1.5")
     field(page, "Highlight words").check()
@@ -249,32 +216,6 @@ CHECKS: list[tuple[Callable[[Page], None], set[int]]] = [
 ]
 
 
-@contextmanager
-def visit(browser: Browser, url: str, statuses: set[int]) -> Iterator[Page]:
-    """A fresh page, which must log no other error and ask nothing of another host."""
-    problems: list[str] = []
-    requests: list[str] = []
-
-    def note(message: ConsoleMessage) -> None:
-        is_expected = any(f"responded with a status of {status}" in message.text for status in statuses)
-        if message.type == "error" and not is_expected:
-            problems.append(message.text)
-
-    permissions = ["clipboard-read", "clipboard-write", "microphone"]
-    with browser.new_context(permissions=permissions, viewport={"width": 1200, "height": 800}) as context:
-        page = context.new_page()
-        page.on("console", note)
-        page.on("pageerror", lambda error: problems.append(str(error)))
-        page.on("request", lambda request: requests.append(request.url))
-        reply = page.goto(url)
-        assert reply and "default-src 'none'" in reply.headers["content-security-policy"]
-        try:
-            yield page
-        finally:
-            problems += [asked for asked in requests if not asked.startswith((f"{url}/", "blob:", "data:"))]
-            assert not problems, problems
-
-
 def talks_and_shows_the_transcript_and_the_reply_time(page: Page) -> None:
     unlock(page)
     button(page, "Start talking").click()
@@ -326,7 +267,8 @@ def main() -> None:
         cloner = Path(folder, CLONER)
         cloner.mkdir()
         subprocess.run([BINARY.parent / "examples/small_checkpoint", cloner], check=True)
-        flags = ["--api-key", KEY, "--data-dir", f"{folder}/data", "--asr-model", "none"]
+        flags = ["--api-key", KEY, "--data-dir", f"{folder}/data", "--on-demand", "false"]
+        flags += [] if screenshot else ["--asr-model", "none"]
         with (
             serving(voxhall(f"{DEFAULT_VOICE},{cloner}") + flags) as server,
             playwright.chromium.launch(executable_path=chromium, args=CHROMIUM_FLAGS) as browser,
@@ -338,7 +280,9 @@ def main() -> None:
                 with visit(browser, server.url, statuses) as page:
                     check(page)
                 print(f"playground: {check.__name__.replace('_', ' ')}", flush=True)
+            playground_session.run(browser, cloner, Path(folder))
         check_talking(playwright, chromium, Path(folder, "microphone.wav"))
+        playground_firefox.run(cloner, Path(folder))
 
 
 if __name__ == "__main__":

@@ -1,17 +1,27 @@
 // Requests to the server. Addresses are relative, so the page also works under a proxy's prefix.
 
 /**
- * @typedef {{ name: string, description: string | null }} Voice
+ * @typedef {{ name: string, description: string | null, language: string | null }} Voice
+ * @typedef {{ name: string, transcript: string | null }} StoredVoice
  * @typedef {object} Model
  * @property {string} id
+ * @property {boolean} loaded
  * @property {boolean} clones
+ * @property {boolean} blends_voices
+ * @property {boolean} takes_vary
  * @property {boolean} follows_instructions
  * @property {boolean} times_words
  * @property {number} longest_reference In seconds.
  * @property {string | null} default_voice
  * @property {Voice[]} voices
  *
- * @typedef {{ models: Model[], chat_model: string | null }} Catalog
+ * @typedef {object} Catalog
+ * @property {Model[]} models
+ * @property {StoredVoice[]} stored_voices
+ * @property {string | null} chat_model
+ * @property {string | null} recogniser
+ * @property {boolean} can_align
+ * @property {boolean} needs_key
  *
  * @typedef {object} Speech
  * @property {string} model
@@ -22,7 +32,8 @@
  * @property {number | string} [seed]
  *
  * @typedef {{ start: number, end: number, span: [number, number] }} Word The span counts code points.
- * @typedef {{ type: "speech.audio.delta", audio: string }
+ * @typedef {{ type: "seed", seed: string }
+ *   | { type: "speech.audio.delta", audio: string }
  *   | { type: "speech.audio.words", words: Word[] }
  *   | { type: "speech.audio.done", truncated: boolean }
  *   | { type: "speech.audio.error", error: { message: string } }} SpeechEvent
@@ -30,7 +41,8 @@
 
 export const SPEECH_PATH = "v1/audio/speech";
 export const SAMPLE_RATE = 24_000;
-const POLL_TIMEOUT_MS = 10_000;
+const JSON_HEADERS = { "Content-Type": "application/json" };
+const POLL_TIMEOUT_MS = 5000;
 
 export class ApiError extends Error {
   /**
@@ -71,18 +83,46 @@ export class Api {
    * @param {string} name
    * @param {Blob} clip
    * @param {string} transcript May be empty.
+   * @param {boolean} replace Without it, a name that is taken gets status 409.
    * @returns {Promise<{ name: string, warnings: string[] }>}
    */
-  async addVoice(name, clip, transcript) {
+  async addVoice(name, clip, transcript, replace) {
     const body = new FormData();
     body.set("name", name);
+    body.set("replace", String(replace));
     body.set("audio_sample", clip, "clip");
     if (transcript) body.set("ref_text", transcript);
     return (await this.#send("v1/audio/voices", { method: "POST", body })).json();
   }
 
+  /** @param {string} name */
+  async deleteVoice(name) {
+    await this.#send(`v1/audio/voices/${encodeURIComponent(name)}`, { method: "DELETE" });
+  }
+
   /**
-   * Yields events up to and including the one that says "done", or else throws.
+   * @param {Speech} speech
+   * @param {AbortSignal} signal
+   */
+  async speakWhole(speech, signal) {
+    const body = JSON.stringify({ ...speech, response_format: "wav", stream: false });
+    return (await this.#send(SPEECH_PATH, { method: "POST", headers: JSON_HEADERS, body, signal })).blob();
+  }
+
+  /**
+   * @param {Blob} recording
+   * @param {string} format
+   * @param {AbortSignal} signal
+   */
+  async transcribe(recording, format, signal) {
+    const body = new FormData();
+    body.set("response_format", format);
+    body.set("file", recording, "recording");
+    return (await this.#send("v1/audio/transcriptions", { method: "POST", body, signal })).text();
+  }
+
+  /**
+   * Yields the seed, and then events up to and including the one that says "done", or else throws.
    * @param {Speech} speech
    * @param {boolean} timestamps
    * @param {AbortSignal} signal
@@ -90,8 +130,8 @@ export class Api {
    */
   async *speak(speech, timestamps, signal) {
     const fields = { ...speech, timestamps, stream_format: "sse", response_format: "pcm", sample_rate: SAMPLE_RATE };
-    const headers = { "Content-Type": "application/json" };
-    const reply = await this.#send(SPEECH_PATH, { method: "POST", headers, body: JSON.stringify(fields), signal });
+    const reply = await this.#send(SPEECH_PATH, { method: "POST", headers: JSON_HEADERS, body: JSON.stringify(fields), signal });
+    yield { type: "seed", seed: reply.headers.get("X-Voxhall-Seed") ?? "" };
     for await (const line of lines(reply)) {
       signal.throwIfAborted();
       if (!line.startsWith("data:")) continue;

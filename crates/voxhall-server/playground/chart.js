@@ -27,7 +27,7 @@ export class Chart {
   /**
    * Moves the chart on to the present.
    * @param {number | null} value Null if there is nothing new.
-   * @param {string} detail
+   * @param {string | null} detail Null if the server has not answered, so that no figure is current.
    */
   advance(value, detail) {
     const now = performance.now();
@@ -47,10 +47,10 @@ export class Chart {
     this.#draw(".area", runs.map((run) => `M${run[0]?.[0]},100L${run.join("L")}V100Z`));
     this.#draw(".dots", runs.map((run) => `M${run.at(-1)}h0`));
 
-    const latest = this.#readings.at(-1);
+    const latest = detail === null ? undefined : this.#readings.at(-1);
     write(find("strong", HTMLElement, this.#figure), latest ? this.#format(latest.value) : "–");
     write(find(".top", HTMLElement, this.#figure), this.#format(top));
-    write(find(".detail", HTMLElement, this.#figure), detail);
+    write(find(".detail", HTMLElement, this.#figure), detail ?? "no metrics");
   }
 
   /**

@@ -1,8 +1,9 @@
 // The dialog that turns a recording or a file into a stored voice.
 
-import { find, write } from "./dom.js";
-import { clock, sentence } from "./format.js";
-import { record } from "./microphone.js";
+import { ApiError } from "./api.js";
+import { find, tell, write } from "./dom.js";
+import { sentence } from "./format.js";
+import { Recorder } from "./microphone.js";
 
 const MOST_RECORDED_SECONDS = 30;
 /** The server's limit on a request. */
@@ -11,32 +12,36 @@ const MOST_MEBIBYTES = 32;
 export class Cloning {
   #dialog = find("#clone", HTMLDialogElement);
   #form = find("#clone-form", HTMLFormElement);
-  #record = find("#record", HTMLButtonElement);
   #file = find("#file", HTMLInputElement);
   #preview = find("#preview", HTMLAudioElement);
   #submit = find("#clone-save", HTMLButtonElement);
   #error = find("#clone-error", HTMLElement);
   /** @type {Blob | null} */
   #clip = null;
-  /** @type {AbortController | null} */
-  #recording = null;
-  #mostSeconds = MOST_RECORDED_SECONDS;
+  #cancel = find("#clone-cancel", HTMLButtonElement);
+  #recorder = new Recorder(find("#record", HTMLButtonElement), this.#error, () => this.#preview.pause(), (clip) => this.#hold(clip, "Your recording"));
   #isSaving = false;
   #store;
+  #onSaved;
 
-  /** @param {(name: string, clip: Blob, transcript: string) => Promise<void>} store */
-  constructor(store) {
+  /**
+   * @param {(name: string, clip: Blob, transcript: string, replace: boolean) => Promise<string>} store Gives a message.
+   * @param {(message: string) => void} onSaved
+   */
+  constructor(store, onSaved) {
     this.#store = store;
-    this.#record.addEventListener("click", () => (this.#recording ? this.#recording.abort() : this.#listen()));
-    this.#file.addEventListener("click", () => this.#recording?.abort());
+    this.#onSaved = onSaved;
+    this.#file.addEventListener("click", () => this.#recorder.stop());
     this.#file.addEventListener("change", () => this.#takeFile());
     this.#form.addEventListener("submit", (event) => {
       event.preventDefault();
       this.#save();
     });
-    find("#clone-cancel", HTMLElement).addEventListener("click", () => this.#dialog.close());
+    this.#cancel.addEventListener("click", () => this.#dialog.close());
+    // A clip that is on its way cannot be called back.
+    this.#dialog.addEventListener("cancel", (event) => this.#isSaving && event.preventDefault());
     this.#dialog.addEventListener("close", () => {
-      this.#recording?.abort();
+      this.#recorder.stop();
       this.#preview.pause();
     });
     this.#hold(null);
@@ -49,30 +54,13 @@ export class Cloning {
   /** @param {import("./api.js").Model} model */
   open(model) {
     // A recording stops a moment late, and must still fit.
-    this.#mostSeconds = Math.min(MOST_RECORDED_SECONDS, model.longest_reference - 1);
+    this.#recorder.mostSeconds = Math.min(MOST_RECORDED_SECONDS, model.longest_reference - 1);
     write(this.#error, "");
     this.#dialog.showModal();
   }
 
   submit() {
     this.#form.requestSubmit();
-  }
-
-  async #listen() {
-    this.#recording = new AbortController();
-    this.#preview.pause();
-    this.#record.classList.add("recording");
-    write(this.#error, "");
-    try {
-      const show = (/** @type {number} */ seconds) => write(this.#record, `Stop ${clock(seconds)}`);
-      const clip = await record(this.#recording.signal, this.#mostSeconds, show);
-      if (clip) this.#hold(clip, "Your recording");
-    } catch (error) {
-      write(this.#error, sentence(error));
-    }
-    this.#recording = null;
-    this.#record.classList.remove("recording");
-    write(this.#record, "Record");
   }
 
   #takeFile() {
@@ -102,24 +90,30 @@ export class Cloning {
 
   async #save() {
     if (this.#isSaving) return;
-    if (this.#recording) return write(this.#error, "Stop the recording first.");
-    if (!this.#clip) return write(this.#error, "Record a clip or choose a file first.");
+    if (this.#recorder.isRecording) return tell(this.#error, "Stop the recording first.");
+    const clip = this.#clip;
+    if (!clip) return tell(this.#error, "Record a clip or choose a file first.");
     const name = find("#name", HTMLInputElement).value.trim();
     const transcript = find("#transcript", HTMLTextAreaElement).value.trim();
-    this.#isSaving = true;
+    this.#isSaving = this.#cancel.disabled = true;
     write(this.#error, "");
     write(this.#submit, "Saving…");
     try {
-      await this.#store(name, this.#clip, transcript);
+      const message = await this.#store(name, clip, transcript, false).catch((error) => {
+        if (!(error instanceof ApiError && error.status === 409)) throw error;
+        if (confirm(`You already have a voice named “${name}”. Replace it?`)) return this.#store(name, clip, transcript, true);
+        throw new Error("that name is taken; choose another");
+      });
       this.#form.reset();
       this.#hold(null);
       this.#dialog.close();
+      this.#onSaved(message);
     } catch (error) {
       // It may have been closed in the meantime.
       if (!this.isOpen) this.#dialog.showModal();
-      write(this.#error, sentence(error));
+      tell(this.#error, sentence(error));
     }
-    this.#isSaving = false;
+    this.#isSaving = this.#cancel.disabled = false;
     write(this.#submit, "Save voice");
   }
 }

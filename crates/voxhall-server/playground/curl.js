@@ -11,7 +11,7 @@ function quote(text) {
 }
 
 /**
- * It asks for a WAV file, which is of more use in a shell than the page's events.
+ * It asks for a whole WAV file, which states its length, and is of more use in a shell than the page's events.
  * @param {import("./api.js").Speech} speech
  * @param {boolean} needsKey The command then reads it from the environment.
  */
@@ -20,7 +20,7 @@ function command(speech, needsKey) {
     `curl ${quote(new URL(SPEECH_PATH, document.baseURI).href)}`,
     ...(needsKey ? ['-H "Authorization: Bearer $VOXHALL_API_KEY"'] : []),
     "-H 'Content-Type: application/json'",
-    `-d ${quote(JSON.stringify({ ...speech, response_format: "wav" }))}`,
+    `-d ${quote(JSON.stringify({ ...speech, response_format: "wav", stream: false }))}`,
     "--fail -o speech.wav",
   ].join(" \\\n  ");
 }

@@ -1,6 +1,6 @@
 // The controls and figures of the latest take.
 
-import { find, write } from "./dom.js";
+import { download, find, write } from "./dom.js";
 import { clock, delay } from "./format.js";
 import { Player } from "./player.js";
 import { Take } from "./take.js";
@@ -10,8 +10,8 @@ import { Waveform } from "./waveform.js";
 const SKIP_SECONDS = { ArrowLeft: -2, ArrowDown: -2, ArrowRight: 2, ArrowUp: 2 };
 
 export class Deck {
-  #take = Object.assign(new Take(""), { isOpen: false });
-  #player = new Player(() => this.#render());
+  #take = Object.assign(new Take({ model: "", input: "" }), { isOpen: false });
+  #player = new Player(() => this.stop());
   #waveform = new Waveform(() => this.#render());
   #play = find("#play", HTMLButtonElement);
   #position = find("#position", HTMLInputElement);
@@ -19,12 +19,16 @@ export class Deck {
   #firstAudio = find("#first-audio", HTMLElement);
   #clock = find("#clock", HTMLElement);
   #length = find("#length", HTMLElement);
+  #seed = find("#take-seed", HTMLElement);
+  #shortfall = find("#shortfall", HTMLElement);
   #wave = find(".wave", HTMLElement);
-  #fileUrl = "";
+  #isWaiting = false;
+  /** Whether it is playing or paused, as opposed to stopped. */
+  #hasPlace = false;
   #isRenderDue = false;
   #onRender;
 
-  /** @param {(take: Take, seconds: number | null) => void} onRender Gets the place being played, if any. */
+  /** @param {(cue: import("./take.js").Cue | undefined, isBusy: boolean) => void} onRender */
   constructor(onRender) {
     this.#onRender = onRender;
     this.#play.addEventListener("click", () => (this.#player.isPlaying ? this.pause() : this.#resume()));
@@ -35,17 +39,28 @@ export class Deck {
       event.preventDefault();
       this.#seek(this.#player.seconds + skip);
     });
-    this.#download.addEventListener("click", () => this.#save());
+    this.#download.addEventListener("click", () => download(this.#take.toWav(), this.#take.shortfall ? "speech-incomplete.wav" : "speech.wav"));
   }
 
-  /** @param {Take} take It plays as soon as it has audio. */
+  get take() {
+    return this.#take;
+  }
+
+  /** Call it from the click that asks for a take. The last one stays until that has audio. */
+  awaitTake() {
+    this.stop();
+    this.#player.wake();
+    this.#isWaiting = true;
+    this.#render();
+  }
+
+  /** @param {Take} take It plays if it was awaited. */
   load(take) {
-    this.#player.pause();
     this.#take = take;
     this.#player.seek(0);
-    URL.revokeObjectURL(this.#fileUrl);
-    write(this.#firstAudio, "–");
-    this.#resume();
+    if (this.#isWaiting) this.#resume();
+    this.#isWaiting = false;
+    this.#render();
   }
 
   /** Call it whenever the take has grown or closed. */
@@ -59,13 +74,14 @@ export class Deck {
     this.#render();
   }
 
-  /** @param {number} seconds */
-  showFirstAudio(seconds) {
-    write(this.#firstAudio, delay(seconds));
+  stop() {
+    this.#isWaiting = this.#hasPlace = false;
+    this.pause();
   }
 
   #resume() {
     if (!this.#take.isOpen && this.#player.seconds > this.#take.seconds - 0.05) this.#player.seek(0);
+    this.#hasPlace = true;
     this.#player.play(this.#take);
     this.#render();
   }
@@ -74,12 +90,6 @@ export class Deck {
   #seek(seconds) {
     this.#player.seek(Math.min(Math.max(seconds, 0), this.#take.seconds));
     this.#render();
-  }
-
-  #save() {
-    URL.revokeObjectURL(this.#fileUrl);
-    this.#fileUrl = URL.createObjectURL(this.#take.toWav());
-    Object.assign(document.createElement("a"), { href: this.#fileUrl, download: "speech.wav" }).click();
   }
 
   #renderSoon() {
@@ -95,18 +105,22 @@ export class Deck {
     const take = this.#take;
     const { seconds, isPlaying } = this.#player;
     const isEmpty = take.length === 0;
-    this.#waveform.draw(take.peaks, isEmpty ? 0 : seconds / take.seconds);
-    this.#wave.classList.toggle("waiting", isEmpty && take.isOpen);
+    this.#waveform.draw(take.peakTotals, isEmpty ? 0 : seconds / take.seconds);
+    this.#wave.classList.toggle("waiting", this.#isWaiting);
     this.#play.classList.toggle("playing", isPlaying);
     this.#play.setAttribute("aria-label", isPlaying ? "Pause" : "Play");
-    this.#play.disabled = this.#position.disabled = isEmpty;
+    this.#play.disabled = this.#position.disabled = isEmpty || this.#isWaiting;
     this.#download.disabled = isEmpty || take.isOpen;
     this.#position.max = String(take.seconds);
     this.#position.valueAsNumber = seconds;
     this.#position.setAttribute("aria-valuetext", `${clock(seconds)} of ${clock(take.seconds)}`);
     write(this.#clock, clock(seconds));
     write(this.#length, isEmpty ? "–" : `${take.seconds.toFixed(1)} s`);
-    this.#onRender(take, isPlaying ? seconds : null);
+    write(this.#firstAudio, isEmpty ? "–" : delay(take.firstAudioSeconds));
+    write(this.#seed, take.seed);
+    find("#take-seed-entry", HTMLElement).hidden = !take.seed;
+    write(this.#shortfall, take.shortfall);
+    this.#onRender(this.#hasPlace ? take.cueAt(seconds, !isPlaying) : undefined, isPlaying || take.isOpen || this.#isWaiting);
     if (isPlaying) this.#renderSoon();
   }
 }

@@ -21,3 +21,34 @@ export function find(selector, type, within = document) {
 export function write(element, text) {
   if (element.textContent !== text) element.textContent = text;
 }
+
+/**
+ * Writes a message, and scrolls to it if it is out of view.
+ * @param {Element} element
+ * @param {string} text
+ */
+export function tell(element, text) {
+  write(element, text);
+  if (text) element.scrollIntoView({ block: "nearest" });
+}
+
+/**
+ * @template {keyof HTMLElementTagNameMap} Tag
+ * @param {Tag} tag
+ * @param {Partial<HTMLElementTagNameMap[Tag]>} properties
+ */
+export function create(tag, properties) {
+  return Object.assign(document.createElement(tag), properties);
+}
+
+let offeredUrl = "";
+
+/**
+ * @param {Blob} file
+ * @param {string} name
+ */
+export function download(file, name) {
+  URL.revokeObjectURL(offeredUrl);
+  offeredUrl = URL.createObjectURL(file);
+  create("a", { href: offeredUrl, download: name }).click();
+}

@@ -1,4 +1,7 @@
-// Opens the microphone, and records one clip.
+// Opens the microphone, and records clips from it.
+
+import { tell, write } from "./dom.js";
+import { clock, sentence } from "./format.js";
 
 /** @param {MediaTrackConstraints} audio */
 export async function openMicrophone(audio) {
@@ -8,6 +11,43 @@ export async function openMicrophone(audio) {
   });
 }
 
+/** A button that starts and stops a recording, and shows its length. */
+export class Recorder {
+  mostSeconds = 0;
+  /** @type {AbortController | null} */
+  #recording = null;
+
+  /**
+   * @param {HTMLButtonElement} button
+   * @param {HTMLElement} errorLine
+   * @param {() => void} onStart
+   * @param {(clip: Blob) => void} onClip
+   */
+  constructor(button, errorLine, onStart, onClip) {
+    button.addEventListener("click", async () => {
+      if (this.#recording) return this.stop();
+      this.#recording = new AbortController();
+      onStart();
+      button.classList.add("recording");
+      write(errorLine, "");
+      const show = (/** @type {number} */ seconds) => write(button, `Stop ${clock(seconds)}`);
+      const clip = await record(this.#recording.signal, this.mostSeconds, show).catch((error) => tell(errorLine, sentence(error)));
+      this.#recording = null;
+      button.classList.remove("recording");
+      write(button, "Record");
+      if (clip) onClip(clip);
+    });
+  }
+
+  get isRecording() {
+    return this.#recording !== null;
+  }
+
+  stop() {
+    this.#recording?.abort();
+  }
+}
+
 /**
  * Records until the signal or the limit, and then lets go of the microphone.
  * @param {AbortSignal} signal
@@ -15,7 +55,7 @@ export async function openMicrophone(audio) {
  * @param {(seconds: number) => void} onTick
  * @returns {Promise<Blob | null>} Null if the signal came before the permission.
  */
-export async function record(signal, mostSeconds, onTick) {
+async function record(signal, mostSeconds, onTick) {
   // The filters meant for calls would become part of the cloned voice.
   const stream = await openMicrophone({ echoCancellation: false, noiseSuppression: false }).catch((/** @type {Error} */ error) => {
     throw new Error(`${error.message}; choose a file instead`);

@@ -45,7 +45,7 @@ export async function monitor(api, connection) {
       const [starts, waited] = before ? [now.starts - before.starts, now.waited - before.waited] : [0, 0];
       latency.advance(starts > 0 && waited >= 0 ? waited / starts : null, "mean of all callers");
     } else {
-      for (const chart of [streams, latency]) chart.advance(null, "no metrics");
+      for (const chart of [streams, latency]) chart.advance(null, null);
     }
     before = now;
     await new Promise((resolve) => setTimeout(resolve, isReady ? PERIOD_MS : UNREADY_PERIOD_MS));

@@ -34,14 +34,16 @@ export class Player {
     return Math.min(Math.max(sample, this.#first), this.#next) / SAMPLE_RATE;
   }
 
-  /**
-   * Browsers allow this only in answer to a click or a key.
-   * @param {import("./take.js").Take} take
-   */
-  play(take) {
+  /** Browsers allow this only in answer to a click or a key. */
+  wake() {
     // At the take's own rate, pieces join exactly.
     this.#context ??= new AudioContext({ sampleRate: SAMPLE_RATE });
     this.#context.resume();
+  }
+
+  /** @param {import("./take.js").Take} take */
+  play(take) {
+    this.wake();
     this.#take = take;
     this.feed();
   }

@@ -4,9 +4,12 @@ import { SAMPLE_RATE } from "./api.js";
 
 /** @typedef {{ start: number, end: number, from: number, to: number }} Cue Seconds, then UTF-16 offsets. */
 
-/** That is 58 MB of samples. */
-export const LONGEST_MINUTES = 20;
-const MOST_BYTES = LONGEST_MINUTES * 60 * SAMPLE_RATE * 2;
+/** That is 691 MB of samples, and more than the longest text that a server usually takes. */
+export const LONGEST_HOURS = 4;
+const MOST_BYTES = LONGEST_HOURS * 3600 * SAMPLE_RATE * 2;
+/** The audio is kept in blocks, so that growing never copies it. */
+const BLOCK_SAMPLES = 1 << 18;
+const BLOCK_BYTES = 2 * BLOCK_SAMPLES;
 const SAMPLES_PER_PEAK = SAMPLE_RATE / 100;
 /** A highlight stays through a gap this long, so that it does not flicker between words. */
 const LINGER_SECONDS = 0.25;
@@ -14,20 +17,39 @@ const LINGER_SECONDS = 0.25;
 export class Take {
   /** Whether more may arrive. */
   isOpen = true;
-  /** @type {number[]} The loudest sample of each 10 ms, from 0 to 1. */
-  peaks = [];
+  /** Why it is not the whole text, if it is not. */
+  shortfall = "";
+  /** The one that the server used. */
+  seed = "";
+  firstAudioSeconds = 0;
+  /** @type {number[]} Running totals, from 0, of the loudest sample of each 10 ms. */
+  peakTotals = [0];
   /** @type {Cue[]} */
   #cues = [];
   /** Where each code point of the text starts, and where the last one ends. */
   #offsets = [0];
-  #pcm = new Uint8Array(0);
+  /** @type {Uint8Array<ArrayBuffer>[]} */
+  #blocks = [];
   #size = 0;
 
-  /** @param {string} text */
-  constructor(text) {
-    this.text = text;
+  /** @param {import("./api.js").Speech} speech */
+  constructor(speech) {
+    this.speech = speech;
     let offset = 0;
-    for (const character of text) this.#offsets.push((offset += character.length));
+    for (const character of speech.input) this.#offsets.push((offset += character.length));
+  }
+
+  /** @param {ReturnType<Take["toStored"]>} stored */
+  static async fromStored({ speech, pcm, cues, shortfall, seed, firstAudioSeconds }) {
+    const take = Object.assign(new Take(speech), { isOpen: false, shortfall, seed, firstAudioSeconds });
+    take.#cues = cues;
+    for (let at = 0; at < pcm.size; at += BLOCK_BYTES) take.#add(new Uint8Array(await pcm.slice(at, at + BLOCK_BYTES).arrayBuffer()));
+    return take;
+  }
+
+  toStored() {
+    const { speech, shortfall, seed, firstAudioSeconds } = this;
+    return { speech, pcm: this.#pcm(), cues: this.#cues, shortfall, seed, firstAudioSeconds };
   }
 
   /** In samples. */
@@ -45,15 +67,22 @@ export class Take {
 
   /** @param {string} base64 Of 16-bit samples. Whatever does not fit is dropped. */
   addAudio(base64) {
-    const bytes = atob(base64).slice(0, MOST_BYTES - this.#size);
-    if (this.#size + bytes.length > this.#pcm.length) {
-      const larger = new Uint8Array(Math.min(2 * (this.#size + bytes.length), MOST_BYTES));
-      larger.set(this.#pcm);
-      this.#pcm = larger;
+    const text = atob(base64).slice(0, MOST_BYTES - this.#size);
+    this.#add(new Uint8Array(text.length).map((_, at) => text.charCodeAt(at)));
+  }
+
+  /** @param {Uint8Array} bytes */
+  #add(bytes) {
+    while (bytes.length > 0) {
+      const block = (this.#blocks[Math.floor(this.#size / BLOCK_BYTES)] ??= new Uint8Array(BLOCK_BYTES));
+      const part = bytes.subarray(0, BLOCK_BYTES - (this.#size % BLOCK_BYTES));
+      block.set(part, this.#size % BLOCK_BYTES);
+      this.#size += part.length;
+      bytes = bytes.subarray(part.length);
     }
-    for (let at = 0; at < bytes.length; at++) this.#pcm[this.#size++] = bytes.charCodeAt(at);
-    for (let at = this.peaks.length * SAMPLES_PER_PEAK; at + SAMPLES_PER_PEAK <= this.length; at += SAMPLES_PER_PEAK) {
-      this.peaks.push(Math.max(...this.samples(at, SAMPLES_PER_PEAK).map(Math.abs)));
+    for (let at = (this.peakTotals.length - 1) * SAMPLES_PER_PEAK; at + SAMPLES_PER_PEAK <= this.length; at += SAMPLES_PER_PEAK) {
+      const peak = this.samples(at, SAMPLES_PER_PEAK).reduce((peak, sample) => Math.max(peak, Math.abs(sample)), 0);
+      this.peakTotals.push((this.peakTotals.at(-1) ?? 0) + peak);
     }
   }
 
@@ -65,10 +94,13 @@ export class Take {
     }
   }
 
-  /** @param {number} seconds */
-  cueAt(seconds) {
+  /**
+   * @param {number} seconds
+   * @param {boolean} isPaused The last word then stays, however long ago it ended.
+   */
+  cueAt(seconds, isPaused) {
     const cue = this.#cues.findLast(({ start }) => start <= seconds);
-    return cue && seconds < cue.end + LINGER_SECONDS ? cue : undefined;
+    return cue && (isPaused || seconds < cue.end + LINGER_SECONDS) ? cue : undefined;
   }
 
   /**
@@ -76,8 +108,19 @@ export class Take {
    * @param {number} count
    */
   samples(first, count) {
-    const view = new DataView(this.#pcm.buffer, 2 * first, 2 * count);
-    return new Float32Array(count).map((_, at) => view.getInt16(2 * at, true) / 32768);
+    const samples = new Float32Array(count);
+    for (let done = 0; done < count; ) {
+      const block = this.#blocks[Math.floor((first + done) / BLOCK_SAMPLES)];
+      if (!block) break;
+      const part = new Int16Array(block.buffer, 2 * ((first + done) % BLOCK_SAMPLES)).subarray(0, count - done);
+      samples.set(part, done);
+      done += part.length;
+    }
+    return samples.map((sample) => sample / 32768);
+  }
+
+  #pcm() {
+    return new Blob(this.#blocks).slice(0, 2 * this.length);
   }
 
   toWav() {
@@ -87,7 +130,7 @@ export class Take {
       ...["RIFF", Uint32Array.of(36 + size), "WAVE"],
       ...["fmt ", Uint32Array.of(16), Uint16Array.of(linear, mono)],
       ...[Uint32Array.of(SAMPLE_RATE, SAMPLE_RATE * bytesPerSample), Uint16Array.of(bytesPerSample, bits)],
-      ...["data", Uint32Array.of(size), this.#pcm.subarray(0, size)],
+      ...["data", Uint32Array.of(size), this.#pcm()],
     ];
     return new Blob(parts, { type: "audio/wav" });
   }

@@ -17,16 +17,16 @@ export class Waveform {
   }
 
   /**
-   * @param {number[]} peaks
+   * @param {number[]} totals Running totals of its peaks, from 0.
    * @param {number} played From 0 to 1.
    */
-  draw(peaks, played) {
+  draw(totals, played) {
     const { width, height } = this.#svg.getBoundingClientRect();
     const count = Math.floor(width / PITCH_PIXELS);
     const levels = Array.from({ length: count }, (_, bar) => {
-      const [from, to] = [(bar * peaks.length) / count, ((bar + 1) * peaks.length) / count];
-      const covered = peaks.slice(Math.floor(from), Math.ceil(to));
-      return covered.reduce((sum, peak) => sum + peak, 0) / (covered.length || 1);
+      const peaks = totals.length - 1;
+      const [from, to] = [Math.floor((bar * peaks) / count), Math.ceil(((bar + 1) * peaks) / count)];
+      return ((totals[to] ?? 0) - (totals[from] ?? 0)) / (to - from || 1);
     });
     const scale = (height - PITCH_PIXELS) / Math.max(LEAST_SCALE, ...levels);
     const bars = levels.map((level, bar) => {
