@@ -10,7 +10,7 @@ CHECKPOINTS := $(TARGET)/checkpoints
 FISH_SOURCES = $(or $(FISH),$(error set FISH to a checkout of fish-speech)) $(or $(S2CPP),$(error set S2CPP to a checkout of s2.cpp))
 WITH_FISH = $(if $(FISH),$(MAKE) $(1),@echo "Skipping $(1): set FISH and S2CPP to checkouts of fish-speech and s2.cpp.")
 
-.PHONY: run build gpu-simulate kernels check-kernels check-metal gpu-bundle gpu-budget bench-gpu-host test lint clients soak crash-test fuzz bench bench-piper bench-listeners bench-sharing bench-kokoro kokoro-peer parity-kokoro bench-book bench-qwen3 bench-orpheus bench-fish bench-whisper bench-realtime parity parity-mimi parity-qwen3 parity-orpheus parity-fish parity-aligner quality goldens goldens-fish
+.PHONY: run build gpu-simulate kernels check-kernels check-metal gpu-bundle gpu-budget bench-gpu-host test lint clients soak crash-test fuzz bench bench-piper bench-listeners bench-sharing bench-on-demand bench-kokoro kokoro-peer parity-kokoro bench-book bench-qwen3 bench-orpheus bench-fish bench-whisper bench-realtime parity parity-mimi parity-qwen3 parity-orpheus parity-fish parity-aligner quality goldens goldens-fish
 
 run: build
 	$(TARGET)/release/voxhall serve $(ARGS)
@@ -57,7 +57,7 @@ bench-gpu-host:
 	python3 -m tools.bench.gpu_host $(TARGET)/release/voxhall $(ARGS)
 
 test: lint check-kernels $(VENVS)/clients/installed $(KOKORO_VOICES) $(CUDA_HEADER) $(if $(VOXHALL_TEST_DATA),$(LLAMA3_VOCABULARY))
-	@tools/setup.sh espeak ffmpeg chromium
+	@tools/setup.sh espeak ffmpeg chromium firefox pulseaudio
 	$(VENVS)/kernels/bin/python -m tools.kernels.driver_calls
 	cargo test --locked
 	$(if $(VOXHALL_TEST_DATA),cargo test --locked -- --ignored real_data:: official::)
@@ -123,6 +123,7 @@ bench:
 	$(MAKE) bench-piper
 	$(MAKE) bench-listeners
 	$(MAKE) bench-sharing
+	$(MAKE) bench-on-demand
 	$(MAKE) bench-kokoro
 	$(MAKE) bench-book
 	$(MAKE) bench-qwen3
@@ -142,6 +143,9 @@ bench-sharing: build $(VENVS)/soak/installed
 	@tools/setup.sh ffmpeg
 	cargo build --release --locked --example small_checkpoint
 	$(VENVS)/soak/bin/python -m tools.bench.sharing $(ARGS)
+
+bench-on-demand: build $(KOKORO_VOICES) $(VENVS)/soak/installed
+	$(VENVS)/soak/bin/python -m tools.bench.on_demand $(ARGS)
 
 bench-kokoro: kokoro-peer $(VENVS)/bench/installed
 	$(VENVS)/bench/bin/python -m tools.bench.kokoro $(ARGS)

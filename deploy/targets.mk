@@ -4,7 +4,7 @@ DIST := $(TARGET)/dist
 FLEET_PROGRAMS := $(abspath $(TARGET)/fleet)
 FLEET_CHECKPOINT := $(CHECKPOINTS)/fleet
 
-.PHONY: dist dist-test fleet-test
+.PHONY: dist dist-test wheel-test fleet-test
 
 dist: build
 	@tools/packaging/setup.sh dist
@@ -13,6 +13,9 @@ dist: build
 dist-test: dist $(VENVS)/deploy/installed
 	@tools/packaging/setup.sh dist-test
 	$(VENVS)/deploy/bin/python -m tools.packaging.dist_test $(DIST)
+
+wheel-test: dist $(VENVS)/deploy/installed
+	$(VENVS)/deploy/bin/python -m tools.packaging.dist_test --only-wheel $(DIST)
 
 # The chart on a real API server, then two replicas with S3 storage behind HAProxy, all on loopback.
 fleet-test: build $(VENVS)/deploy/installed $(FLEET_CHECKPOINT)/config.json

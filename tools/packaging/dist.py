@@ -1,4 +1,4 @@
-"""Packs a built binary into a tarball and, where dpkg is installed, a Debian package."""
+"""Packs a built binary into a tarball, a wheel and, where dpkg is installed, a Debian package."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ from string import Template
 
 from tools.packaging import licences
 from tools.packaging.licences import ROOT
+from tools.packaging.wheel import pack_wheel
 
 PACKAGE = ROOT / "deploy/package"
 DOCS = "share/doc/voxhall"
@@ -134,12 +135,18 @@ def main() -> None:
         parser.error("packages are made for Linux only")
     os.umask(0o022)
     folder.mkdir(parents=True, exist_ok=True)
-    for earlier in [*folder.glob("voxhall-*.tar.gz"), *folder.glob("voxhall_*.deb")]:
+    for earlier in [
+        *folder.glob("voxhall-*.tar.gz"),
+        *folder.glob("voxhall-*.whl"),
+        *folder.glob("voxhall_*.deb"),
+    ]:
         earlier.unlink()
 
     version, notices = output(binary, "--version").split()[1], licences.report()
     with tempfile.TemporaryDirectory() as stage:
         packages = [pack_tarball(Path(stage), binary, notices, version, folder)]
+        (stripped,) = Path(stage).glob("*/bin/voxhall")
+        packages.append(pack_wheel(stripped, notices, version, folder, source_time()))
         if shutil.which("dpkg-shlibdeps"):
             packages.append(pack_debian(Path(stage), binary, notices, version, folder))
         else:

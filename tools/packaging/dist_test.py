@@ -1,4 +1,4 @@
-"""Installs the tarball and the .deb into temporary folders, and has each speak as its unit would run it."""
+"""Installs the wheel, the tarball and the .deb into temporary folders, and has each speak."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import json
 import os
 import re
 import subprocess
+import sys
 import tempfile
 import urllib.request
 from pathlib import Path
@@ -30,10 +31,23 @@ def is_speech(pcm: bytes) -> bool:
     return bool(4 < len(samples) / RATE < 7.5 and np.median(levels) > 0.02 > 4 * levels.min())
 
 
-def check_installed(name: str, root: Path, prefix: Path) -> None:
-    binary, unit = prefix / "bin/voxhall", prefix / "lib/systemd/system/voxhall.service"
+def check_speaks(name: str, binary: Path) -> None:
     say = [str(binary), "say", TEXT, "--seed", "1", "--format", "pcm", "--sample-rate", str(RATE)]
     expect(is_speech(subprocess.check_output(say)), f"{name}: `voxhall say` speaks")
+
+
+def check_wheel(wheel: Path, environment: Path) -> None:
+    run(sys.executable, "-m", "venv", environment)
+    pip, binary = environment / "bin/pip", environment / "bin/voxhall"
+    run(pip, "install", "--no-index", wheel)
+    check_speaks("wheel", binary)
+    run(pip, "uninstall", "--yes", "voxhall")
+    expect(not binary.exists(), "wheel: uninstalling removes the command")
+
+
+def check_installed(name: str, root: Path, prefix: Path) -> None:
+    binary, unit = prefix / "bin/voxhall", prefix / "lib/systemd/system/voxhall.service"
+    check_speaks(name, binary)
 
     (start,) = re.findall(r"^ExecStart=(.*)", unit.read_text(), re.MULTILINE)
     command = [f"{root}{word}" if word.startswith("/") else word for word in start.split()]
@@ -98,8 +112,12 @@ def check_debian(package: Path, root: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where dist.py put the packages")
-    packages = parser.parse_args().folder.resolve()
+    parser.add_argument("--only-wheel", action="store_true")
+    arguments = parser.parse_args()
+    packages = arguments.folder.resolve()
     with tempfile.TemporaryDirectory() as scratch:
         os.chdir(scratch)
-        check_tarball(next(packages.glob("voxhall-*.tar.gz")), Path(scratch, "tarball"))
-        check_debian(next(packages.glob("voxhall_*.deb")), Path(scratch, "deb"))
+        check_wheel(next(packages.glob("voxhall-*.whl")), Path(scratch, "wheel"))
+        if not arguments.only_wheel:
+            check_tarball(next(packages.glob("voxhall-*.tar.gz")), Path(scratch, "tarball"))
+            check_debian(next(packages.glob("voxhall_*.deb")), Path(scratch, "deb"))
