@@ -72,10 +72,11 @@ fn the_described_example_is_spoken_on_every_speech_route() {
 fn each_route_is_described_with_the_shared_fields_and_its_own() {
     let server = Process::ready(&[]);
     let description = server.api.get("/openapi.json").json();
-    let described = ROUTES.map(|route| {
+    let fields_of = |route: &str| {
         let body = &description["paths"][route]["post"]["requestBody"];
         properties(&body["content"]["application/json"]["schema"], &description)
-    });
+    };
+    let described = ROUTES.map(fields_of);
     let routes_with = |field: &str| described.each_ref().map(|fields| fields.iter().any(|own| own == field));
     assert_eq!(routes_with("speed"), [true; 5]);
     assert_eq!(routes_with("input"), [true, false, false, false, false]);
@@ -85,6 +86,8 @@ fn each_route_is_described_with_the_shared_fields_and_its_own() {
     assert_eq!(routes_with("references"), [false, false, false, false, true]);
 
     let mut all = described.concat();
+    // Only this route takes `return_timestamps`, so the table of common fields lacks it.
+    all.extend(fields_of("/dev/captioned_speech").into_iter().filter(|field| field != "return_timestamps"));
     all.sort();
     all.dedup();
     let mut documented = documented_fields();
