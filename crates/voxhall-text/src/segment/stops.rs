@@ -6,6 +6,7 @@ use crate::clean::Ahead;
 use crate::clean::openings::{
     names_speaker, starts_sentence, starts_with_closer, starts_with_initial, starts_with_zone,
 };
+use crate::spoken::Locale;
 use crate::words::RAISED_DIGITS;
 
 const SENTENCE_MARKS: &[char] = &['?', '!', '।', '॥', '؟', '۔', '։', '።'];
@@ -97,6 +98,7 @@ pub(super) fn ends_before(before: &str, after: Ahead, language: &str) -> bool {
     !(is_ordinal
         || runs_on
         || TITLES.contains(&word)
+        || Locale::of(language).is_some_and(|locale| locale.goes_on_after(last_word, word, next))
         || INTRODUCTIONS.iter().any(|known| stem.ends_with(known)))
 }
 

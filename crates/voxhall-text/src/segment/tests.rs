@@ -135,7 +135,10 @@ fn random_style(rng: &mut Rng) -> Style {
     let list =
         Pronunciations::parse("Word = were de\na a = b\n语 = yu\na* = star\n😀 = grin\n3 = tree").unwrap();
     Style {
-        language: rng.choice([None, Some("en"), Some("de")]).flatten().map(Into::into),
+        language: rng
+            .choice([None, Some("en"), Some("de"), Some("es"), Some("fr")])
+            .flatten()
+            .map(Into::into),
         as_written: rng.u8(..5) == 0,
         tags,
         pronunciations: rng.bool().then(|| list.into()).into_iter().collect(),
@@ -161,7 +164,7 @@ fn only_the_end_of_a_sentence_ends_a_segment() {
     ]);
     assert_eq!(
         read_as("Am 3. Mai war es. Gut.", Style { language: Some("de".into()), ..english() }),
-        "Am 3. Mai war es.|Gut."
+        "Am dritten Mai war es.|Gut."
     );
 }
 

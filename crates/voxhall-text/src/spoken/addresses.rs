@@ -3,6 +3,7 @@
 use std::iter::successors;
 
 use super::capitals::spelled;
+use super::european::Locale;
 use super::numerals::{in_pairs, one_by_one, quantity};
 use super::token::{Reading, Token};
 
@@ -105,6 +106,9 @@ fn part(token: Token, ends_host: bool, language: &str) -> Reading {
     let Some((_, names)) = SIGN_NAMES.iter().find(|(code, _)| *code == language) else { return token.keep() };
     if let Some(index) = SIGNS.iter().position(|sign| *sign == text) {
         return token.say(names[index]);
+    }
+    if let Some(locale) = Locale::of(language).filter(|_| token.is_digits()) {
+        return token.say(locale.in_name(text));
     }
     if language != "en" {
         return if token.is_alphanumeric() { token.keep() } else { token.say(" ") };

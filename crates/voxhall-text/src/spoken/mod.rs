@@ -8,8 +8,10 @@ mod amounts;
 mod capitals;
 mod codes;
 mod dates;
+mod european;
 mod figures;
 mod language;
+mod minus;
 mod money;
 mod number;
 mod numerals;
@@ -23,6 +25,7 @@ mod units;
 mod verses;
 mod vocabulary;
 
+pub(crate) use european::Locale;
 pub(crate) use figures::to_figures;
 pub(crate) use language::looks_english;
 pub(crate) use roman::value as roman_value;
@@ -71,14 +74,10 @@ pub(crate) fn edits(text: &str, language: &str) -> Vec<Edit> {
     let sentence = Sentence::new(text);
     let (mut token, mut edits) = (sentence.first(), Vec::new());
     while !token.is_edge() {
-        let rules = match language {
-            "en" if token.is_digits() => NUMBER_RULES,
-            "en" if token.is_word() => WORD_RULES,
-            "en" => SIGN_RULES,
-            _ => &[],
-        };
-        let reading =
-            addresses::address(token, language).or_else(|| rules.iter().find_map(|rule| rule(token)));
+        let reading = addresses::address(token, language).or_else(|| match language {
+            "en" => english(token),
+            _ => minus::sign(token, language).or_else(|| european::reading(token, Locale::of(language)?)),
+        });
         let reading = reading.unwrap_or_else(|| token.keep());
         token = sentence.after(&reading);
         for edit in reading.edits.into_iter().filter(|edit| edit.said != text[edit.range.clone()]) {
@@ -86,6 +85,15 @@ pub(crate) fn edits(text: &str, language: &str) -> Vec<Edit> {
         }
     }
     edits
+}
+
+fn english(token: Token) -> Option<Reading> {
+    let rules = match token {
+        _ if token.is_digits() => NUMBER_RULES,
+        _ if token.is_word() => WORD_RULES,
+        _ => SIGN_RULES,
+    };
+    rules.iter().find_map(|rule| rule(token))
 }
 
 /// Adds the spaces that keep an edit from running into its neighbours.

@@ -24,10 +24,11 @@ struct Piece {
     kind: Kind,
     /// With plain digits, hyphens and apostrophes.
     text: String,
+    written_initial: char,
     range: Range<usize>,
 }
 
-static EDGE: Piece = Piece { kind: Kind::Edge, text: String::new(), range: 0..0 };
+static EDGE: Piece = Piece { kind: Kind::Edge, text: String::new(), written_initial: ' ', range: 0..0 };
 
 pub(super) struct Sentence {
     pieces: Vec<Piece>,
@@ -50,7 +51,7 @@ impl Sentence {
                     last.text.push(c);
                     last.range.end = end;
                 }
-                _ => pieces.push(Piece { kind, text: c.into(), range: at..end }),
+                _ => pieces.push(Piece { kind, text: c.into(), written_initial: written, range: at..end }),
             }
         }
         let opens = |(at, _)| !text[..at].ends_with(char::is_numeric);
@@ -125,6 +126,11 @@ impl<'a> Token<'a> {
 
     pub fn text(self) -> &'a str {
         &self.piece().text
+    }
+
+    /// Its first character before it was made plain.
+    pub fn written_initial(self) -> char {
+        self.piece().written_initial
     }
 
     pub fn width(self) -> usize {

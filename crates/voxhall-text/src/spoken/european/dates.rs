@@ -1,0 +1,99 @@
+//! Dates, in digits or with the month's name.
+
+use super::grammar::Gender;
+use super::locale::Locale;
+use super::number::{after, is_after_digits};
+use super::ordinals::german_ordinal;
+use crate::spoken::token::{Reading, Token};
+
+const SEPARATORS: &str = "/ . -";
+/// Shorter beginnings of a month's name are too many other words.
+const LEAST_LETTERS: usize = 3;
+
+/// `3/4/2027`, `2027-04-03`, and `17/06` where a date is expected.
+pub(super) fn numeric(first: Token, locale: &Locale) -> Option<Reading> {
+    let second = after(first, SEPARATORS)?;
+    let separator = first.next().text();
+    let third = after(second, separator);
+    if first.prev().is(SEPARATORS) && is_after_digits(first.prev()) && first.prev().is(separator)
+        || third.is_some_and(|third| after(third, separator).is_some())
+    {
+        return None;
+    }
+    let is_padded = |part: Token| part.width() == 2 && part.text().starts_with('0');
+    let (day, month, year, last) = match third {
+        Some(third) if first.width() == 4 => (third, second, Some(first), third),
+        // No month is so large, so the order is the American one.
+        Some(third) if third.width() == 4 && second.value()? > 12 => (second, first, Some(third), third),
+        // `2.1.10` is more often a version.
+        Some(third)
+            if third.width() == 4 || third.width() == 2 && (separator == "/" || second.width() == 2) =>
+        {
+            (first, second, Some(third), third)
+        }
+        Some(_) => return None,
+        None => {
+            let is_expected = first.prev().is_in_any_case(locale.before_date);
+            let stop = second.then(".").filter(|_| locale.is_german() && separator == ".");
+            let is_date = match stop {
+                Some(stop) => is_expected || !stop.next().is_edge() && !stop.next().is_capitalised(),
+                None => {
+                    is_expected && separator != "-" && (is_padded(second) || first.value() > second.value())
+                }
+            };
+            let last = stop.filter(|stop| !stop.next().is_edge()).unwrap_or(second);
+            is_date.then_some((first, second, None, last))?
+        }
+    };
+    let day = day.value().filter(|value| (1..=31).contains(value) && day.width() <= 2)?;
+    let index = month.value().filter(|_| month.width() <= 2)?.checked_sub(1)?;
+    let mut parts =
+        vec![day_words(first, day, locale), locale.months.split(' ').nth(index as usize)?.to_owned()];
+    if let Some(year) = year {
+        parts.push(if is_padded(year) {
+            locale.one_by_one(year.text())
+        } else {
+            locale.year(year.value()?.into())
+        });
+    }
+    Some(first.say_through(last, parts.join(locale.date_joiner)))
+}
+
+/// A number before a month's name.
+pub(super) fn day(token: Token, locale: &Locale) -> Option<Reading> {
+    let day = token.value().filter(|day| (1..=31).contains(day) && token.width() <= 2)?;
+    let last = if locale.is_german() { token.with_stop() } else { token };
+    let next = if last.next().is(locale.date_joiner) { last.next().next() } else { last.next() };
+    locale.month(next.text(), next.then(".").is_some())?;
+    let joiner = if next == last.next() { locale.date_joiner.trim_end() } else { "" };
+    Some(token.say_through(last, day_words(token, day, locale) + joiner))
+}
+
+/// A shortened month beside a number.
+pub(super) fn month(token: Token, locale: &Locale) -> Option<Reading> {
+    let stop = token.then(".").filter(|_| token.is_word())?;
+    let before =
+        if token.prev().is(locale.date_joiner) { token.prev().prev() } else { token.prev_past_stop() };
+    let name = locale.month(token.text(), true).filter(|name| name.len() > token.width())?;
+    let last = if stop.next().is_edge() { token } else { stop };
+    (before.is_digits() || stop.next().is_digits()).then(|| token.say_through(last, name))
+}
+
+fn day_words(first: Token, day: u32, locale: &Locale) -> String {
+    match day {
+        _ if locale.is_german() => german_ordinal(first, day.into(), Gender::Masculine, locale),
+        1 => locale.ordinal(1, Gender::Masculine, false),
+        _ => locale.cardinal(day.into(), None),
+    }
+}
+
+impl Locale {
+    pub(super) fn month(&self, word: &str, may_be_shortened: bool) -> Option<&'static str> {
+        let word = word.to_lowercase();
+        let is_start = may_be_shortened && word.chars().count() >= LEAST_LETTERS;
+        self.months.split(' ').find(|month| {
+            let month = month.to_lowercase();
+            month == word || is_start && month.starts_with(&word)
+        })
+    }
+}

@@ -1,0 +1,78 @@
+use super::Locale;
+
+#[rustfmt::skip]
+pub(super) const SPANISH: Locale = Locale {
+    code: "es",
+    function_words: "a al con como cuando de desde e en entre es era está fue ha hay hasta le lo me más menos ni \
+        no o para pero por que se si sin son sobre u y ya",
+    articles: "el del al un su mi tu este ese nuestro la las los",
+    feminine_endings: "a ión iones dad dades tud tudes umbre ^vez ^veces ^noche ^calle ^parte ^clase ^llave \
+        ^tarde ^mano ^foto ^moto ^mujer ^mujeres ^flor ^flores ^luz ^luces ^ley ^leyes ^imagen ^imágenes",
+    masculine_endings: "día mapa planeta ^problema ^tema ^sistema ^idioma ^poema ^clima grama illón illones \
+        ^avión ^aviones ^camión ^camiones ^lempira ^córdoba ^balboa",
+    ordinal_endings: ["° o er ᵉʳ ro do to vo no mo", "ª ra da ta va na ma", "°s os", "ªs as"],
+    decimals_as_number: 2,
+    and: "y",
+    of: "de",
+    per: "por",
+    to: "a",
+    against: "a",
+    with_cents: "con",
+    half: ["medio", "media", "medio"],
+    denominators: &[("3", "tercio|tercios")],
+    signs: &[
+        (",", "coma"), (".", "punto"), ("+", "más"), ("=", "igual a"), ("× x", "por"), ("±", "más menos"),
+        ("<", "menor que"), (">", "mayor que"), ("~ ≈", "aproximadamente"), ("&", "y"), ("§", "sección"),
+    ],
+    months: "enero febrero marzo abril mayo junio julio agosto septiembre octubre noviembre diciembre",
+    date_joiner: " de ",
+    before_date: "el del al día",
+    before_time: "las la",
+    clock_words: "h hs hrs horas",
+    clock: ["{hour}", "{hour} y {minute}"],
+    scales: &[("millón millones", "millón|millones"), ("billón billones", "billón|billones")],
+    units: &[
+        ("mm", "milímetro|milímetros"), ("cm", "centímetro|centímetros"), ("m", "metro|metros"),
+        ("km", "kilómetro|kilómetros"), ("μm", "micrómetro|micrómetros"),
+        ("m² m2", "metro cuadrado|metros cuadrados"), ("km² km2", "kilómetro cuadrado|kilómetros cuadrados"),
+        ("cm² cm2", "centímetro cuadrado|centímetros cuadrados"), ("m³ m3", "metro cúbico|metros cúbicos"),
+        ("cm³ cm3", "centímetro cúbico|centímetros cúbicos"), ("ft", "pie|pies"), ("mg", "miligramo|miligramos"),
+        ("g", "gramo|gramos"), ("kg", "kilogramo|kilogramos"), ("t", "tonelada|toneladas"),
+        ("ml mL", "mililitro|mililitros"), ("cl", "centilitro|centilitros"), ("l L", "litro|litros"),
+        ("ms", "milisegundo|milisegundos"), ("s seg", "segundo|segundos"), ("min", "minuto|minutos"),
+        ("h", "hora|horas"), ("km/h kph", "kilómetro por hora|kilómetros por hora"),
+        ("mph", "milla por hora|millas por hora"), ("%", "por ciento"), ("‰", "por mil"), ("°", "grado|grados"),
+        ("°C °c", "grado Celsius|grados Celsius"), ("°F", "grado Fahrenheit|grados Fahrenheit"),
+        ("W", "vatio|vatios"), ("kW", "kilovatio|kilovatios"), ("kWh kwh", "kilovatio hora|kilovatios hora"),
+        ("V", "voltio|voltios"), ("mV", "milivoltio|milivoltios"), ("Hz", "hercio|hercios"),
+        ("kHz", "kilohercio|kilohercios"), ("MHz", "megahercio|megahercios"), ("GHz", "gigahercio|gigahercios"),
+        ("kcal", "kilocaloría|kilocalorías"), ("hPa", "hectopascal|hectopascales"), ("dB", "decibelio|decibelios"),
+        ("kB KB", "kilobyte|kilobytes"), ("MB", "megabyte|megabytes"), ("GB", "gigabyte|gigabytes"),
+        ("TB", "terabyte|terabytes"),
+    ],
+    currencies: &[
+        ("€ EUR EUROS", "euro|euros, céntimo|céntimos"), ("$ US$ USD", "dólar|dólares, centavo|centavos"),
+        ("£ GBP", "libra|libras, penique|peniques"),
+        ("MXN MX$ MEX$ ARS COP CLP PESOS", "peso|pesos, centavo|centavos"),
+        ("CHF", "franco suizo|francos suizos, céntimo|céntimos"), ("¥ JPY", "yen|yenes"),
+        ("₽ RUB", "rublo|rublos, kopek|kopeks"), ("₹ INR", "rupia|rupias"),
+        ("R$ BRL", "real|reales, centavo|centavos"), ("₡ CRC", "colón|colones"), ("₩ KRW", "won|wones"),
+        ("₧ PTAS", "peseta|pesetas"), ("GTQ", "quetzal|quetzales, centavo|centavos"),
+        ("HNL", "lempira|lempiras, centavo|centavos"), ("NIO", "córdoba|córdobas, centavo|centavos"),
+        ("PAB", "balboa|balboas, centésimo|centésimos"),
+    ],
+    titles: &[
+        ("sr.", "señor"), ("sra.", "señora"), ("srta.", "señorita"), ("sres.", "señores"), ("dr.", "doctor"),
+        ("dra.", "doctora"), ("Dña.", "doña"), ("prof.", "profesor"), ("lic.", "licenciado"),
+        ("ing.", "ingeniero"), ("av. avda.", "avenida"), ("p.ej.", "por ejemplo"), ("aprox.", "aproximadamente"),
+    ],
+    labels: &[
+        ("n.° n° núm.", "número"), ("pág.", "página"), ("págs.", "páginas"), ("art.", "artículo"),
+        ("cap.", "capítulo"), ("vol.", "volumen"), ("tel.", "teléfono"),
+    ],
+    closers: &[
+        ("etc.", "etcétera"), ("ud.", "usted"), ("uds.", "ustedes"), ("EE.UU.", "Estados Unidos"),
+        ("a.C. a.c.", "antes de Cristo"), ("d.C. d.c.", "después de Cristo"), ("a.m. a.m", "a eme"), ("p.m. p.m", "pe eme"),
+    ],
+    before_roman: "siglo siglos capítulo tomo volumen",
+};

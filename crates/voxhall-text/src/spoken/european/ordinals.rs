@@ -1,0 +1,132 @@
+//! Ordinals with their agreement, and Roman numerals.
+
+use std::iter::successors;
+
+use super::grammar::Gender;
+use super::locale::{Locale, has};
+use super::number::Number;
+use crate::spoken::token::{Reading, Token};
+use crate::spoken::{minus, roman};
+
+/// German words after which an ordinal ends in `en`.
+const OBLIQUE: &str = "am im vom zum zur beim dem den des einem einen einer eines meinem meinen meiner seinem seinen \
+    seiner seines ihrem ihren ihrer ihres deinem deinen deiner unserem unseren unserer jedem jeden";
+/// And in `e`, unless a preposition comes before `der`.
+const DEFINITE: &str = "der die das ins ans jede jeder jedes eine meine seine ihre deine unsere";
+/// These show no gender, so the ordinal does.
+const INDEFINITE: &str = "ein mein sein ihr dein unser";
+const PREPOSITIONS: &str = "an auf aus bei bis ab seit in mit nach von vor zu unter während";
+/// With no article, `3.` may as well number an item or end a sentence, unless one of these follows.
+const RANKED: &str = "Platz Preis Geburtstag Jahrestag Jahrhundert Jahrhunderts Jh Stock Etage Klasse Kapitel Auflage \
+    Liga Bundesliga Runde Spieltag Quartal Advent Weltkrieg Teil Akt";
+/// Within so many tokens after one of these, `30º` is a temperature.
+const WEATHER: &str = "hace hacía hará fa faceva faz fazia fará temperatura temperaturas máxima máximas mínima mínimas horno forno";
+const WEATHER_TOKENS: usize = 6;
+
+pub(super) fn ordinal(first: Token, locale: &Locale) -> Option<Reading> {
+    let number =
+        Number::at(first, false).filter(|_| !first.is_attached() && !minus::is_negative(first.prev()))?;
+    let value = number.integer()?;
+    if locale.is_german() {
+        let Some(ending) = number.last.then("te ten ter tem tes ste sten ster stem stes") else {
+            return dotted(&number, value, locale);
+        };
+        let (_, case) = ending.text().split_once('e')?;
+        return Some(first.say_through(ending, locale.ordinal(value, Gender::Masculine, false) + case));
+    }
+    let mut last = number.last.with_stop().joined()?;
+    let mut ending = last.text().to_owned();
+    if let Some(plural) = last.then("s").filter(|_| last.is("°")) {
+        ending.push('s');
+        last = plural;
+    }
+    let form = locale.ordinal_endings.iter().position(|endings| has(endings, &ending))?;
+    let next = last.next();
+    // A plain letter after a full stop starts a sentence, unless it is the `er` of `1.er`.
+    let is_dotted = number.last.next().is(".");
+    if last.runs_on() || is_dotted && ending.is_ascii() && ending != "er" {
+        return None;
+    }
+    if ending == "°" && !is_dotted && is_degrees(first, last, locale) {
+        return None;
+    }
+    let gender = if form % 2 == 0 { Gender::Masculine } else { Gender::Feminine };
+    let mut said = locale.ordinal(value, gender, form >= 2);
+    let is_shortened = locale.is_noun(next) || has("er ᵉʳ", &ending);
+    if locale.code == "es" && is_shortened && (said.ends_with("primero") || said.ends_with("tercero")) {
+        said.pop();
+    }
+    Some(first.say_through(last, said))
+}
+
+/// People write the degree sign and the ordinal's `º` for each other.
+fn is_degrees(first: Token, sign: Token, locale: &Locale) -> bool {
+    let next = sign.next();
+    let mut earlier = successors(Some(first.prev()), |token| Some(token.prev())).take(WEATHER_TOKENS);
+    let has_article = first.prev().is_in_any_case(locale.articles);
+    if next.is("C F") || !has_article && earlier.any(|token| token.is_in_any_case(WEATHER)) {
+        return true;
+    }
+    let is_day =
+        locale.month(if next.is(locale.date_joiner) { next.next() } else { next }.text(), false).is_some();
+    // Not every word that seems a noun is one, and few things are ranked beyond the tenth without an article.
+    let is_place = locale.is_noun(next) && first.value() <= Some(10);
+    let is_ranked = locale.code != "fr" && (has_article || is_place);
+    !(sign.written_initial() == 'º' || is_day || is_ranked)
+}
+
+fn dotted(number: &Number, value: u64, locale: &Locale) -> Option<Reading> {
+    let stop = number.last.then(".").filter(|stop| stop.then_digits().is_none())?;
+    let (prev, next) = (number.first.prev(), stop.next());
+    let is_pair = next.is("und bis oder - – /") && next.next().is_digits() && next.next().then(".").is_some();
+    // Such a number is a year, as in `der Sommer 1990.`
+    let has_article = value < 1100 && is_determiner(&prev.text().to_lowercase());
+    if !(has_article || is_pair || next.is(RANKED) || next.is_lowercase() && !prev.is_edge()) {
+        return None;
+    }
+    let said = german_ordinal(number.first, value, locale.gender(next.text()), locale);
+    Some(number.first.say_through(if next.is_edge() { number.last } else { stop }, said))
+}
+
+pub(super) fn is_determiner(word: &str) -> bool {
+    [OBLIQUE, DEFINITE, INDEFINITE].iter().any(|list| has(list, word))
+}
+
+/// In the case that the words before `first` call for.
+pub(super) fn german_ordinal(first: Token, value: u64, gender: Gender, locale: &Locale) -> String {
+    // The second of `am 3. und 4. Mai` follows the first.
+    let is_second = first.prev().is("und oder - – /") && first.prev().prev().is(".");
+    let prev = if is_second { first.prev().prev().prev().prev() } else { first.prev() };
+    let is_oblique = prev.is_in_any_case(OBLIQUE)
+        || prev.is_in_any_case(PREPOSITIONS)
+        || prev.is("der") && prev.prev().is_in_any_case(PREPOSITIONS);
+    let ending = match gender {
+        _ if is_oblique => "n",
+        Gender::Masculine if !prev.is_in_any_case(DEFINITE) => "r",
+        _ => "",
+    };
+    locale.ordinal(value, gender, false) + ending
+}
+
+/// `siglo XIX`, `XIXe siècle` and `XIX secolo`.
+pub(super) fn roman(token: Token, locale: &Locale) -> Option<Reading> {
+    let value = |letters: &str| {
+        let is_small = !letters.is_empty() && letters.chars().all(|c| "IVXL".contains(c));
+        roman::value(letters)
+            .filter(|_| is_small && !token.runs_on() && token.then("'").is_none())
+            .map(u64::from)
+    };
+    let is_ranked = token.next().is("siècle siècles arrondissement République secolo");
+    let said = if is_ranked {
+        let value =
+            value(token.text().trim_end_matches(['e', 'r', 'è', 'm', 'ᵉ'])).filter(|_| !token.is("Le Il"))?;
+        locale.ordinal(value, Gender::Masculine, false)
+    } else if token.is_word() && has(locale.before_roman, &token.prev().text().to_lowercase()) {
+        // In lower case, `vi` and `li` are words.
+        let is_numeral = token.is_capitals() || token.text().starts_with('x');
+        locale.cardinal(value(&token.text().to_uppercase()).filter(|_| is_numeral)?, None)
+    } else {
+        return None;
+    };
+    Some(token.say(said))
+}
