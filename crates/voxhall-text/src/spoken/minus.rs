@@ -29,8 +29,9 @@ pub(super) fn is_negative(dash: Token) -> bool {
     // After a word, a number or its unit, as in `5%-8%` and `3月-5月`, it is a hyphen.
     let follows_number =
         dash.prev().touches_prev() && dash.prev().prev().is_digits() && !dash.prev().is("/ ( =");
-    let is_hyphen =
-        dash.is_attached() || dash.touches_prev() && (follows_number || dash.prev().is(". - ) ,"));
+    let follows_sum = dash.prev().is("€ $ £") && dash.prev().prev().is_digits();
+    let is_hyphen = dash.is_attached()
+        || dash.touches_prev() && (follows_number || dash.prev().is(". - ) , %") || follows_sum);
     dash.is("−") || is_dash(dash) && !is_hyphen && dash.joined().is_some_and(is_number)
 }
 

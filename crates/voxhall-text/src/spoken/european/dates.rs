@@ -4,6 +4,7 @@ use super::grammar::Gender;
 use super::locale::Locale;
 use super::number::{after, is_after_digits};
 use super::ordinals::german_ordinal;
+use super::units::Unit;
 use crate::spoken::token::{Reading, Token};
 
 const SEPARATORS: &str = "/ . -";
@@ -12,9 +13,14 @@ const LEAST_LETTERS: usize = 3;
 
 /// `3/4/2027`, `2027-04-03`, and `17/06` where a date is expected.
 pub(super) fn numeric(first: Token, locale: &Locale) -> Option<Reading> {
-    let second = after(first, SEPARATORS)?;
+    let spaced = [first.next().next(), first.next().next().next().next()];
+    let is_spaced = locale.is_german()
+        && first.width() <= 2
+        && spaced[1].width() == 4
+        && spaced.iter().all(|part| part.is_digits() && part.prev().is("."));
+    let second = after(first, SEPARATORS).or(is_spaced.then_some(spaced[0]))?;
     let separator = first.next().text();
-    let third = after(second, separator);
+    let third = after(second, separator).or(is_spaced.then_some(spaced[1]));
     if first.prev().is(SEPARATORS) && is_after_digits(first.prev()) && first.prev().is(separator)
         || third.is_some_and(|third| after(third, separator).is_some())
     {
@@ -36,12 +42,18 @@ pub(super) fn numeric(first: Token, locale: &Locale) -> Option<Reading> {
             let is_expected = first.prev().is_in_any_case(locale.before_date);
             let stop = second.then(".").filter(|_| locale.is_german() && separator == ".");
             let is_date = match stop {
-                Some(stop) => is_expected || !stop.next().is_edge() && !stop.next().is_capitalised(),
+                // Else it numbers a section. A comma follows the day of the week.
+                Some(_) => is_expected || is_padded(second) || first.prev().is(","),
                 None => {
-                    is_expected && separator != "-" && (is_padded(second) || first.value() > second.value())
+                    let is_unlike_fraction = separator == "/" && first.value() > second.value();
+                    let is_padded =
+                        is_padded(second) && (separator == "/" || separator == "." && locale.code == "fr");
+                    is_expected
+                        && (is_padded || is_unlike_fraction)
+                        && Unit::at(second.next(), locale).is_none()
                 }
             };
-            let last = stop.filter(|stop| !stop.next().is_edge()).unwrap_or(second);
+            let last = locale.before_final_stop(stop.unwrap_or(second));
             is_date.then_some((first, second, None, last))?
         }
     };
@@ -75,8 +87,11 @@ pub(super) fn month(token: Token, locale: &Locale) -> Option<Reading> {
     let before =
         if token.prev().is(locale.date_joiner) { token.prev().prev() } else { token.prev_past_stop() };
     let name = locale.month(token.text(), true).filter(|name| name.len() > token.width())?;
-    let last = if stop.next().is_edge() { token } else { stop };
-    (before.is_digits() || stop.next().is_digits()).then(|| token.say_through(last, name))
+    // Without its day, `mar.` may be the sea or Tuesday.
+    let is_dated = before.is_digits() && before.width() <= 2
+        || stop.next().is_digits()
+            && (stop.next().width() == 4 || before.is_edge() && !locale.is_noun(stop.next().next()));
+    is_dated.then(|| token.say_through(locale.before_final_stop(stop), name))
 }
 
 fn day_words(first: Token, day: u32, locale: &Locale) -> String {

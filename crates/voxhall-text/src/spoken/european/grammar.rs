@@ -92,31 +92,39 @@ impl Locale {
         }
     }
 
-    pub(super) fn is_noun(&self, token: Token) -> bool {
+    pub(super) fn is_function_word(&self, token: Token) -> bool {
         let word = token.text().to_lowercase();
-        token.is_word()
-            && token.is_capitalised() == self.is_german()
-            && !has(self.function_words, &word)
-            && !has(self.articles, &word)
+        has(self.function_words, &word) || has(self.articles, &word)
+    }
+
+    pub(super) fn is_noun(&self, token: Token) -> bool {
+        token.is_word() && token.is_capitalised() == self.is_german() && !self.is_function_word(token)
+    }
+
+    /// An abbreviation or an ordinal leaves its full stop where that plainly ends a sentence too.
+    pub(super) fn before_final_stop<'a>(&self, last: Token<'a>) -> Token<'a> {
+        let next = last.next();
+        let is_final = next.is_edge() || next.is_capitalised() && self.is_function_word(next);
+        if last.is(".") && is_final { last.prev() } else { last }
     }
 
     /// As in `une heure` and `deux heures`.
     pub(super) fn counted(&self, count: u64, noun: &str) -> String {
         let words = self.cardinal(count, Some(self.gender(noun)));
         let noun = inflected(noun, self.is_plural(count, false));
-        format!("{words} {}", if is_millions(count) { self.after_of(noun) } else { noun.to_owned() })
+        format!("{words} {}", if is_millions(count) { self.after(self.of, noun) } else { noun.to_owned() })
     }
 
     pub(super) fn is_plural(&self, whole: u64, has_decimals: bool) -> bool {
         if self.code == "fr" { whole >= 2 } else { whole != 1 || has_decimals }
     }
 
-    /// As in `de dollars` and `d'euros`.
-    pub(super) fn after_of(&self, noun: &str) -> String {
-        if self.code == "fr" && noun.starts_with(['a', 'e', 'é', 'h', 'i', 'o', 'u']) {
-            format!("d'{noun}")
-        } else {
-            format!("{} {noun}", self.of).trim_start().to_owned()
+    /// As in `de dollars`, `d'euros` and `all'ora`. `word` may be empty.
+    pub(super) fn after(&self, word: &str, noun: &str) -> String {
+        match (self.code, word, noun.starts_with(['a', 'e', 'é', 'h', 'i', 'o', 'u'])) {
+            ("fr", "de", true) => format!("d'{noun}"),
+            ("it", "al", true) => format!("all'{noun}"),
+            _ => format!("{word} {noun}").trim_start().to_owned(),
         }
     }
 }

@@ -33,6 +33,10 @@ pub(crate) struct Locale {
     pub(super) to: &'static str,
     /// Joins the sides of a score or a ratio.
     pub(super) against: &'static str,
+    /// Joins the counts of `page 1/2`.
+    pub(super) out_of: &'static str,
+    /// The noun for the `x` of `3x`.
+    pub(super) times: &'static str,
     /// Joins a sum to its cents.
     pub(super) with_cents: &'static str,
     /// Half of a masculine noun, of a feminine one, and by itself.
@@ -68,6 +72,10 @@ pub(crate) struct Locale {
 impl Locale {
     pub fn of(language: &str) -> Option<&'static Self> {
         locales::ALL.into_iter().find(|locale| locale.code == language)
+    }
+
+    pub(super) fn unit(&self, symbol: &str) -> &'static str {
+        row(self.units, symbol).unwrap_or_default()
     }
 
     /// German writes ordinals with a full stop, inflects them by case, and capitalises its nouns.

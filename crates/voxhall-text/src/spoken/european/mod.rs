@@ -3,12 +3,16 @@
 mod abbreviations;
 mod amounts;
 mod dates;
+mod fractions;
 mod grammar;
 mod locale;
 mod locales;
+mod money;
 mod number;
 mod ordinals;
+mod signs;
 mod times;
+mod units;
 
 pub(crate) use locale::Locale;
 
@@ -17,15 +21,22 @@ use super::token::{Reading, Token};
 type Rule = fn(Token, &Locale) -> Option<Reading>;
 
 /// From the narrowest form to the widest. `amounts::amount` takes any digits that are left.
-const NUMBER_RULES: &[Rule] =
-    &[dates::numeric, times::clock, dates::day, ordinals::ordinal, amounts::fraction, amounts::amount];
+const NUMBER_RULES: &[Rule] = &[
+    abbreviations::abbreviation,
+    dates::numeric,
+    times::clock,
+    dates::day,
+    ordinals::ordinal,
+    fractions::fraction,
+    amounts::amount,
+];
 const OTHER_RULES: &[Rule] = &[
-    amounts::price,
-    amounts::fraction,
+    money::price,
+    fractions::fraction,
     dates::month,
     abbreviations::abbreviation,
     ordinals::roman,
-    amounts::sign,
+    signs::sign,
 ];
 
 pub(super) fn reading(token: Token, locale: &Locale) -> Option<Reading> {

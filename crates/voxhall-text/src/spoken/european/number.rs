@@ -2,8 +2,9 @@
 
 use std::iter::successors;
 
-use super::grammar::Gender;
+use super::grammar::{Gender, inflected, is_millions};
 use super::locale::{Locale, row};
+use super::units::Unit;
 use crate::spoken::token::Token;
 
 /// Longer numbers are said digit by digit.
@@ -12,8 +13,7 @@ const MOST_DIGITS: usize = 15;
 const CODE_DIGITS: usize = 8;
 /// Or so many, after an area code.
 const SUBSCRIBER_DIGITS: usize = 5;
-/// How far before a group of a telephone number its `+` or `Tel.` may be.
-const PHONE_TOKENS: usize = 6;
+const BEFORE_PHONE: &str = "tel tél telefon teléfono telefono telefone téléphone fax";
 
 pub(super) struct Number<'a> {
     pub first: Token<'a>,
@@ -24,8 +24,7 @@ pub(super) struct Number<'a> {
 }
 
 impl<'a> Number<'a> {
-    /// `follows_dollar` lets one comma mark thousands, as it does wherever prices are written `$1,500`.
-    pub fn at(first: Token<'a>, follows_dollar: bool) -> Option<Self> {
+    pub fn at(first: Token<'a>, locale: &Locale) -> Option<Self> {
         if !first.is_digits() {
             return None;
         }
@@ -37,11 +36,14 @@ impl<'a> Number<'a> {
         if first.width() <= 3 && !first.text().starts_with('0') {
             let comma_groups = groups(first, ",");
             let has_point = comma_groups.last().is_some_and(|&last| after(last, ".").is_some());
+            // One comma marks thousands wherever prices are written `$1,500`.
+            let follows_dollar =
+                first.prev().is("$") && !(first.prev().prev().is("R") && first.prev().touches_prev());
             let is_english = follows_dollar || has_point || comma_groups.len() > 1;
             let candidates = [
                 groups(first, ". '"),
                 if is_english { comma_groups } else { Vec::new() },
-                spaced_groups(first),
+                spaced_groups(first, locale),
             ];
             for group in candidates.into_iter().find(|groups| !groups.is_empty()).unwrap_or_default() {
                 number.digits.push_str(group.text());
@@ -67,10 +69,21 @@ impl<'a> Number<'a> {
         self.whole().is_none_or(|whole| locale.is_plural(whole, self.decimals.is_some()))
     }
 
+    /// In the number that it calls for, and after millions with "of".
+    pub fn noun(&self, forms: &str, locale: &Locale) -> String {
+        let of = if self.integer().is_some_and(is_millions) { locale.of } else { "" };
+        locale.after(of, inflected(forms, self.is_plural(locale)))
+    }
+
     /// `gender` is that of what it counts.
     pub fn words(&self, locale: &Locale, gender: Option<Gender>) -> String {
         let is_bare = gender.is_none() && self.first == self.last;
-        let least = if self.first.prev().is_digits() { SUBSCRIBER_DIGITS } else { CODE_DIGITS };
+        let prev = self.first.prev();
+        let least = if prev.is_digits() || prev.is("/") && is_after_digits(prev) {
+            SUBSCRIBER_DIGITS
+        } else {
+            CODE_DIGITS
+        };
         let is_code = is_bare && self.digits.len() >= least && !self.digits.ends_with("000");
         let whole = match self.whole().filter(|_| !is_code) {
             Some(whole) if is_bare => locale.year(whole),
@@ -104,13 +117,17 @@ fn groups<'a>(first: Token<'a>, marks: &str) -> Vec<Token<'a>> {
     if groups.iter().all(|group| group.width() == 3) { groups } else { Vec::new() }
 }
 
-fn spaced_groups(first: Token) -> Vec<Token> {
-    let earlier = || successors(Some(first.prev()), |token| Some(token.prev())).take(PHONE_TOKENS);
-    let is_phone = first.prev().is_digits()
-        || earlier().any(|token| {
-            let word = token.text().to_lowercase();
-            token.is("+") && token.touches_next() || word.starts_with("tel") || word.starts_with("tél")
-        });
+/// None in a telephone number, which counts nothing.
+fn spaced_groups<'a>(first: Token<'a>, locale: &Locale) -> Vec<Token<'a>> {
     let later = successors(Some(first.next()), |token| Some(token.next()));
-    later.take_while(|group| !is_phone && group.is_digits() && group.width() == 3).take(MOST_DIGITS).collect()
+    let groups: Vec<_> =
+        later.take_while(|group| group.is_digits() && group.width() == 3).take(MOST_DIGITS).collect();
+    let Some(&last) = groups.last() else { return groups };
+    let counts = locale.is_noun(last.next()) || Unit::at(last.next(), locale).is_some() || last.is("000");
+    let label =
+        successors(Some(first.prev()), |token| Some(token.prev())).take(3).find(|token| !token.is(". :"));
+    let may_be_phone = first.width() == 3 && groups.len() == 2 && after(last, ",").is_none()
+        || label
+            .is_some_and(|label| label.is_digits() || label.is("+") || label.is_in_any_case(BEFORE_PHONE));
+    if may_be_phone && !counts { Vec::new() } else { groups }
 }

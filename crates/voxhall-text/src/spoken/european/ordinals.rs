@@ -1,7 +1,5 @@
 //! Ordinals with their agreement, and Roman numerals.
 
-use std::iter::successors;
-
 use super::grammar::Gender;
 use super::locale::{Locale, has};
 use super::number::Number;
@@ -19,13 +17,15 @@ const PREPOSITIONS: &str = "an auf aus bei bis ab seit in mit nach von vor zu un
 /// With no article, `3.` may as well number an item or end a sentence, unless one of these follows.
 const RANKED: &str = "Platz Preis Geburtstag Jahrestag Jahrhundert Jahrhunderts Jh Stock Etage Klasse Kapitel Auflage \
     Liga Bundesliga Runde Spieltag Quartal Advent Weltkrieg Teil Akt";
-/// Within so many tokens after one of these, `30º` is a temperature.
-const WEATHER: &str = "hace hacía hará fa faceva faz fazia fará temperatura temperaturas máxima máximas mínima mínimas horno forno";
-const WEATHER_TOKENS: usize = 6;
+/// After one of these, `30º` is a temperature.
+const BEFORE_DEGREES: &str =
+    "a de di e y com con entre hasta até unos uns hace hacía hará fa faceva faz fazia fará";
+/// And after one of these, `2°` is a place.
+const BEFORE_PLACE: &str = "quedó terminó llegó ficou terminou chegou arrivato arrivò classificato finito";
 
 pub(super) fn ordinal(first: Token, locale: &Locale) -> Option<Reading> {
     let number =
-        Number::at(first, false).filter(|_| !first.is_attached() && !minus::is_negative(first.prev()))?;
+        Number::at(first, locale).filter(|_| !first.is_attached() && !minus::is_negative(first.prev()))?;
     let value = number.integer()?;
     if locale.is_german() {
         let Some(ending) = number.last.then("te ten ter tem tes ste sten ster stem stes") else {
@@ -61,18 +61,14 @@ pub(super) fn ordinal(first: Token, locale: &Locale) -> Option<Reading> {
 
 /// People write the degree sign and the ordinal's `º` for each other.
 fn is_degrees(first: Token, sign: Token, locale: &Locale) -> bool {
-    let next = sign.next();
-    let mut earlier = successors(Some(first.prev()), |token| Some(token.prev())).take(WEATHER_TOKENS);
-    let has_article = first.prev().is_in_any_case(locale.articles);
-    if next.is("C F") || !has_article && earlier.any(|token| token.is_in_any_case(WEATHER)) {
-        return true;
-    }
+    let (prev, next) = (first.prev(), sign.next());
+    let (is_written_so, is_expected) = (sign.written_initial() == '°', prev.is_in_any_case(BEFORE_DEGREES));
     let is_day =
         locale.month(if next.is(locale.date_joiner) { next.next() } else { next }.text(), false).is_some();
     // Not every word that seems a noun is one, and few things are ranked beyond the tenth without an article.
-    let is_place = locale.is_noun(next) && first.value() <= Some(10);
-    let is_ranked = locale.code != "fr" && (has_article || is_place);
-    !(sign.written_initial() == 'º' || is_day || is_ranked)
+    let is_place = locale.is_noun(next) && first.value() <= Some(10) && !(is_expected && is_written_so);
+    let is_ranked = is_place || prev.is_in_any_case(locale.articles) || prev.is_in_any_case(BEFORE_PLACE);
+    next.is("C F") || !(is_day || is_ranked && locale.code != "fr") && (is_written_so || is_expected)
 }
 
 fn dotted(number: &Number, value: u64, locale: &Locale) -> Option<Reading> {
@@ -85,7 +81,7 @@ fn dotted(number: &Number, value: u64, locale: &Locale) -> Option<Reading> {
         return None;
     }
     let said = german_ordinal(number.first, value, locale.gender(next.text()), locale);
-    Some(number.first.say_through(if next.is_edge() { number.last } else { stop }, said))
+    Some(number.first.say_through(locale.before_final_stop(stop), said))
 }
 
 pub(super) fn is_determiner(word: &str) -> bool {
@@ -120,10 +116,11 @@ pub(super) fn roman(token: Token, locale: &Locale) -> Option<Reading> {
     let said = if is_ranked {
         let value =
             value(token.text().trim_end_matches(['e', 'r', 'è', 'm', 'ᵉ'])).filter(|_| !token.is("Le Il"))?;
-        locale.ordinal(value, Gender::Masculine, false)
+        locale.ordinal(value, locale.gender(token.next().text()), false)
     } else if token.is_word() && has(locale.before_roman, &token.prev().text().to_lowercase()) {
         // In lower case, `vi` and `li` are words.
-        let is_numeral = token.is_capitals() || token.text().starts_with('x');
+        let is_article = token.is("I") && locale.code == "it" && locale.is_noun(token.next());
+        let is_numeral = token.is_capitals() && !is_article || token.text().starts_with('x');
         locale.cardinal(value(&token.text().to_uppercase()).filter(|_| is_numeral)?, None)
     } else {
         return None;

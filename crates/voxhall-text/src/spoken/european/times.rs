@@ -1,9 +1,14 @@
 //! Times of day: `08:00`, `7h30` and `2.30 Uhr`.
 
 use super::grammar::{Gender, inflected};
-use super::locale::{Locale, row};
+use super::locale::Locale;
 use super::number::after;
+use super::units::Unit;
 use crate::spoken::token::{Reading, Token};
+
+/// After one of these, `21:18` is a score or a ratio.
+const BEFORE_RATIO: &str =
+    "mit endete endet gewann gewinnt verlor verliert siegte führt Endstand Verhältnis Maßstab";
 
 pub(super) fn clock(first: Token, locale: &Locale) -> Option<Reading> {
     let hour = u64::from(first.value().filter(|&hour| hour <= 24 && first.width() <= 2)?);
@@ -35,14 +40,22 @@ pub(super) fn clock(first: Token, locale: &Locale) -> Option<Reading> {
     }
     let word = Some(last.next()).filter(|word| word.is(locale.clock_words));
     let is_half_day = last.next().is("a p") && last.next().then(".").is_some();
-    let is_expected = first.prev().is_in_any_case(locale.before_time)
-        && !locale.is_noun(last.next())
-        && !last.next().is("% € $ °");
-    if mark.is(".") && word.is_none() && !is_half_day && !is_expected {
+    let starts_range =
+        after(last, "- –").and_then(|to| after(to, ".")).is_some_and(|to| to.next().is(locale.clock_words));
+    let is_expected = starts_range
+        || first.prev().is_in_any_case(locale.before_time)
+            && !locale.is_noun(last.next())
+            && Unit::at(last.next(), locale).is_none();
+    let is_ratio = first.prev().is_in_any_case(BEFORE_RATIO) || after(last, ".").is_some();
+    if word.is_none() && (is_ratio || mark.is(".") && !is_half_day && !is_expected) {
         return None;
     }
 
-    let noun = |symbol| row(locale.units, symbol).unwrap_or_default();
+    let noun = |symbol| locale.unit(symbol);
+    if mark.is(":") && (last.next().is("min Min") || last.next().is(inflected(noun("min"), true))) {
+        let said = format!("{} {}", locale.counted(hour, noun("min")), locale.counted(minute, noun("s")));
+        return Some(first.say_through(last.next(), said));
+    }
     let (hour_words, hours) = if locale.is_german() {
         (locale.cardinal(hour, Some(Gender::Masculine)), "Uhr")
     } else {

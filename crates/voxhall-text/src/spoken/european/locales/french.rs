@@ -6,7 +6,7 @@ pub(super) const FRENCH: Locale = Locale {
     function_words: "à a au aux avec ce comme d dans de des du elle en entre est et il l mais moins ne on ou par \
         plus pour qu que qui sans se sont sur y",
     articles: "le la les un une",
-    feminine_endings: "ion té ée ie ure ence ance ette elle ine ise aine ade ère ille onne esse ^heure ^minute \
+    feminine_endings: "ion té ée ie ure ence ance ette elle ine ise aine ade ère ille onne esse ^république ^heure ^minute \
         ^seconde ^livre ^page ^femme ^nuit ^place ^chambre ^pièce ^porte ^lampe ^tasse ^pomme ^tranche ^boîte \
         ^chose ^carte ^ligne ^classe ^étoile ^maison ^fenêtre ^table milliseconde ^fois",
     masculine_endings: "illion ^avion ^camion ^lion ^côté ^été ^comité ^député ^invité ^musée ^lycée ^incendie \
@@ -18,6 +18,8 @@ pub(super) const FRENCH: Locale = Locale {
     per: "par",
     to: "à",
     against: "à",
+    out_of: "sur",
+    times: "fois",
     with_cents: "et",
     half: ["un demi", "une demi", "demi"],
     denominators: &[("3", "tiers"), ("4", "quart|quarts")],
@@ -53,7 +55,7 @@ pub(super) const FRENCH: Locale = Locale {
         ("MB Mo", "mégaoctet|mégaoctets"), ("GB Go", "gigaoctet|gigaoctets"), ("TB To", "téraoctet|téraoctets"),
     ],
     currencies: &[
-        ("€ EUR EUROS", "euro|euros, centime|centimes"), ("$ US$ USD", "dollar|dollars, cent|cents"),
+        ("€ EUR EUROS", "euro|euros, centime|centimes"), ("$ US$ USD DOLLARS", "dollar|dollars, cent|cents"),
         ("£ GBP", "livre sterling|livres sterling, penny|pence"),
         ("CHF", "franc suisse|francs suisses, centime|centimes"),
         ("CAD", "dollar canadien|dollars canadiens, cent|cents"), ("¥ JPY", "yen|yens"),
@@ -70,6 +72,7 @@ pub(super) const FRENCH: Locale = Locale {
         ("tél.", "téléphone"),
     ],
     closers: &[
+        ("2nd", "second"), ("2nde 2de", "seconde"),
         ("etc.", "et cetera"), ("av.J.-C.", "avant Jésus-Christ"), ("apr.J.-C.", "après Jésus-Christ"),
     ],
     before_roman: "chapitre tome acte livre volume",

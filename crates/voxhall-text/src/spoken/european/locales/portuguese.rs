@@ -17,11 +17,13 @@ pub(super) const PORTUGUESE: Locale = Locale {
     per: "por",
     to: "a",
     against: "a",
+    out_of: "de",
+    times: "vez|vezes",
     with_cents: "e",
     half: ["meio", "meia", "meio"],
     denominators: &[("3", "terço|terços")],
     signs: &[
-        (",", "vírgula"), (".", "ponto"), ("+", "mais"), ("=", "igual a"), ("× x", "vezes"),
+        (",", "vírgula"), (".", "ponto"), ("+", "mais"), ("=", "igual a"), ("×", "vezes"), ("x", "por"),
         ("±", "mais ou menos"), ("<", "menor que"), (">", "maior que"), ("~ ≈", "cerca de"), ("&", "e"),
         ("§", "parágrafo"),
     ],
@@ -55,7 +57,7 @@ pub(super) const PORTUGUESE: Locale = Locale {
     ],
     currencies: &[
         ("R$ BRL REAIS", "real|reais, centavo|centavos"), ("€ EUR EUROS", "euro|euros, centavo|centavos"),
-        ("$ US$ USD", "dólar|dólares, centavo|centavos"), ("£ GBP", "libra|libras, pêni|pence"),
+        ("$ US$ USD DÓLARES", "dólar|dólares, centavo|centavos"), ("£ GBP", "libra|libras, pêni|pence"),
         ("CHF", "franco suíço|francos suíços, centavo|centavos"), ("¥ JPY", "iene|ienes"),
         ("₽ RUB", "rublo|rublos, copeque|copeques"), ("₹ INR", "rupia|rupias"),
     ],
@@ -65,7 +67,8 @@ pub(super) const PORTUGUESE: Locale = Locale {
         ("p.ex.", "por exemplo"), ("aprox.", "aproximadamente"),
     ],
     labels: &[
-        ("n.° n°", "número"), ("pág.", "página"), ("art.", "artigo"), ("cap.", "capítulo"), ("vol.", "volume"),
+        ("n.° n°", "número"), ("pág.", "página"), ("apto. ap.", "apartamento"), ("bl.", "bloco"),
+        ("art.", "artigo"), ("cap.", "capítulo"), ("vol.", "volume"),
         ("tel.", "telefone"),
     ],
     closers: &[

@@ -17,6 +17,8 @@ pub(super) const SPANISH: Locale = Locale {
     per: "por",
     to: "a",
     against: "a",
+    out_of: "de",
+    times: "vez|veces",
     with_cents: "con",
     half: ["medio", "media", "medio"],
     denominators: &[("3", "tercio|tercios")],
@@ -51,7 +53,7 @@ pub(super) const SPANISH: Locale = Locale {
         ("TB", "terabyte|terabytes"),
     ],
     currencies: &[
-        ("€ EUR EUROS", "euro|euros, céntimo|céntimos"), ("$ US$ USD", "dólar|dólares, centavo|centavos"),
+        ("€ EUR EUROS", "euro|euros, céntimo|céntimos"), ("$ US$ USD DÓLARES", "dólar|dólares, centavo|centavos"),
         ("£ GBP", "libra|libras, penique|peniques"),
         ("MXN MX$ MEX$ ARS COP CLP PESOS", "peso|pesos, centavo|centavos"),
         ("CHF", "franco suizo|francos suizos, céntimo|céntimos"), ("¥ JPY", "yen|yenes"),
