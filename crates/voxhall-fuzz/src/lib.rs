@@ -22,7 +22,7 @@ pub fn target(name: &str) -> fn(&[u8]) {
 
 /// As a document, as a pronunciation list, and as speech, whole and in two pieces.
 fn text(bytes: &[u8]) {
-    drop(voxhall_text::chapters(bytes, voxhall_text::UTF_8));
+    drop(voxhall_text::Document::read(bytes, voxhall_text::UTF_8, voxhall_text::Scope::Work));
     let (text, choice) = (String::from_utf8_lossy(bytes), bytes.len());
     let mut style = Style::default();
     style.language = [Some("en"), Some("en"), Some("de"), None][choice % 4].map(Into::into);

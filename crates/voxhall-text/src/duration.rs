@@ -17,6 +17,8 @@ pub struct SpeakingTime {
     pub shortest: f64,
     /// A tighter bound, for a take whose model has not said that it is done.
     pub brisk: f64,
+    /// No bound, but an estimate.
+    pub usual: f64,
     pub longest: f64,
 }
 
@@ -33,10 +35,12 @@ impl SpeakingTime {
         let is_letter = |&c: &char| c.is_alphanumeric() && !is_syllable(c);
         let letters = said.iter().flat_map(|part| part.chars()).filter(is_letter).count();
         let fastest = words as f64 * FASTEST_WORD + syllables as f64 * FASTEST_SYLLABLE;
+        let usual = text.chars().map(usual_seconds).sum();
         Self {
             shortest: (fastest - FASTEST_WORD).max(0.0),
             brisk: letters as f64 * BRISK_LETTER + syllables as f64 * BRISK_SYLLABLE,
-            longest: MARGIN + SLOWNESS * text.chars().map(usual_seconds).sum::<f64>(),
+            usual,
+            longest: MARGIN + SLOWNESS * usual,
         }
     }
 }
@@ -75,7 +79,7 @@ mod tests {
             ("雨停了，我们一起去公园散步吧。", 3.2),
             ("Call the BBC or NPR.", 2.2),
         ] {
-            let SpeakingTime { shortest, brisk, longest } = SpeakingTime::of(text);
+            let SpeakingTime { shortest, brisk, longest, .. } = SpeakingTime::of(text);
             assert!((usual / 30.0..usual / 2.5).contains(&shortest), "{text}: {shortest}");
             assert!((shortest..usual / 2.0).contains(&brisk), "{text}: {brisk}");
             assert!((2.0 * usual..5.0 * usual).contains(&longest), "{text}: {longest}");

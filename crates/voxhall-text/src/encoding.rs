@@ -63,7 +63,9 @@ fn check_signature(bytes: &[u8]) -> Result<(), NotText> {
         [b'%', b'P', b'D', b'F', b'-', ..] => NotText::Format("a PDF"),
         [b'{', b'\\', b'r', b't', b'f', ..] => NotText::Format("an RTF document"),
         [b'P', b'K', 3, 4, ..] => NotText::Format("a zip archive, such as a Word document"),
-        [0xd0, 0xcf, 0x11, 0xe0, ..] => NotText::Format("an Office document"),
+        [0xd0, 0xcf, 0x11, 0xe0, ..] => {
+            NotText::Format("an Office document of the old kind, or one with a password")
+        }
         [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'A', b'V', b'E', ..]
         | [b'O', b'g', b'g', b'S', 0, ..]
         | [b'f', b'L', b'a', b'C', ..]

@@ -17,7 +17,7 @@ mod writing;
 
 pub use clean::{PronunciationError, Pronunciations, Style, TagError, Tags, voices_named};
 pub use compare::{Verdict, common_items, compression_ratio, plain_words, word_errors};
-pub use document::{Chapter, DocumentError, chapters};
+pub use document::{Chapter, Document, DocumentError, LeftOut, Scope};
 pub use duration::SpeakingTime;
 pub use encoding::{NotText, decode, read_text};
 pub use encoding_rs::{Encoding, UTF_8};

@@ -1,4 +1,4 @@
-//! The files in a book's zip archive.
+//! The files in the zip archive of a book or a Word document.
 
 use std::collections::{HashMap, HashSet};
 use std::io::{Cursor, Read};
@@ -7,7 +7,7 @@ use percent_encoding::percent_decode_str;
 use unicode_normalization::UnicodeNormalization;
 use zip::ZipArchive;
 
-use super::markup::elements;
+use super::xhtml::markup::elements;
 use crate::DocumentError;
 use crate::encoding::MOST_TEXT_BYTES;
 

@@ -1,18 +1,47 @@
-//! Divides a text, Markdown or EPUB file into chapters.
+//! Divides a text, a web page, a Word document or a book into chapters.
 
+mod archive;
+mod docx;
 mod epub;
 mod label;
 mod markdown;
 mod plain;
 #[cfg(test)]
 mod tests;
+mod web;
+mod xhtml;
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 
+use crate::clean::guarded;
 use crate::encoding::{MOST_TEXT_BYTES, decode_as};
 use crate::{Encoding, NotText};
+use archive::Archive;
 
 const MOST_TITLE_CHARS: usize = 200;
+const MOST_TAG_BYTES: usize = 35;
+
+/// How many words of each kind, such as "notes", are not read.
+pub type LeftOut = BTreeMap<&'static str, usize>;
+
+#[derive(Debug, Default)]
+pub struct Document {
+    pub chapters: Vec<Chapter>,
+    /// The tag that it gives itself, such as `es-MX`.
+    pub language: Option<String>,
+    pub left_out: LeftOut,
+    /// The pages that a book names and lacks.
+    pub missing: Vec<String>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Scope {
+    /// Without front and back matter, notes and menus, unless there is nothing else.
+    #[default]
+    Work,
+    Everything,
+}
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Chapter {
@@ -27,35 +56,81 @@ pub enum DocumentError {
     #[error(transparent)]
     NotText(#[from] NotText),
     #[error(
-        "it is a zip archive, such as a Word document, but not an EPUB; save it as EPUB or as UTF-8 text"
+        "it is a zip archive, but not an EPUB or a Word document; save it as one of those, or as UTF-8 text"
     )]
     NotEpub,
     #[error("the book is locked by DRM; use a copy without it")]
     Drm,
-    #[error("the book lacks its file {0:?}; get a whole copy")]
+    #[error("it lacks its file {0:?}; get a whole copy")]
     Missing(String),
-    #[error("the book's file {file:?} cannot be read: {cause}")]
+    #[error("its file {file:?} cannot be read: {cause}")]
     Unreadable { file: String, cause: String },
     #[error("the archive is damaged or cut short ({0}); get a whole copy")]
     Damaged(String),
     #[error("it holds more than {} MB of text; divide it", MOST_TEXT_BYTES >> 20)]
     TooLarge,
-    #[error("the book has no words; its pages may be pictures")]
+    #[error("it has no words; its pages may be pictures")]
     NoWords,
 }
 
-/// Finds the kind of document from its bytes. `encoding` is for text with no byte order mark.
-///
+impl Document {
+    /// Finds the kind of document from its bytes. `encoding` is for text with no byte order mark.
+    pub fn read(bytes: &[u8], encoding: &'static Encoding, scope: Scope) -> Result<Self, DocumentError> {
+        let mut document = if let [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] = bytes {
+            let mut archive = Archive::open(bytes, encoding)?;
+            let read = if archive.find(docx::BODY).is_some() { docx::read } else { epub::read };
+            read(&mut archive, scope)?
+        } else if bytes.len() as u64 > MOST_TEXT_BYTES {
+            return Err(DocumentError::TooLarge);
+        } else {
+            let text = decode_as(bytes, encoding)?;
+            if !web::is_page(&text) {
+                return Ok(Self { chapters: divide_text(&text), ..Self::default() });
+            }
+            web::read(&text, scope)
+        };
+        document.left_out.retain(|_, words| *words > 0);
+        document.language =
+            document.language.map(|tag| tag.trim().to_owned()).filter(|tag| is_language_tag(tag));
+        if document.chapters.iter().any(|chapter| has_words(&chapter.text)) {
+            Ok(document)
+        } else if !document.left_out.is_empty() {
+            Self::read(bytes, encoding, Scope::Everything)
+        } else {
+            Err(document.missing.into_iter().next().map_or(DocumentError::NoWords, DocumentError::Missing))
+        }
+    }
+}
+
+fn is_language_tag(tag: &str) -> bool {
+    let code = tag.split(['-', '_']).next().unwrap_or_default();
+    let is_plain =
+        tag.len() <= MOST_TAG_BYTES && tag.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c));
+    is_plain && (2..=3).contains(&code.len()) && code != "und"
+}
+
+/// For text that came out of markup, whose headings are known with their levels.
+fn divide_prose(text: &str, headings: &[(u8, Range<usize>)]) -> Vec<Chapter> {
+    let chapter_headings = match chapter_level(headings.iter().map(|(level, _)| usize::from(*level))) {
+        Some(deepest) => headings.iter().filter(|(level, _)| usize::from(*level) <= deepest).collect(),
+        None => Vec::from_iter(headings.first().filter(|(_, place)| place.start == 0)),
+    };
+    let heading = |(_, place): &(u8, Range<usize>)| Heading {
+        lines: place.clone(),
+        title: title(&text[place.clone()]),
+    };
+    let mut headings: Vec<_> = chapter_headings.into_iter().map(heading).collect();
+    // Many people make their headings by hand, in bold.
+    if headings.len() < 2 {
+        headings = merged(headings, plain::headings(text, &[]).unwrap_or_default());
+    }
+    let chapters = divide(text, &headings).into_iter();
+    chapters.map(|chapter| Chapter { text: guarded(&chapter.text), ..chapter }).collect()
+}
+
 /// The chapters of a text or of Markdown, put together, are all of it but its front matter.
-pub fn chapters(bytes: &[u8], encoding: &'static Encoding) -> Result<Vec<Chapter>, DocumentError> {
-    if let [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] = bytes {
-        return epub::chapters(bytes, encoding);
-    }
-    if bytes.len() as u64 > MOST_TEXT_BYTES {
-        return Err(DocumentError::TooLarge);
-    }
-    let text = decode_as(bytes, encoding)?;
-    let text = markdown::without_front_matter(&text);
+fn divide_text(text: &str) -> Vec<Chapter> {
+    let text = markdown::without_front_matter(text);
     let outline = markdown::Outline::of(text);
     let labelled = || plain::headings(text, &outline.fences);
     let is_underlined = |heading: &Heading| !text[heading.lines.clone()].trim_start().starts_with('#');
@@ -66,7 +141,7 @@ pub fn chapters(bytes: &[u8], encoding: &'static Encoding) -> Result<Vec<Chapter
         }
         marked => marked.or_else(labelled),
     };
-    Ok(divide(text, &headings.unwrap_or_else(|| outline.opening_heading(text))))
+    divide(text, &headings.unwrap_or_else(|| outline.opening_heading(text)))
 }
 
 #[derive(Clone)]
@@ -123,6 +198,10 @@ fn ends_sentence(line: &str) -> bool {
 
 fn has_words(text: &str) -> bool {
     text.chars().any(char::is_alphanumeric)
+}
+
+fn count_words(text: &str) -> usize {
+    text.split_whitespace().filter(|word| has_words(word)).count()
 }
 
 /// On one line, and of a length to show.

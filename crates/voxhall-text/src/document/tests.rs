@@ -3,9 +3,13 @@ use super::*;
 const PROSE: &str = "It was a dark night, and the rain fell on the roofs of the town without a pause, \
     until every gutter ran over and every cellar was full of it.\n\n";
 
+pub(super) fn chapters(bytes: &[u8]) -> Result<Vec<Chapter>, DocumentError> {
+    Ok(Document::read(bytes, crate::UTF_8, Scope::Work)?.chapters)
+}
+
 /// Each chapter's title and first line.
 fn outline(text: &str) -> Vec<String> {
-    let chapters = chapters(text.as_bytes(), crate::UTF_8).unwrap();
+    let chapters = chapters(text.as_bytes()).unwrap();
     assert_eq!(chapters.iter().map(|chapter| chapter.text.as_str()).collect::<String>(), text);
     assert!(chapters.iter().rev().skip(1).all(|chapter| chapter.text.ends_with('\n')));
     let describe = |Chapter { title, text }: Chapter| {
@@ -25,8 +29,7 @@ fn markdown_is_divided_at_its_shallowest_repeated_heading() {
 
 #[test]
 fn front_matter_is_dropped_but_prose_between_rules_is_not() {
-    let found =
-        chapters(b"\xef\xbb\xbf---\r\ntitle: A\r\ntags:\r\n- b\r\n---\r\nHello.\r\n", crate::UTF_8).unwrap();
+    let found = chapters(b"\xef\xbb\xbf---\r\ntitle: A\r\ntags:\r\n- b\r\n---\r\nHello.\r\n").unwrap();
     assert_eq!(found, [Chapter { title: None, text: "Hello.\n".into() }]);
     for text in [
         "---\nIt began.\n---\nIt ended.\n",

@@ -8,10 +8,11 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 use voxhall_audio::Format;
 use voxhall_engine::model::KnownModel;
-use voxhall_engine::{Engine, Limits, ModelKind, Request};
-use voxhall_text::{Chapter, DocumentError, Encoding, NotText, UTF_8};
+use voxhall_engine::{Engine, Limits, ModelInfo, ModelKind, Request};
+use voxhall_text::{Chapter, Document, DocumentError, Encoding, NotText, Scope, UTF_8};
 use voxhall_voices::STOCK_VOICES;
 
+use super::contents::Selection;
 use crate::startup::{self, Loading, VoiceSources};
 
 const MOST_FILE_BYTES: u64 = 1 << 30;
@@ -20,7 +21,7 @@ const MOST_FILE_BYTES: u64 = 1 << 30;
 pub struct Arguments {
     /// The text; without it, --file or standard input is read
     text: Option<String>,
-    /// A text, Markdown or EPUB file to read
+    /// A text, Markdown, HTML, Word or EPUB file to read
     #[arg(long, short, conflicts_with = "text")]
     pub(super) file: Option<PathBuf>,
     /// That of the file or of standard input, such as windows-1252 or shift_jis [default: UTF-8, or UTF-16 with a mark]
@@ -32,6 +33,15 @@ pub struct Arguments {
     /// Write a file for each chapter, in the folder or beside the file that -o names
     #[arg(long, requires = "output", conflicts_with = "duration")]
     pub(super) chapters: bool,
+    /// Print each chapter's number, estimated length and title
+    #[arg(long)]
+    pub(super) list_chapters: bool,
+    /// Speak only these chapters, as in 3-5 or 1,4,7-
+    #[arg(long, value_name = "CHAPTERS")]
+    pub(super) only: Option<Selection>,
+    /// Also read front and back matter, notes, and a web page's menus
+    #[arg(long)]
+    everything: bool,
     /// mp3, wav, pcm, f32, opus, flac, aac, mulaw or alaw [default: from the output's name, else wav]
     #[arg(long)]
     pub(super) format: Option<Format>,
@@ -49,7 +59,7 @@ pub struct Arguments {
     instructions: Option<String>,
     /// From 0.25 to 4 [default: 1]
     #[arg(long)]
-    speed: Option<f32>,
+    pub(super) speed: Option<f32>,
     /// Stretch the speech to last this long
     #[arg(long, value_name = "SECONDS")]
     pub(super) duration: Option<f32>,
@@ -87,24 +97,33 @@ pub struct Arguments {
     pub(super) loading: Loading,
     #[command(flatten)]
     sources: VoiceSources,
+    /// That of the document, where it is to pick the voice.
+    #[arg(skip)]
+    own_language: Option<String>,
 }
 
 impl Arguments {
-    pub(super) fn read_chapters(&self) -> Result<Vec<Chapter>> {
+    pub(super) fn read_document(&self) -> Result<Document> {
+        let scope = if self.everything { Scope::Everything } else { Scope::Work };
         let read = |source: &mut dyn Read| {
             let mut bytes = Vec::new();
             source.take(MOST_FILE_BYTES + 1).read_to_end(&mut bytes)?;
             ensure!(bytes.len() as u64 <= MOST_FILE_BYTES, "it is larger than {} GB", MOST_FILE_BYTES >> 30);
-            match voxhall_text::chapters(&bytes, self.encoding.unwrap_or(UTF_8)) {
+            match Document::read(&bytes, self.encoding.unwrap_or(UTF_8), scope) {
                 Err(error @ DocumentError::NotText(NotText::Encoding { .. })) => {
                     bail!("{error}, or name its encoding, as in --encoding windows-1252")
                 }
-                chapters => Ok(chapters?),
+                document => Ok(document?),
             }
         };
         match (&self.text, &self.file) {
-            (Some(text), _) if self.chapters => read(&mut text.as_bytes()),
-            (Some(text), _) => Ok(vec![Chapter { title: None, text: text.clone() }]),
+            (Some(text), _) if self.chapters || self.list_chapters || self.only.is_some() => {
+                read(&mut text.as_bytes())
+            }
+            (Some(text), _) => Ok(Document {
+                chapters: vec![Chapter { title: None, text: text.clone() }],
+                ..Document::default()
+            }),
             (None, Some(path)) if path != Path::new("-") => std::fs::File::open(path)
                 .map_err(Into::into)
                 .and_then(|mut file| read(&mut file))
@@ -126,6 +145,25 @@ impl Arguments {
             .pronunciations
             .extend(self.pronunciations.as_deref().map(startup::pronunciations).transpose()?);
         Ok(request)
+    }
+
+    /// Lets a document's language pick the voice, and a model on disk, where the user has named none.
+    pub(super) fn follow_language(&mut self, tag: Option<String>) {
+        // Many tools write English into whatever they make, so that proves nothing.
+        let is_english =
+            |tag: &str| tag.split(['-', '_']).next().is_some_and(|code| code.eq_ignore_ascii_case("en"));
+        self.own_language =
+            tag.filter(|tag| !is_english(tag) && self.language.is_none() && self.voice.is_none());
+        let Some(tag) = self.own_language.as_deref().filter(|_| self.model.is_empty()) else { return };
+        // One that samples tokens may be too large to pick unasked.
+        let suits = |model: &KnownModel| {
+            model.info.as_ref().is_some_and(|info| !info.samples_tokens && speaks(info, tag))
+        };
+        let found = voxhall_models::models_on_disk(&self.loading.sources()).into_iter().find(suits);
+        self.model.extend(found.map(|model| model.name));
+        if self.model.is_empty() {
+            warn_of_language(&self.own_language.take().unwrap_or_default());
+        }
     }
 
     /// Adds the models that have its voices, where those that are named do not. One that is not on disk is fetched.
@@ -192,9 +230,28 @@ impl Arguments {
             loading.device.get_or_insert_with(|| "cpu".to_owned());
         }
         let (voices, engine) = (self.sources.open()?, loading.engine(&self.model, limits)?);
+        match &self.own_language {
+            Some(tag) if engine.models().iter().any(|info| speaks(info, tag)) => {
+                request.language = Some(tag.clone())
+            }
+            Some(tag) if engine.models().iter().all(|info| !info.languages.is_empty()) => {
+                warn_of_language(tag)
+            }
+            _ => {}
+        }
         startup::resolve(&voices, request, &engine)?;
         Ok(engine)
     }
+}
+
+fn speaks(model: &ModelInfo, tag: &str) -> bool {
+    model.languages.iter().any(|language| language.is_named(tag))
+}
+
+fn warn_of_language(tag: &str) {
+    tracing::warn!(
+        "the document is in {tag}, which the voice does not speak; `voxhall models --language {tag}` lists some that do"
+    );
 }
 
 fn encoding(label: &str) -> Result<&'static Encoding, &'static str> {

@@ -2,6 +2,7 @@
 
 mod arguments;
 mod book;
+mod contents;
 mod journal;
 mod names;
 mod player;
@@ -26,9 +27,17 @@ use crate::output;
 const SHORT_TEXT_BYTES: usize = 1000;
 
 pub fn run(mut arguments: Arguments) -> Result<()> {
-    let chapters = arguments.read_chapters()?;
-    let mut request = arguments.request(chapters.iter().map(|chapter| chapter.text.as_str()).collect())?;
+    let document = arguments.read_document()?;
+    contents::report_omissions(&document);
+    let count = document.chapters.len();
+    let chapters = contents::select(document.chapters, arguments.only.as_ref())?;
+    if arguments.list_chapters {
+        return contents::list(&chapters, arguments.speed.unwrap_or(1.0));
+    }
+    let mut request =
+        arguments.request(chapters.iter().map(|(_, chapter)| chapter.text.as_str()).collect())?;
     ensure!(!request.text.is_empty(), "the text is empty");
+    arguments.follow_language(document.language);
     arguments.add_models_of_voices(&request)?;
     if arguments.dry_run {
         return dry_run(&arguments, request);
@@ -59,7 +68,7 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
     let is_long = request.text.len() > SHORT_TEXT_BYTES && arguments.duration.is_none();
     request.seed = request.seed.or((is_long || arguments.file.is_some()).then_some(0));
     let volumes = match output {
-        Some(path) if arguments.chapters => names::of_chapters(path, chapters, &form)?,
+        Some(path) if arguments.chapters => names::of_chapters(path, chapters, count, &form)?,
         None if arguments.chapters => bail!("--chapters needs a file or folder to write"),
         Some(path) if is_long && !output::is_special(path) => {
             vec![book::Volume {

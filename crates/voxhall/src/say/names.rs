@@ -17,7 +17,13 @@ pub fn is_folder(output: &Path) -> bool {
 }
 
 /// `book.mp3` gives `book-01-the-storm.mp3`, and a folder, which is made, gives `01-the-storm.wav` in it.
-pub fn of_chapters(output: &Path, chapters: Vec<Chapter>, form: &OutputFormat) -> Result<Vec<Volume>> {
+/// The chapters have their numbers among the `count` of the whole book.
+pub fn of_chapters(
+    output: &Path,
+    chapters: Vec<(usize, Chapter)>,
+    count: usize,
+    form: &OutputFormat,
+) -> Result<Vec<Volume>> {
     let (folder, stem, extension) = if is_folder(output) {
         std::fs::create_dir_all(output)
             .with_context(|| format!("cannot make the folder {}", output.display()))?;
@@ -26,14 +32,14 @@ pub fn of_chapters(output: &Path, chapters: Vec<Chapter>, form: &OutputFormat) -
         let stem = format!("{}-", output.file_stem().unwrap_or_default().display());
         (output.parent().unwrap_or(output), stem, output.extension().unwrap_or_default().to_string_lossy())
     };
-    let digits = chapters.len().to_string().len().max(2);
+    let digits = count.to_string().len().max(2);
     let volume = |(number, Chapter { title, text }): (usize, Chapter)| {
         let name = format!("{stem}{number:0digits$}{}", slug(&title.unwrap_or_default()));
         let file = |extension: &str| folder.join(format!("{name}.{extension}"));
         let subtitles = form.subtitles.map(|kind| file(if kind == Subtitles::Srt { "srt" } else { "vtt" }));
         Volume { text, audio: file(&extension), subtitles }
     };
-    Ok((1..).zip(chapters).map(volume).collect())
+    Ok(chapters.into_iter().map(volume).collect())
 }
 
 /// Only letters and digits are kept, so a title can never lead to another folder.

@@ -6,7 +6,9 @@ use std::process::{Child, Command, Stdio};
 use tempfile::TempDir;
 
 use crate::commands::succeed;
-use crate::support::{NATIVE_RATE, eventually, path, samples, small_qwen3, story, voxhall, wav_header};
+use crate::support::{
+    NATIVE_RATE, eventually, kokoro_voices, path, samples, small_qwen3, story, voxhall, wav_header,
+};
 
 fn with_book(text: &str) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
@@ -101,4 +103,38 @@ fn a_designed_voice_is_the_same_after_an_interruption() {
     kill(run_until(&killed, &flags, "a.wav.resume", length / 4));
     assert_eq!(say(&killed, &flags).output().unwrap().status, status);
     assert!(files(&killed) == files(&whole) && files(&whole).len() == 1);
+}
+
+#[test]
+fn chapters_are_listed_and_those_that_are_picked_keep_their_numbers() {
+    let folder = with_book(&format!(
+        "# Dawn\n\nIt left.\n\n# Noon\n\n{}\n\n# Dusk\n\nIt came.",
+        "It sailed on. ".repeat(80)
+    ));
+    let list = String::from_utf8(succeed(&mut say(&folder, &["--list-chapters"])).0).unwrap();
+    let starts: Vec<_> = list.lines().map(|line| (&line[..10], &line[14..])).collect();
+    assert_eq!(starts, [("  1  0:00:", "Dawn"), ("  2  0:01:", "Noon"), ("  3  0:00:", "Dusk")], "{list}");
+
+    succeed(&mut say(&folder, &["--only", "3", "--chapters", "-o", "a.wav"]));
+    assert_eq!(files(&folder).into_iter().map(|(name, _)| name).collect::<Vec<_>>(), ["a-03-dusk.wav"]);
+}
+
+#[test]
+fn a_documents_language_picks_the_voice_unless_one_is_named() {
+    let folder = with_book("<!DOCTYPE html><html lang='es-MX'><nav>Inicio</nav><p>Son 25.</p>");
+    let dry_run = |flags: &[&str]| {
+        let (said, log) = succeed(say(&folder, &["--dry-run"]).args(flags));
+        (String::from_utf8(said).unwrap(), log)
+    };
+    let kokoro = ["-m", "kokoro", "--kokoro-voices", &kokoro_voices()];
+    let (said, log) = dry_run(&kokoro);
+    assert_eq!(said, "Son veinticinco.\n");
+    assert!(log.contains("menus and margins (1)"), "{log}");
+    assert_eq!(
+        dry_run(&[&kokoro[..], &["-v", "af_bella", "--everything"]].concat()).0,
+        "Inicio\nSon twenty-five.\n"
+    );
+
+    let (said, log) = dry_run(&["-m", voxhall_models::DEFAULT_MODEL]);
+    assert!(said == "Son twenty-five.\n" && log.contains("voxhall models --language es-MX"), "{said} {log}");
 }

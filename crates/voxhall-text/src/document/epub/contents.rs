@@ -1,6 +1,6 @@
 //! A book's table of contents: EPUB 3's navigation document, or EPUB 2's NCX.
 
-use super::markup::{Node, nodes};
+use crate::document::xhtml::markup::{Node, nodes};
 
 const MOST_ENTRIES: usize = 1 << 16;
 

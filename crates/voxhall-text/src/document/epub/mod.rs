@@ -1,23 +1,19 @@
 //! EPUB 2 and 3. The spine is made into one text, which is then cut where chapters start.
 
-mod archive;
 mod contents;
-mod markup;
 mod package;
-mod page;
-mod silence;
 #[cfg(test)]
-mod tests;
+pub(super) mod tests;
 
 use std::collections::{BTreeMap, HashMap};
 use std::ops::Range;
 
+use super::archive::{Archive, resolve, unescape};
 use super::label::label;
-use super::{Chapter, DocumentError, chapter_level, has_words, title};
+use super::xhtml::{Omit, Page};
+use super::{Chapter, Document, DocumentError, LeftOut, Scope, chapter_level, has_words, title};
 use crate::clean::guarded;
-use archive::{Archive, resolve, unescape};
 use package::Package;
-use page::Page;
 
 /// Each chapter's place in the text, with its title in the table of contents.
 type Starts = BTreeMap<usize, Option<String>>;
@@ -28,6 +24,7 @@ struct Book {
     /// By their numbers in the archive.
     files: HashMap<usize, File>,
     headings: Vec<Range<usize>>,
+    left_out: LeftOut,
 }
 
 struct File {
@@ -36,17 +33,17 @@ struct File {
     opens_with_main_heading: bool,
 }
 
-pub(super) fn chapters(
-    bytes: &[u8],
-    encoding: &'static crate::Encoding,
-) -> Result<Vec<Chapter>, DocumentError> {
-    let mut archive = Archive::open(bytes, encoding)?;
-    let (package, mut book) = (Package::read(&mut archive)?, Book::default());
-    for path in &package.spine {
-        let number = archive.find(path).ok_or_else(|| DocumentError::Missing(path.clone()))?;
-        book.add(number, Page::read(&archive.read(path)?));
+pub(super) fn read(archive: &mut Archive, scope: Scope) -> Result<Document, DocumentError> {
+    let (package, mut book) = (Package::read(archive)?, Book::default());
+    let omit = if scope == Scope::Work { Omit::Apparatus } else { Omit::Nothing };
+    let mut missing = package.unlisted;
+    for path in package.spine {
+        match archive.find(&path) {
+            Some(number) => book.add(number, Page::read(&archive.read(&path)?, omit)),
+            None => missing.push(path),
+        }
     }
-    let mut tables = package.contents.iter().map(|path| book.listed_starts(&mut archive, path));
+    let mut tables = package.contents.iter().map(|path| book.listed_starts(archive, path));
     let mut starts = tables.find(|starts| !starts.is_empty()).unwrap_or_default();
     // Long chapters are split over files, but a table with one entry says nothing of that.
     let follows_table = starts.len() > 1;
@@ -54,11 +51,18 @@ pub(super) fn chapters(
         starts.entry(file.start).or_default();
     }
     starts.entry(0).or_default();
-    Some(book.cut(&starts)).filter(|chapters| !chapters.is_empty()).ok_or(DocumentError::NoWords)
+    Ok(Document { chapters: book.cut(&starts), language: package.language, left_out: book.left_out, missing })
 }
 
 impl Book {
     fn add(&mut self, number: usize, page: Page) {
+        for (name, words) in &page.left_out {
+            *self.left_out.entry(name).or_default() += words;
+        }
+        // Its title in the table of contents must not pass to the file after it.
+        if !has_words(&page.text) && page.left_out.values().any(|&words| words > 0) {
+            return;
+        }
         let (page, start) = (if has_words(&page.text) { page } else { Page::default() }, self.text.len());
         let opens_with_main_heading =
             page.headings.first().is_some_and(|(level, place)| *level <= 2 && place.start == 0);

@@ -2,9 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::archive::{Archive, resolve};
-use super::markup::{Element, elements};
 use crate::DocumentError;
+use crate::document::archive::{Archive, resolve};
+use crate::document::xhtml::markup::{Element, Node, elements, nodes};
 
 const CONTAINER: &str = "META-INF/container.xml";
 const MOST_ITEMS: usize = 1 << 16;
@@ -14,6 +14,9 @@ pub(super) struct Package {
     pub spine: Vec<String>,
     /// The paths of the tables of contents, EPUB 3's first.
     pub contents: Vec<String>,
+    pub language: Option<String>,
+    /// The ids in the spine that name no file.
+    pub unlisted: Vec<String>,
 }
 
 impl Package {
@@ -34,11 +37,14 @@ impl Package {
         let path = |item: &Element| resolve(&root, item.attribute("href").unwrap_or_default());
         let by_id: HashMap<_, _> =
             items.iter().filter_map(|item| Some((item.attribute("id")?, item))).collect();
-        let (mut spine, mut seen) = (Vec::new(), HashSet::new());
+        let (mut spine, mut unlisted, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
         for reference in references.iter().filter(|reference| !reference.has("linear", "no")) {
             let id = reference.attribute("idref").unwrap_or_default();
             let item = by_id.get(id).filter(|item| item.attribute("href").is_some());
-            let item = item.ok_or_else(|| DocumentError::Missing(id.to_owned()))?;
+            let Some(item) = item else {
+                unlisted.push(id.to_owned());
+                continue;
+            };
             if seen.insert(id) && !item.has("properties", "nav") && !is_picture(item) {
                 spine.push(path(item));
             }
@@ -46,7 +52,15 @@ impl Package {
         let contents = [("properties", "nav"), ("media-type", "application/x-dtbncx+xml")]
             .into_iter()
             .filter_map(|(attribute, word)| items.iter().find(|item| item.has(attribute, word)));
-        Ok(Self { spine, contents: contents.map(path).collect() })
+        Ok(Self { spine, contents: contents.map(path).collect(), language: language(&markup), unlisted })
+    }
+}
+
+fn language(package: &str) -> Option<String> {
+    let is_language = |node: &Node| matches!(node, Node::Open(element) if element.name == "language");
+    match nodes(package).skip_while(|node| !is_language(node)).nth(1)? {
+        Node::Text(tag) => Some(tag),
+        _ => None,
     }
 }
 

@@ -2,13 +2,14 @@ use std::io::{Cursor, Write};
 
 use zip::write::SimpleFileOptions;
 
-use super::page::Page;
-use crate::{Chapter, Piece, Segmenter, Style, chapters, voices_named};
+use crate::document::tests::chapters;
+use crate::document::xhtml::{Omit, Page};
+use crate::{Chapter, Document, Piece, Scope, Segmenter, Style, UTF_8, voices_named};
 
 const NAV: &str = r#"<item id="nav" href="nav/toc.xhtml" properties="scripted nav"/>"#;
 const NCX: &str = r#"<item id="ncx" href="toc.ncx" media-type="application/x-dtbncx+xml"/>"#;
 
-fn zip(files: &[(&str, &[u8])]) -> Vec<u8> {
+pub(in crate::document) fn zip(files: &[(&str, &[u8])]) -> Vec<u8> {
     let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
     for (name, bytes) in files {
         zip.start_file(*name, SimpleFileOptions::default()).unwrap();
@@ -30,11 +31,11 @@ fn book(links: &[&str], more: &str, files: &[(&str, &[u8])]) -> Vec<u8> {
 
 fn read(book: &[u8]) -> Vec<String> {
     let describe = |Chapter { title, text }| format!("{}|{text}", title.unwrap_or_default());
-    chapters(book, crate::UTF_8).unwrap().into_iter().map(describe).collect()
+    chapters(book).unwrap().into_iter().map(describe).collect()
 }
 
 fn refusal(book: &[u8]) -> String {
-    chapters(book, crate::UTF_8).unwrap_err().to_string()
+    chapters(book).unwrap_err().to_string()
 }
 
 #[test]
@@ -58,17 +59,18 @@ fn markup_becomes_plain_text() {
         ("<sup>1</sup>In 1914<sup>3</sup> H<sub>2</sub>O, word<sup>a</sup>", "1 In 1914³ H₂O, word a"),
         ("The 2<sup>nd</sup> <a href='#c'>link</a>", "The 2nd link"),
         ("<div hidden=''><div>No</div>no</div><!-- no -->Yes <![CDATA[a > b]]>", "Yes a > b"),
+        ("<div>The tide,<span class='lnum'>10</span></div><div>and we.</div>", "The tide,\n\nand we."),
+        ("<p hidden>No<p>Yes<ul><li style='display: none'>No<li>and<li hidden>no</ul>so", "Yes\n\nand\n\nso"),
         ("<pre>one\ntwo\n\n\nthree</pre>four\nfive", "one\ntwo\n\nthree\n\nfour five"),
     ] {
-        assert_eq!(Page::read(markup).text, format!("{text}\n\n"), "{markup}");
+        assert_eq!(Page::read(markup, Omit::Apparatus).text, format!("{text}\n\n"), "{markup}");
     }
 }
 
 #[test]
 fn a_tag_in_the_prose_is_only_words() {
     let page = b"<p>Use &lt;break time=x&gt; &lt;p&gt; [a](b/c) &lt;!-- it --&gt; &amp;lt;</p>";
-    let text =
-        chapters(&book(&["a.html"], "", &[("OPS/a.html", page)]), crate::UTF_8).unwrap().remove(0).text;
+    let text = chapters(&book(&["a.html"], "", &[("OPS/a.html", page)])).unwrap().remove(0).text;
     assert_eq!(voices_named(&text).count(), 0);
     for (as_written, wanted) in [
         (false, "Use break time=x p a (b/c)!— it — &lt;"),
@@ -145,7 +147,7 @@ fn drm_is_refused_but_obfuscated_fonts_are_not() {
 fn what_is_not_a_whole_book_is_refused_with_its_cause() {
     let whole = book(&["a.html"], "", &[("OPS/a.html", b"Hi.")]);
     for (bytes, cause) in [
-        (zip(&[("word/document.xml", b"<w/>")]), "not an EPUB"),
+        (zip(&[("xl/workbook.xml", b"<w/>")]), "not an EPUB"),
         (whole[..whole.len() / 2].to_vec(), "cut short"),
         (book(&["a.html"], "", &[]), "lacks its file \"OPS/a.html\""),
         (book(&[], "<itemref idref='gone'/>", &[]), "lacks its file \"gone\""),
@@ -161,4 +163,44 @@ fn the_limit_on_unpacking_is_for_all_files_together() {
     let spaces = vec![b' '; 63 << 20];
     let files = [("OPS/a.html", &spaces[..2 << 20]), ("OPS/b.html", &spaces)];
     assert!(refusal(&book(&["a.html", "b.html"], "", &files)).contains("64 MB"));
+}
+
+#[test]
+fn the_apparatus_is_left_out_and_listed_unless_it_is_asked_for_or_is_all_there_is() {
+    let nav = br#"<nav epub:type="toc"><ol><li><a href="../a.html">Imprint</a></li><li><a href="../c.html">Dusk</a></li>
+        <li><a href="../c.html#n">Notes</a></li></ol></nav>"#;
+    let files: [(_, &[u8]); 4] = [
+        (
+            "OPS/a.html",
+            b"<body epub:type='frontmatter'><section epub:type='imprint'><p>Printed by us.</p></section>",
+        ),
+        ("OPS/b.html", b"<header><h1>Dawn</h1></header><aside>It left.</aside>"),
+        (
+            "OPS/c.html",
+            b"<p>It came.</p><aside role='doc-footnote' id='n'><p>See it.</p></aside><p>The end.</p>",
+        ),
+        ("OPS/nav/toc.xhtml", nav),
+    ];
+    let whole = book(&["a.html", "b.html", "c.html"], NAV, &files);
+    assert_eq!(read(&whole), ["Dawn|Dawn\n\nIt left.\n\n", "Dusk|It came.\n\nThe end.\n\n"]);
+    assert_eq!(
+        Document::read(&whole, UTF_8, Scope::Work).unwrap().left_out,
+        [("imprint", 3), ("notes", 2)].into()
+    );
+
+    let everything = Document::read(&whole, UTF_8, Scope::Everything).unwrap();
+    let text: String = everything.chapters.into_iter().map(|chapter| chapter.text).collect();
+    assert_eq!(text, "Printed by us.\n\nDawn\n\nIt left.\n\nIt came.\n\nSee it.\n\nThe end.\n\n");
+    assert_eq!(read(&book(&["a.html"], "", &files)), ["|Printed by us.\n\n"]);
+}
+
+#[test]
+fn a_missing_page_is_named_and_the_rest_is_read() {
+    let more = "<itemref idref='gone'/><dc:language> es-MX </dc:language>";
+    let document =
+        Document::read(&book(&["a.html", "b.html"], more, &[("OPS/b.html", b"Dos.")]), UTF_8, Scope::Work)
+            .unwrap();
+    assert_eq!(document.chapters, [Chapter { title: None, text: "Dos.\n\n".into() }]);
+    assert_eq!(document.missing, ["gone", "OPS/a.html"]);
+    assert_eq!(document.language.as_deref(), Some("es-MX"));
 }

@@ -2,14 +2,14 @@
 
 use html5gum::{StartTag, Token, Tokenizer};
 
-pub(super) enum Node {
+pub(in crate::document) enum Node {
     Open(Element),
     /// Follows at once an element that closes itself.
     Close(String),
     Text(String),
 }
 
-pub(super) struct Element {
+pub(in crate::document) struct Element {
     /// In lower case, and without a namespace's prefix.
     pub name: String,
     tag: StartTag<()>,
@@ -22,6 +22,10 @@ impl Element {
         str::from_utf8(value).ok()
     }
 
+    pub fn has_attributes(&self) -> bool {
+        !self.tag.attributes.is_empty()
+    }
+
     /// Whether an attribute that is a list of words has this one.
     pub fn has(&self, attribute: &str, word: &str) -> bool {
         self.attribute(attribute)
@@ -29,7 +33,7 @@ impl Element {
     }
 }
 
-pub(super) fn nodes(markup: &str) -> impl Iterator<Item = Node> {
+pub(in crate::document) fn nodes(markup: &str) -> impl Iterator<Item = Node> {
     let name = |name: &[u8]| String::from_utf8_lossy(unprefixed(name)).into_owned();
     let mut tokens = Tokenizer::new(markup);
     let mut closing = None;
@@ -42,7 +46,8 @@ pub(super) fn nodes(markup: &str) -> impl Iterator<Item = Node> {
             return Some(match token {
                 Token::StartTag(tag) => {
                     let name = name(&tag.name);
-                    let is_void = ["br", "hr", "img", "input", "link", "meta"].contains(&name.as_str());
+                    let is_void = ["br", "hr", "img", "input", "link", "meta", "source", "wbr"]
+                        .contains(&name.as_str());
                     if tag.self_closing || is_void {
                         closing = Some(name.clone());
                     } else if name == "script" || name == "style" {
@@ -58,7 +63,7 @@ pub(super) fn nodes(markup: &str) -> impl Iterator<Item = Node> {
     })
 }
 
-pub(super) fn elements(markup: &str) -> impl Iterator<Item = Element> {
+pub(in crate::document) fn elements(markup: &str) -> impl Iterator<Item = Element> {
     nodes(markup).filter_map(|node| if let Node::Open(element) = node { Some(element) } else { None })
 }
 

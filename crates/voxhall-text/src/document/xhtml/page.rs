@@ -3,21 +3,26 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use super::apparatus::Omit;
 use super::markup::{Element, Node, nodes};
 use super::silence::Silence;
 use crate::clean::script;
+use crate::document::LeftOut;
 
 /// Hints for breaking lines, which would split a word in two.
 const INVISIBLE: [char; 4] = ['\u{ad}', '\u{200b}', '\u{2060}', '\u{feff}'];
 
 #[derive(Default)]
-pub(super) struct Page {
+pub(in crate::document) struct Page {
     /// Each block ends in an empty line.
     pub text: String,
     /// For each id, the start of the block that holds the next word.
     pub anchors: HashMap<String, usize>,
     /// Each with its level.
     pub headings: Vec<(u8, Range<usize>)>,
+    /// The longest `<main>` or `<article>`.
+    pub article: Option<Range<usize>>,
+    pub left_out: LeftOut,
 }
 
 /// What is owed before the next word.
@@ -38,21 +43,28 @@ struct Writer {
     waiting_ids: Vec<String>,
     heading_level: Option<u8>,
     keeps_lines: bool,
+    /// Of the outermost that is open.
+    article_start: usize,
+    article_depth: usize,
     /// Within `<sup>` or `<sub>`, whether it is the first.
     is_raised: Option<bool>,
 }
 
 impl Page {
-    pub fn read(markup: &str) -> Self {
-        let (mut writer, mut silence) = (Writer::default(), Silence::default());
+    pub fn read(markup: &str, omit: Omit) -> Self {
+        let (mut writer, mut silence) = (Writer::default(), Silence::new(omit));
         // What precedes the root is not text, though the end of a DOCTYPE can look like it.
         let root = markup.find("<html").unwrap_or(0);
         for node in nodes(&without_cdata(&markup[root..])) {
-            if let Node::Open(element) = &node {
+            let is_covered = silence.covers(&node, writer.article_depth > 0);
+            // An entry of the table of contents that leads into what is left out starts no chapter.
+            if let Node::Open(element) = &node
+                && !silence.is_in_apparatus()
+            {
                 let ids = ["id", "name"].into_iter().filter_map(|name| element.attribute(name));
                 writer.waiting_ids.extend(ids.map(str::to_owned));
             }
-            if silence.covers(&node) {
+            if is_covered {
                 continue;
             }
             match node {
@@ -63,7 +75,7 @@ impl Page {
         }
         writer.end_block();
         writer.place_ids();
-        writer.page
+        Self { left_out: silence.left_out, ..writer.page }
     }
 }
 
@@ -74,6 +86,12 @@ impl Writer {
             self.heading_level = heading_level(&element.name);
         }
         match element.name.as_str() {
+            "main" | "article" => {
+                if self.article_depth == 0 {
+                    self.article_start = self.block_start;
+                }
+                self.article_depth += 1;
+            }
             "br" => self.break_line(),
             "pre" => self.keeps_lines = true,
             "sup" | "sub" => self.is_raised = Some(element.name == "sup"),
@@ -92,6 +110,13 @@ impl Writer {
         if is_block(name) {
             self.end_block();
             self.heading_level = None;
+        }
+        if ["main", "article"].contains(&name) && self.article_depth > 0 {
+            self.article_depth -= 1;
+            let article = self.article_start..self.block_start;
+            if self.page.article.as_ref().is_none_or(|longest| longest.len() < article.len()) {
+                self.page.article = Some(article);
+            }
         }
     }
 

@@ -1,11 +1,15 @@
 //! Which parts of a page are not read aloud.
 
+use std::collections::HashMap;
+
+use super::apparatus::{Omit, VAGUE};
 use super::markup::{Element, Node};
 use super::page::is_block;
+use crate::document::{LeftOut, count_words};
 
 const UNSEEN: [&str; 9] =
     ["head", "title", "script", "style", "template", "desc", "annotation", "annotation-xml", "rtc"];
-const MARKERS: [(&str, &str); 9] = [
+const MARKERS: [(&str, &str); 11] = [
     ("type", "pagebreak"),
     ("type", "noteref"),
     ("type", "backlink"),
@@ -13,6 +17,8 @@ const MARKERS: [(&str, &str); 9] = [
     ("role", "doc-noteref"),
     ("role", "doc-backlink"),
     ("class", "pagenum"),
+    ("class", "lnum"),
+    ("class", "linenum"),
     ("class", "noteref"),
     ("class", "fnanchor"),
 ];
@@ -21,6 +27,8 @@ const MOST_MARKER_CHARS: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Silence {
+    pub left_out: LeftOut,
+    omit: Omit,
     within: Option<Silent>,
     is_in_link: bool,
     is_raised: bool,
@@ -31,6 +39,8 @@ struct Silent {
     /// How many elements of that name are open.
     depth: usize,
     kind: Kind,
+    /// How many blocks of each other name are open within it.
+    inner: HashMap<String, usize>,
 }
 
 #[derive(PartialEq)]
@@ -38,18 +48,45 @@ enum Kind {
     Unseen,
     Ruby,
     Marker,
+    Apparatus(&'static str),
 }
 
 impl Silence {
+    pub fn new(omit: Omit) -> Self {
+        Self { omit, ..Self::default() }
+    }
+
+    pub fn is_in_apparatus(&self) -> bool {
+        matches!(self.within, Some(Silent { kind: Kind::Apparatus(_), .. }))
+    }
+
     /// Must be shown every node of a page, in order.
-    pub fn covers(&mut self, node: &Node) -> bool {
+    pub fn covers(&mut self, node: &Node, is_in_article: bool) -> bool {
         self.within.take_if(|silent| silent.was_left_open(node));
         match (node, &mut self.within) {
-            (Node::Open(element), Some(silent)) => silent.depth += usize::from(element.name == silent.name),
-            (Node::Close(name), Some(silent)) => silent.depth -= usize::from(*name == silent.name),
+            (Node::Open(element), Some(silent)) => {
+                silent.count(&element.name, 1);
+                if matches!(silent.kind, Kind::Apparatus(name) if VAGUE.contains(&name))
+                    && let Some(name) = self.omit.name_of(element, is_in_article)
+                    && silent.inner.values().sum::<usize>() + silent.depth == 2
+                {
+                    silent.kind = Kind::Apparatus(name);
+                }
+            }
+            (Node::Close(name), Some(silent)) => silent.count(name, -1),
+            (Node::Text(text), Some(Silent { kind: Kind::Apparatus(name), .. })) => {
+                *self.left_out.entry(name).or_default() += count_words(text);
+            }
             (Node::Text(_), Some(_)) => {}
             (Node::Open(element), None) => {
-                self.within = kind(element).map(|kind| Silent { name: element.name.clone(), depth: 1, kind });
+                let kind =
+                    kind(element).or_else(|| self.omit.name_of(element, is_in_article).map(Kind::Apparatus));
+                self.within = kind.map(|kind| Silent {
+                    name: element.name.clone(),
+                    depth: 1,
+                    kind,
+                    inner: HashMap::new(),
+                });
                 if self.within.is_none() {
                     self.is_in_link |= element.name == "a" && element.attribute("href").is_some();
                     self.is_raised |= element.name == "sup";
@@ -80,8 +117,31 @@ impl Silence {
 }
 
 impl Silent {
+    fn count(&mut self, name: &str, change: isize) {
+        if name == self.name {
+            self.depth = self.depth.saturating_add_signed(change);
+        } else if is_block(name) {
+            let open = self.inner.entry(name.to_owned()).or_default();
+            *open = open.saturating_add_signed(change);
+        }
+    }
+
+    /// HTML lets the next block end a paragraph, the next item an item, and the end of their parent either.
+    fn ends_unmarked(&self, node: &Node) -> bool {
+        let is_open = |name: &str| self.inner.get(name).is_some_and(|&open| open > 0);
+        match node {
+            Node::Open(Element { name, .. }) if self.name == "p" => is_block(name),
+            Node::Open(Element { name, .. }) => {
+                *name == self.name && name == "li" && !is_open("ol") && !is_open("ul")
+            }
+            Node::Close(name) => *name != self.name && name != "p" && is_block(name) && !is_open(name),
+            Node::Text(_) => false,
+        }
+    }
+
     fn was_left_open(&self, node: &Node) -> bool {
         match node {
+            _ if self.ends_unmarked(node) => true,
             Node::Text(text) => {
                 self.kind == Kind::Marker && text.trim().chars().nth(MOST_MARKER_CHARS).is_some()
             }
@@ -89,6 +149,7 @@ impl Silent {
                 Kind::Unseen => {
                     name == "body" || ["head", "title"].contains(&self.name.as_str()) && is_block(name)
                 }
+                Kind::Apparatus(_) => false,
                 Kind::Ruby => name == "ruby" || name == "rb" || is_block(name),
                 Kind::Marker => is_block(name) && !is_block(&self.name),
             },
@@ -100,9 +161,15 @@ fn kind(element: &Element) -> Option<Kind> {
     let name = element.name.as_str();
     if name == "rt" || name == "rp" {
         Some(Kind::Ruby)
-    } else if UNSEEN.contains(&name) || element.attribute("hidden").is_some() {
+    } else if UNSEEN.contains(&name) || is_hidden(element) {
         Some(Kind::Unseen)
     } else {
         MARKERS.iter().any(|(attribute, word)| element.has(attribute, word)).then_some(Kind::Marker)
     }
+}
+
+fn is_hidden(element: &Element) -> bool {
+    let style = element.attribute("style").unwrap_or_default().replace(' ', "");
+    // A script shows a page whose body starts hidden.
+    element.attribute("hidden").is_some() || style.contains("display:none") && element.name != "body"
 }
