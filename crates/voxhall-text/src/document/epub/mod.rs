@@ -60,7 +60,7 @@ impl Book {
             *self.left_out.entry(name).or_default() += words;
         }
         // Its title in the table of contents must not pass to the file after it.
-        if !has_words(&page.text) && page.left_out.values().any(|&words| words > 0) {
+        if !has_words(&page.text) && !page.left_out.is_empty() {
             return;
         }
         let (page, start) = (if has_words(&page.text) { page } else { Page::default() }, self.text.len());

@@ -204,3 +204,15 @@ fn a_missing_page_is_named_and_the_rest_is_read() {
     assert_eq!(document.missing, ["gone", "OPS/a.html"]);
     assert_eq!(document.language.as_deref(), Some("es-MX"));
 }
+
+#[test]
+fn a_picture_in_the_front_matter_gives_its_title_to_no_chapter() {
+    let nav = br#"<nav><ol><li><a href="../a.html">Frontispiece</a></li><li><a href="../c.html">End</a>
+        <ol><li><a href="../b.html">Dawn</a></li></ol></li></ol></nav>"#;
+    let files: [(_, &[u8]); 3] = [
+        ("OPS/a.html", b"<body epub:type='frontmatter'><img/></body>"),
+        ("OPS/b.html", b"It left."),
+        ("OPS/nav/toc.xhtml", nav),
+    ];
+    assert_eq!(read(&book(&["a.html", "b.html"], NAV, &files)), ["Dawn|It left.\n\n"]);
+}

@@ -87,6 +87,9 @@ impl Silence {
                     kind,
                     inner: HashMap::new(),
                 });
+                if let Some(Silent { kind: Kind::Apparatus(name), .. }) = self.within {
+                    self.left_out.entry(name).or_default();
+                }
                 if self.within.is_none() {
                     self.is_in_link |= element.name == "a" && element.attribute("href").is_some();
                     self.is_raised |= element.name == "sup";
