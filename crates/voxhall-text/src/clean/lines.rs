@@ -125,7 +125,18 @@ pub(super) struct Start<'a> {
 
 pub(super) fn start<'a>(line: Ahead<'a>, previous: &Line) -> Start<'a> {
     let line = line.skip(MAX_INDENT, |c| is_space(c) || c == '\u{feff}');
-    let compares = line.strip(">").is_some_and(|rest| rest.starts_with(|c| c.is_ascii_digit() || c == '='));
+    let compares = line.strip(">").is_some_and(|rest| {
+        // With a space it is a quotation, as in `> 5 people came`, unless it explains a limit.
+        let number = rest.skip(1, is_space);
+        let end = number.skip(MAX_INDENT, |c| c.is_ascii_digit() || ".,%".contains(c));
+        let is_limit = || {
+            [" means", " is ", " indicates", " suggests", ":", " ="]
+                .iter()
+                .any(|verb| end.strip(verb).is_some())
+        };
+        rest.starts_with(|c| c.is_ascii_digit() || c == '=')
+            || number.starts_with(|c| c.is_ascii_digit()) && is_limit()
+    });
     let text = if compares { line } else { line.skip(MAX_INDENT, |c| c == '>' || is_space(c)) };
     let unmarked = Start { kind: if line.up_to(text).is_empty() { Kind::Prose } else { Kind::Quote }, text };
     (silent_line(text).or_else(|| heading(text)).or_else(|| item(text, previous)))

@@ -81,7 +81,9 @@ fn target(text: Ahead, follows_label: bool) -> Option<Ahead> {
     let address = start.up_to(end);
     let has_ending = address.split('.').skip(1).any(|ending| ending.starts_with(char::is_alphabetic));
     let is_path = has_ending || address.contains(['/', '#', ':']);
-    if !(address.contains("://") || follows_label && is_path) {
+    // Kokoro's library marks a word's stress so.
+    let is_stress = ["+1", "+2", "-1", "-2"].contains(&address);
+    if !(address.contains("://") || follows_label && (is_path || is_stress)) {
         return None;
     }
     let title = end.strip(" \"").and_then(|title| title.closed_by(MAX_ADDRESS, '"'));

@@ -66,6 +66,8 @@ enum Effect<'a> {
     Emphasis(usize),
     /// A hole, after which a formula is open or not.
     Formula(bool),
+    /// Whether a model's reasoning is now open.
+    Reasoning(bool),
     Numeral(u32),
     Gap(Gap),
     /// Something has been taken out, which parts words but leaves no space before punctuation.
@@ -103,6 +105,7 @@ pub(crate) struct Cleaner {
     is_in_angles: bool,
     is_in_formula: bool,
     is_fenced: bool,
+    is_reasoning: bool,
     has_spoken: bool,
     /// The offset at which the latest code span ends.
     literal_end: usize,
@@ -141,6 +144,10 @@ impl Cleaner {
 
     fn step<'a>(&self, text: Ahead<'a>, style: &Style) -> Step<'a> {
         let (c, after) = (text.first().unwrap_or_default(), text.after_first());
+        if self.is_reasoning {
+            let end = text.strip("</think>");
+            return (Effect::Reasoning(end.is_none()), end.unwrap_or(after));
+        }
         if !self.has_begun || is_line_end(c) {
             let next = if self.has_begun { text.strip("\r\n").unwrap_or(after) } else { text };
             let start = lines::start(next, &self.line);
@@ -163,6 +170,12 @@ impl Cleaner {
             if c == '`' && !self.previous.is_ascii_alphanumeric() {
                 let (start, end) = code::span(text);
                 return (literal(end.unwrap_or(start)), start);
+            }
+            // Later in a text the tag may be only spoken of, and all that follows would be lost.
+            if !self.has_spoken
+                && let Some(end) = text.strip("<think>")
+            {
+                return (Effect::Reasoning(true), end);
             }
             if let Some(end) = tags::unseen(text, self.line.expects_noun()) {
                 return if style.as_written { (literal(end), after) } else { (Effect::Hole, end) };
@@ -230,6 +243,7 @@ impl Cleaner {
             }
             Effect::Emphasis(len) => self.emphasis = len,
             Effect::Formula(is_open) => (self.has_hole, self.is_in_formula) = (true, is_open),
+            Effect::Reasoning(is_open) => self.is_reasoning = is_open,
             Effect::Numeral(number) => {
                 self.numeral = number;
                 number.to_string().chars().for_each(|c| self.visible(c, &origin));

@@ -17,16 +17,22 @@ const MAX_SCRIPT: usize = 16_384;
 
 const BLOCKS: &[&str] = &[
     "article",
+    "aside",
     "blockquote",
     "details",
     "div",
+    "figcaption",
+    "figure",
+    "footer",
     "h1",
     "h2",
     "h3",
     "h4",
     "h5",
     "h6",
+    "header",
     "hr",
+    "main",
     "ol",
     "p",
     "pre",
@@ -39,8 +45,9 @@ const BLOCKS: &[&str] = &[
 const LINES: &[&str] = &["br", "dd", "dt", "li", "tr"];
 const CELLS: &[&str] = &["td", "th"];
 const INLINE: &[&str] = &[
-    "a", "abbr", "b", "big", "body", "center", "cite", "code", "del", "em", "emphasis", "font", "html", "i",
-    "ins", "kbd", "mark", "q", "s", "small", "span", "speak", "strong", "sub", "sup", "tbody", "thead", "u",
+    "a", "abbr", "b", "big", "body", "center", "cite", "code", "del", "em", "emphasis", "font", "head",
+    "html", "i", "ins", "kbd", "mark", "q", "s", "small", "span", "speak", "strong", "sub", "sup", "tbody",
+    "thead", "u",
 ];
 /// Directions for Orpheus, which another model would read out.
 const SOUNDS: &[&str] = &["chuckle", "cough", "gasp", "giggle", "groan", "laugh", "sigh", "sniffle", "yawn"];
@@ -147,7 +154,7 @@ fn attribute<'a>(attributes: &'a str, name: &str) -> Option<&'a str> {
     quoted.or_else(|| value.split_whitespace().next()).map(str::trim).filter(|value| !value.is_empty())
 }
 
-/// What follows a comment, a script or a style sheet. Where a noun is expected, a tag is only spoken of.
+/// What follows a comment, a script, a style sheet, or a page's doctype, title or menu. Where a noun is expected, a tag is only spoken of.
 pub(super) fn unseen(text: Ahead, expects_noun: bool) -> Option<Ahead> {
     if let Some(comment) = text.strip("<!--") {
         let mut dashes = 0;
@@ -158,9 +165,14 @@ pub(super) fn unseen(text: Ahead, expects_noun: bool) -> Option<Ahead> {
         });
         return closer.strip(">");
     }
+    if let Some(doctype) =
+        ["<!DOCTYPE ", "<!doctype ", "<?xml "].into_iter().find_map(|name| text.strip(name))
+    {
+        return Some(doctype.closed_by(MAX_CONTROL, '>')?.1);
+    }
     let start = text.strip("<").filter(|_| !expects_noun)?;
     let (name, mut rest) =
-        ["script", "style"].into_iter().find_map(|name| Some((name, start.strip(name)?)))?;
+        ["script", "style", "title", "nav"].into_iter().find_map(|name| Some((name, start.strip(name)?)))?;
     if !rest.starts_with(|c| c == '>' || c == ' ') {
         return None;
     }

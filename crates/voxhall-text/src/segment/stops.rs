@@ -17,9 +17,9 @@ pub(super) const CLOSERS: &[char] = &['"', '\'', '”', '’', '»', '«', '“'
 /// These stand before a name, so a capital after them starts no sentence.
 const TITLES: &[&str] = &[
     "Adm", "Capt", "Cmdr", "Col", "Cpl", "Dra", "Drs", "EE", "Fr", "Ft", "Gen", "Gov", "Hon", "Hr", "Lt",
-    "Maj", "Messrs", "Mlle", "Mme", "Mr", "Mrs", "Ms", "Mt", "Mx", "Pres", "Prof", "Pvt", "Rep", "Rev",
-    "Sen", "Sgt", "Sig", "Sra", "Srta", "Ste", "Supt", "av", "bzw", "cf", "ggf", "sog", "v", "vgl", "viz",
-    "vs", "им", "ул",
+    "MR", "MRS", "Maj", "Messrs", "Mlle", "Mme", "Mr", "Mrs", "Ms", "Mt", "Mx", "Pres", "Prof", "Pvt", "Rep",
+    "Rev", "Sen", "Sgt", "Sig", "Sra", "Srta", "Ste", "Supt", "av", "bzw", "cf", "ggf", "sog", "v", "vgl",
+    "viz", "vs", "им", "ул",
 ];
 /// Like initials, these end a sentence only before a word that plainly starts one.
 const DOUBTFUL: &[&str] =

@@ -55,6 +55,8 @@ const SCRAPS: &[&str] = &[
     "<b>",
     "<laugh>",
     "<!--",
+    "<think>",
+    "</think>",
     "-->",
     "<|speaker:1|>",
     "http://",
@@ -166,6 +168,22 @@ fn only_the_end_of_a_sentence_ends_a_segment() {
         read_as("Am 3. Mai war es. Gut.", Style { language: Some("de".into()), ..english() }),
         "Am dritten Mai war es.|Gut."
     );
+}
+
+#[test]
+fn other_programs_markup_gives_its_words_alone() {
+    assert_read(&[
+        ("\n<think>Let me see.\n\nIt is <b>four</b>.</think>\n\nFour.", "Four."),
+        ("It wrote <think> and went on.", "It wrote|and went on."),
+        ("[Say](+2) [it](-1) [so](/sˈO/).", "Say it so."),
+        (
+            "<speak><say-as interpret-as='date'>May</say-as> <phoneme ph='ɹeɪn'>rain</phoneme></speak>",
+            "May rain",
+        ),
+        ("<!DOCTYPE html><html><head><title>News</title></head><body><nav>Home</nav><main>Hi.</main>", "Hi."),
+        ("> 5 means high\n\n> 5 people came", "> 5 means high|5 people came"),
+        ("Then MR. Pike came.", "Then MR. Pike came."),
+    ]);
 }
 
 #[test]

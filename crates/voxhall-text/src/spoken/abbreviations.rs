@@ -28,6 +28,11 @@ const AFTER_NAMES: Table = &[
     ("Jr JR", "Junior"), ("Sr", "Senior"), ("Inc INC", "Incorporated"), ("Ltd LTD", "Limited"),
     ("Corp", "Corporation"), ("Bros", "Brothers"), ("Esq", "Esquire"),
 ];
+#[rustfmt::skip]
+const DIRECTIONS: Table = &[
+    ("N", "North"), ("S", "South"), ("E", "East"), ("W", "West"), ("NE", "Northeast"), ("NW", "Northwest"),
+    ("SE", "Southeast"), ("SW", "Southwest"),
+];
 /// These need their full stop, and match in any case.
 #[rustfmt::skip]
 const BEFORE_NUMBERS: Table = &[
@@ -60,7 +65,7 @@ pub(super) fn abbreviation(word: Token) -> Option<Reading> {
     if word.is_attached() || word.touches_prev() && word.prev().is("/ . '") && word.prev().is_attached() {
         return None;
     }
-    let rules = [compound, before_name, after_name, before_number, anywhere];
+    let rules = [compound, direction, before_name, after_name, before_number, anywhere];
     rules.iter().find_map(|rule| rule(word))
 }
 
@@ -80,6 +85,17 @@ fn compound(first: Token) -> Option<Reading> {
         None => last,
     };
     Some(first.say_through(last, said))
+}
+
+/// The `N` of `708 N 1st St`.
+fn direction(word: Token) -> Option<Reading> {
+    let said = look_up(DIRECTIONS, |written| word.is(written))
+        .filter(|_| word.prev().is_digits() && !word.is_attached())?;
+    let name = word.with_stop().next();
+    let street = name.then("st nd rd th").unwrap_or(name).next();
+    street
+        .is("St Street Ave Avenue Rd Road Blvd Boulevard Dr Drive Ln Lane")
+        .then(|| word.say_through(word.with_stop(), said))
 }
 
 fn before_name(word: Token) -> Option<Reading> {

@@ -42,7 +42,23 @@ pub(super) fn ordinal(first: Token) -> Option<Reading> {
     (!ending.runs_on()).then(|| first.say_through(ending, to_ordinal(&number.words())))
 }
 
+/// The second number of `pp. 151-3`, which stands for 153.
+pub(super) fn last_page(last: Token) -> Option<Reading> {
+    let (dash, first) = (last.prev(), last.prev().prev());
+    let is_range = dash.is("- –") && first.is_digits() && first.prev_past_stop().is_in_any_case("pp pages");
+    let kept = first.width().checked_sub(last.width()).filter(|&kept| is_range && kept > 0)?;
+    Some(last.say(quantity(&format!("{}{}", &first.text()[..kept], last.text()))))
+}
+
 pub(super) fn idiom(first: Token) -> Option<Reading> {
+    if first.is("401 403")
+        && let Some(letter) = first.then("(").unwrap_or(first).then("k b")
+    {
+        let last = letter.then(")").filter(|_| letter.prev().is("(")).unwrap_or(letter);
+        return Some(
+            first.say_through(last, format!("{} {}", in_pairs(first.value()?), letter.text().to_uppercase())),
+        );
+    }
     let last = first.then("/")?.then_digits()?;
     let (.., said) = IDIOMS.iter().find(|(left, right, _)| first.is(left) && last.is(right))?;
     Some(first.say_through(last, *said))

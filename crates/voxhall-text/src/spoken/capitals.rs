@@ -15,7 +15,7 @@ const EITHER: &str = "US IT AM AD LED";
 /// Short words are listed, because their look does not tell them from initialisms.
 const SHORT_WORDS: &str = "ACT ADD AGE AGO AH AID AIM AIR APP ARM ART ASK ATE BAD BAG BAN BAR BED BET BIG BIT BOX \
     BOY BUG BUS BUY BYE CAR CAT CRY CUP CUT DAD DAY DIE DOG DRY DUE EAR EAT EGG END EYE FAR FAT FEE FEW FIT FIX FLY \
-    FUN GAS GET GO GOD GOT GUN GUY HA HAT HEY HI HIM HIT HMM HMMM HOT ICE ILL JOB JOY KEY KID LAW LAY LEG LIE LOG LOT \
+    FUN GAS GET GO GOD GOT GUN GUY HA HAT HEY HI HIM HIT HMM HMMM HOT ICE ILL INK INN JOB JOY KEY KID LAW LAY LEG LIE LOG LOT \
     LOW MAD MAN MAP MAX MAY MEN MET MIX MOM NEW ODD OH OIL OLD ONE OWN PAY PEN PIN PSST PUT RAM RAN RAW RED RUN SAD \
     SAW SAY SEA SEE SET SHH SHHH SIR SIT SIX SKY SON SUN TAX TEA TEN TIP TOP TRY TWO UGH USE WAR WAY WET WIN WON \
     WOW ZIP";
@@ -85,6 +85,7 @@ pub(super) fn capitals(word: Token) -> Option<Reading> {
             "A" if (is_in_code || word.prev().is("&")) && word.next().is_word() => {
                 return Some(word.say("A-"));
             }
+            "A" if is_letter_a(word) && word.next().is_word() => return Some(word.say("A-")),
             "A" if word.next().is_capitals() && is_function_word(word.prev()) => "a".to_owned(),
             _ => text.to_owned(),
         }
@@ -101,6 +102,17 @@ pub(super) fn capitals(word: Token) -> Option<Reading> {
         None if said == text => return None,
         None => word.say(said),
     })
+}
+
+/// Beside another lone letter, or within a sentence that is not in capitals, `A` is no article.
+fn is_letter_a(a: Token) -> bool {
+    let is_letter =
+        |token: Token| token.is_capitals() && token.width() == 1 && !token.is("I") && !token.touches_next();
+    let (prev, next) = (a.prev(), a.next());
+    // A title may follow a word, as in `I read A Tale of Two Cities`.
+    is_letter(next)
+        || is_letter(prev)
+        || prev.is_word() && !prev.is_capitals() && is_function_word(next) && next.is_lowercase()
 }
 
 fn is_listed(list: &str, letters: &str) -> bool {

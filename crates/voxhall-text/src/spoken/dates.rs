@@ -62,8 +62,14 @@ pub(super) fn name(word: Token) -> Option<Reading> {
 pub(super) fn day(token: Token) -> Option<Reading> {
     let day = ordinal(day_number(token)?);
     let number = Number::at(token).filter(|number| number.is_bare() && !token.is_attached())?;
-    let last = token.joined().filter(|ending| ending.is("st nd rd th")).unwrap_or(token);
-    if last.runs_on() || last.then(":").is_some_and(Token::runs_on) || units::after(&number).is_some() {
+    let last = token
+        .joined()
+        .filter(|ending| ending.is("st nd rd th") || is_old_ending(token, *ending))
+        .unwrap_or(token);
+    if last.runs_on()
+        || last.then(":").is_some_and(Token::runs_on)
+        || last == token && units::after(&number).is_some()
+    {
         return None;
     }
     let is_second = token.prev().is("- – to through and") && day_number(token.prev().prev()).is_some();
@@ -80,6 +86,18 @@ pub(super) fn day(token: Token) -> Option<Reading> {
     }
     let end = last.then("- –").and_then(Token::then_digits).filter(|&end| day_number(end).is_some())?;
     is_month(end.next()).then(|| token.say_through(last, format!("{the}{day}")))
+}
+
+/// Older books write `August 3d`.
+fn is_old_ending(day: Token, ending: Token) -> bool {
+    ending.is("d") && day.is("2 3 22 23") && is_month(day.prev_past_stop())
+}
+
+/// `Jan-15-2020`.
+pub(super) fn hyphenated(month: Token) -> Option<Reading> {
+    let day = month.then("-")?.then_digits()?;
+    let year = day.then("-")?.then_digits().filter(|year| year.width() == 4)?;
+    Some(month.say_through(year, format!("{}, {}", month_and_day(month, day)?, in_pairs(year.value()?))))
 }
 
 /// `2027-03-09`, `3/9/2027` and `9-Mar-2027`. The month comes before the day unless it cannot, or dots part them.
@@ -114,7 +132,8 @@ pub(super) fn numeric(first: Token) -> Option<Reading> {
 
 /// `on 3/9`, which is a fraction anywhere else.
 fn without_year(month: Token, mark: Token, day: Token) -> Option<Reading> {
-    let before = month.prev();
+    let is_aside = month.prev().is("( ,") && is_calendar_name(month.prev().prev());
+    let before = if is_aside { month.prev().prev() } else { month.prev() };
     let is_announced = before.is_in_any_case("on due until since dated") || is_calendar_name(before);
     let is_date = mark.is("/") && is_announced && !day.next().is("of") && !day.runs_on();
     is_date.then(|| month_and_day(month, day)).flatten().map(|said| month.say_through(day, said))

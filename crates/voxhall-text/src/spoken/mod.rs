@@ -50,11 +50,13 @@ const NUMBER_RULES: &[Rule] = &[
     dates::day,
     amounts::ordinal,
     amounts::idiom,
+    amounts::last_page,
     codes::code,
     amounts::amount,
 ];
 const WORD_RULES: &[Rule] = &[
     money::money,
+    dates::hyphenated,
     dates::name,
     abbreviations::abbreviation,
     roman::numeral,

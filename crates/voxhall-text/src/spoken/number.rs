@@ -79,15 +79,18 @@ fn digits(first: Token, last: Token) -> String {
     first.through(last).filter(|token| token.is_digits()).map(Token::text).collect()
 }
 
-/// The end of the whole part and the decimals, in `1.234,56` and `€3,50`.
+/// The end of the whole part and the decimals, in `1.234,56`, `€3,50` and `1,5 mg`.
 pub(super) fn decimal_comma(first: Token<'_>) -> Option<(Token<'_>, Token<'_>)> {
     let groups =
         successors(Some(first), |group| group.then(".")?.then_digits().filter(|group| group.width() == 3));
     let end = groups.take(MOST_GROUPS).last()?;
-    let decimals = end.then(",")?.then_digits().filter(|decimals| decimals.width() == 2)?;
+    let decimals = end.then(",")?.then_digits().filter(|decimals| decimals.width() <= 2)?;
     let is_grouped = end != first && first.width() <= 3 && !first.text().starts_with('0');
     let goes_on = decimals.then(". ,").and_then(Token::then_digits).is_some();
-    ((is_grouped || first.prev().is("€") || decimals.next().is("€")) && !goes_on).then_some((end, decimals))
+    let is_listed = first.touches_prev() && first.prev().is(",");
+    let is_metric = decimals.next().is("mg g kg ml mL l L mm cm m km") && !is_listed;
+    ((is_grouped || is_metric || first.prev().is("€") || decimals.next().is("€")) && !goes_on)
+        .then_some((end, decimals))
 }
 
 /// India writes pairs before the last three digits: `12,50,000`.

@@ -55,7 +55,21 @@ pub(super) fn after(number: &Number) -> Option<Reading> {
     if number.first.is_attached() && !number.first.prev().is("h hr m min ft x") {
         return None;
     }
-    height(number).or_else(|| multiple(number)).or_else(|| unit(number))
+    height(number).or_else(|| multiple(number)).or_else(|| unit(number)).or_else(|| after_scale(number))
+}
+
+/// The `kg` of `100 million kg`.
+fn after_scale(number: &Number) -> Option<Reading> {
+    let first =
+        Some(number.last.next()).filter(|scale| scale.is("thousand million billion trillion"))?.next();
+    let (name, last) = symbol(first).filter(|(_, last)| {
+        first.is_word()
+            && first.width() > 1
+            && !last.is("in")
+            && !last.runs_on()
+            && last.then("² ³").is_none()
+    })?;
+    Some(first.say_through(last, inflected(name, false)).and(per(last)))
 }
 
 fn unit(number: &Number) -> Option<Reading> {

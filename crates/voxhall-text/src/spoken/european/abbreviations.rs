@@ -39,8 +39,8 @@ pub(super) fn abbreviation(first: Token, locale: &Locale) -> Option<Reading> {
 /// The `M.` of `la taille M. Elle est bien` does not.
 fn leads_on(first: Token, last: Token, locale: &Locale) -> bool {
     let is_letter = first.width() == 1 && last == first.next();
-    !last.next().is_edge()
-        && !(is_letter && locale.before_final_stop(last) == first && !last.next().is("Le La De Du"))
+    let is_final = locale.before_final_stop(last) == first && !last.next().is("Le La De Du");
+    !(last.next().is_edge() || is_letter && is_final)
 }
 
 fn uncapitalised(word: &str) -> String {
