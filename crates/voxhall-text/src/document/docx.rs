@@ -9,6 +9,7 @@ use quick_xml::events::{BytesStart, Event};
 use super::archive::Archive;
 use super::xhtml::{CONTENTS, NOTES};
 use super::{Document, DocumentError, LeftOut, Scope, count_words, divide_prose};
+use crate::clean::script;
 
 pub(super) const BODY: &str = "word/document.xml";
 const STYLES: &str = "word/styles.xml";
@@ -24,6 +25,7 @@ enum Role {
     Prose,
     Heading(u8),
     Contents,
+    Hidden,
 }
 
 enum Node<'a> {
@@ -44,6 +46,10 @@ struct Writer {
     is_in_run: bool,
     is_in_text: bool,
     is_hidden: bool,
+    /// In a superscript or a subscript, whether it is the first.
+    is_raised: Option<bool>,
+    /// The paragraphs that a text box has interrupted.
+    outer: Vec<(String, Role)>,
 }
 
 pub(super) fn read(archive: &mut Archive, scope: Scope) -> Result<Document, DocumentError> {
@@ -78,12 +84,24 @@ fn styles(archive: &mut Archive) -> Result<HashMap<String, Role>, DocumentError>
             let role = level.map(Role::Heading).or(name.starts_with("toc ").then_some(Role::Contents));
             styles.extend(role.map(|role| (id.clone(), role)));
         }
-        Node::Open("outlineLvl", element) => {
-            styles.entry(id.clone()).or_insert(outlined(element));
+        Node::Open("basedOn", base) => {
+            if let Some(&role) = styles.get(&attribute(base, "val")) {
+                styles.entry(id.clone()).or_insert(role);
+            }
+        }
+        Node::Open("outlineLvl", element) if !matches!(styles.get(&id), Some(Role::Contents)) => {
+            styles.insert(id.clone(), outlined(element));
+        }
+        Node::Open("vanish", flag) if is_on(flag) => {
+            styles.insert(id.clone(), Role::Hidden);
         }
         _ => {}
     })?;
     Ok(styles)
+}
+
+fn is_on(flag: &BytesStart) -> bool {
+    !["0", "false", "off"].contains(&&*attribute(flag, "val"))
 }
 
 fn outlined(element: &BytesStart) -> Role {
@@ -94,24 +112,42 @@ fn outlined(element: &BytesStart) -> Role {
 impl Writer {
     fn take(&mut self, node: Node) {
         match node {
-            // That of a text box starts within another.
-            Node::Open("p", _) | Node::Close("p") => self.end_paragraph(),
+            Node::Close("p") => self.end_paragraph(),
+            Node::Open("txbxContent", _) => {
+                self.outer.push((std::mem::take(&mut self.paragraph), std::mem::take(&mut self.role)));
+            }
+            Node::Close("txbxContent") => (self.paragraph, self.role) = self.outer.pop().unwrap_or_default(),
+            // The parts of an equation, which would else run together into one number.
+            Node::Open("den", _) => self.paragraph.push('/'),
+            Node::Open("sup", _) => self.paragraph.push('^'),
+            Node::Open("f" | "sub" | "e", _) => self.paragraph.push(' '),
+            Node::Open("rStyle", style) => {
+                self.is_hidden = matches!(self.styles.get(&attribute(style, "val")), Some(Role::Hidden));
+            }
+            Node::Open("vertAlign", place) => {
+                let place = attribute(place, "val");
+                self.is_raised = (place != "baseline").then_some(place == "superscript");
+            }
             Node::Open("pStyle", style) => {
                 self.role = self.styles.get(&attribute(style, "val")).copied().unwrap_or_default();
             }
             Node::Open("outlineLvl", element) => self.role = outlined(element),
-            Node::Open("r", _) => (self.is_in_run, self.is_hidden) = (true, false),
+            Node::Open("r", _) => (self.is_in_run, self.is_hidden, self.is_raised) = (true, false, None),
             Node::Close("r") => self.is_in_run = false,
-            Node::Open("vanish", flag) => {
-                self.is_hidden = !["0", "false", "off"].contains(&&*attribute(flag, "val"))
-            }
+            Node::Open("vanish", flag) => self.is_hidden = is_on(flag),
             Node::Open("t", _) => self.is_in_text = true,
             Node::Close("t") => self.is_in_text = false,
             _ if self.is_hidden || !self.is_in_run => {}
-            Node::Open("tab", _) => self.paragraph.push(' '),
+            Node::Open("tab" | "ptab", _) => self.paragraph.push(' '),
             Node::Open("br" | "cr", _) => self.paragraph.push('\n'),
             Node::Open("noBreakHyphen", _) => self.paragraph.push('-'),
-            Node::Text(text) if self.is_in_text => self.paragraph.push_str(text),
+            Node::Text(text) if self.is_in_text => match self
+                .is_raised
+                .zip(self.paragraph.chars().next_back())
+            {
+                Some((is_raised, previous)) => self.paragraph.push_str(&script(text, is_raised, previous)),
+                None => self.paragraph.push_str(text),
+            },
             _ => {}
         }
     }
@@ -121,6 +157,7 @@ impl Writer {
         let paragraph = paragraph.trim();
         match std::mem::take(&mut self.role) {
             _ if paragraph.is_empty() => return,
+            Role::Hidden => return,
             Role::Contents if self.scope == Scope::Work => {
                 *self.left_out.entry(CONTENTS).or_default() += count_words(paragraph);
                 return;
@@ -222,6 +259,16 @@ mod tests {
         assert_eq!(document.left_out, [("notes", 3), ("table of contents", 2)].into());
         let everything = Document::read(&file, UTF_8, Scope::Everything).unwrap();
         assert!(everything.chapters.last().unwrap().text.ends_with("Late.\n\nSee the ledger.\n\n"));
+    }
+
+    #[test]
+    fn raised_digits_fractions_and_text_boxes_join_no_neighbour() {
+        let raised = "<w:r><w:rPr><w:vertAlign w:val='superscript'/></w:rPr><w:t>6</w:t></w:r>";
+        let half = format!("<m:f><m:num>{}</m:num><m:den>{}</m:den></m:f>", run("1"), run("2"));
+        let text_box = format!("<w:r><w:txbxContent>{}</w:txbxContent></w:r>", paragraph("", &run("Box.")));
+        let body = paragraph("", &[&run("10"), raised, &run(" le"), &text_box, &run("ft"), &half].concat());
+        let document = Document::read(&zip(&[("word/document.xml", body.as_bytes())]), UTF_8, Scope::Work);
+        assert_eq!(document.unwrap().chapters[0].text, "Box.\n\n10⁶ left 1/2\n\n");
     }
 
     #[test]

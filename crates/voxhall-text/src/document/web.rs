@@ -19,9 +19,14 @@ pub(super) fn is_page(text: &str) -> bool {
 pub(super) fn read(markup: &str, scope: Scope) -> Document {
     let page = Page::read(markup, if scope == Scope::Work { Omit::ApparatusAndMenus } else { Omit::Nothing });
     let Page { text, headings, article, mut left_out, .. } = page;
-    // A page of many articles, or of a teaser and a text that is not marked, is read whole.
+    // A page of a teaser and a text that is not marked, is read whole.
     let article = article.filter(|article| scope == Scope::Work && 2 * article.len() > text.len());
-    let article = article.unwrap_or(0..text.len());
+    let mut article = article.unwrap_or(0..text.len());
+    // The headline and its lead may stand before it.
+    let headlines = headings.iter().filter(|(level, _)| *level == 1).map(|(_, place)| place.start);
+    if let Some(headline) = headlines.take_while(|&start| start < article.end).last() {
+        article.start = article.start.min(headline);
+    }
     *left_out.entry(MENUS).or_default() +=
         count_words(&text[..article.start]) + count_words(&text[article.end..]);
     let within = headings.into_iter().filter(|(_, place)| article.contains(&place.start));
@@ -65,6 +70,32 @@ mod tests {
             (Some("fr"), [("menus and margins", 7)].into())
         );
         assert!(read(page, Scope::Everything).concat().ends_with("Buy now / © Post"));
+    }
+
+    #[test]
+    fn no_word_of_the_body_is_taken_for_a_menu_or_joined_to_another() {
+        for (body, wanted) in [
+            (
+                "<h1>Post</h1><p>It left.</p><article>I took that ferry very often.</article>",
+                "Post|Post / It left. / I took that ferry very often.",
+            ),
+            (
+                "<article>The longer story.</article><article>Another.</article>",
+                "|The longer story. / Another.",
+            ),
+            ("<section><header><h2><div>Dawn</div></h2></header>It left.</section>", "Dawn|Dawn / It left."),
+            ("<h2><button>How?</button></h2>By card.", "How?|How? / By card."),
+            ("<p>Blog.<div class='wide sidebar'><h1>Dawn</h1>It left.</div>", "|Blog. / Dawn / It left."),
+            (
+                "<section id='menu'>Soup.</section><section hidden='until-found'>Old.</section>",
+                "|Soup. / Old.",
+            ),
+            ("One<aside>ad</aside>two <embed hidden>three<legend>four</legend>", "|One two three / four"),
+            ("<table><tr hidden><td>No<tr><td>Yes</table><dl><dt hidden>no<dd>too</dl>", "|Yes / too"),
+            ("First.<iframe srcdoc='<html>Hi'></iframe>", "|First."),
+        ] {
+            assert_eq!(read(&format!("<!doctype html>{body}"), Scope::Work), [wanted]);
+        }
     }
 
     #[test]

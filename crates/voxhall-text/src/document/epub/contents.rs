@@ -13,15 +13,24 @@ pub(super) struct Entry {
 pub(super) fn entries(markup: &str) -> Vec<Entry> {
     let (mut entries, mut depth, mut label) = (Vec::new(), 0_usize, String::new());
     let (mut is_in_table, mut is_in_label, mut link) = (false, false, None);
+    // Whether each open list adds to the depth, as one under a label that is no link does not.
+    let (mut lists, mut is_linked) = (Vec::new(), true);
     for node in nodes(markup) {
         match node {
             Node::Open(element) => match element.name.as_str() {
                 "navmap" => is_in_table = true,
                 // Lists of pages and of landmarks have the same form.
                 "nav" => is_in_table = element.has("type", "toc") || element.attribute("type").is_none(),
-                "ol" | "ul" | "navpoint" => depth += 1,
+                "navpoint" => depth += 1,
+                "li" => is_linked = false,
+                "ol" | "ul" => {
+                    let is_level = is_linked || lists.is_empty();
+                    lists.push(is_level);
+                    depth += usize::from(is_level);
+                }
                 "a" | "navlabel" => {
                     (is_in_label, link) = (true, element.attribute("href").map(str::to_owned));
+                    is_linked = link.is_some();
                     label.clear();
                 }
                 "content" => link = element.attribute("src").map(str::to_owned),
@@ -39,7 +48,8 @@ pub(super) fn entries(markup: &str) -> Vec<Entry> {
                 }
                 match name.as_str() {
                     "nav" | "navmap" if !entries.is_empty() => break,
-                    "ol" | "ul" | "navpoint" => depth = depth.saturating_sub(1),
+                    "navpoint" => depth = depth.saturating_sub(1),
+                    "ol" | "ul" => depth = depth.saturating_sub(usize::from(lists.pop() == Some(true))),
                     "a" | "navlabel" => is_in_label = false,
                     _ => {}
                 }

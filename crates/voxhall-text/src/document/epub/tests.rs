@@ -216,3 +216,12 @@ fn a_picture_in_the_front_matter_gives_its_title_to_no_chapter() {
     ];
     assert_eq!(read(&book(&["a.html", "b.html"], NAV, &files)), ["Dawn|It left.\n\n"]);
 }
+
+#[test]
+fn entries_under_a_label_that_is_no_link_are_chapters() {
+    let nav =
+        br#"<nav><ol><li><a href="../a.html#a">Preface</a></li><li><a href="../a.html#b">Foreword</a></li>
+        <li><span>Andersen</span><ol><li><a href="../a.html#c">Pea</a></li></ol></li></ol></nav>"#;
+    let files: [(_, &[u8]); 2] = [("OPS/a.html", b"<p id=a>A<p id=b>B<p id=c>C"), ("OPS/nav/toc.xhtml", nav)];
+    assert_eq!(read(&book(&["a.html"], NAV, &files)), ["Preface|A\n\n", "Foreword|B\n\n", "Pea|C\n\n"]);
+}

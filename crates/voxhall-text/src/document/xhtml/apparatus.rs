@@ -25,10 +25,10 @@ const SEMANTICS: [(&str, &str); 13] = [
 ];
 const CLASSES: [(&str, &str); 2] =
     [("pg-boilerplate", "Project Gutenberg's notices"), ("footnote footnotes reflist references", NOTES)];
-const MENU_ELEMENTS: &str = "nav footer aside menu dialog button select noscript iframe svg";
+const MENU_ELEMENTS: &str = "nav footer aside menu dialog button select noscript iframe svg video audio";
 const MENU_ROLES: &str = "navigation banner contentinfo complementary search dialog";
 const MENU_CLASSES: &str = "nav navbar navigation menu sidebar breadcrumb breadcrumbs footer cookie-banner \
-    skip-link sr-only navbox mw-editsection headerlink";
+    skip-link skip-to-content sr-only screen-reader-text visually-hidden noprint katex-html navbox mw-editsection headerlink";
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(in crate::document) enum Omit {
@@ -39,21 +39,33 @@ pub(in crate::document) enum Omit {
     ApparatusAndMenus,
 }
 
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    /// Or in an article.
+    pub is_in_section: bool,
+    pub is_in_heading: bool,
+}
+
 impl Omit {
-    /// What the element is, if it is left out. The `<header>` of an article is its title.
-    pub(super) fn name_of(self, element: &Element, is_in_article: bool) -> Option<&'static str> {
+    /// What the element is, if it is left out.
+    pub(super) fn name_of(self, element: &Element, place: Place) -> Option<&'static str> {
         let has_any = |attribute, words: &str| words.split(' ').any(|word| element.has(attribute, word));
         let is_meant = |words: &str| {
             has_any("type", words) || words.split(' ').any(|word| element.has("role", &format!("doc-{word}")))
         };
         // A class on a link or a span styles a note's mark, and one on the body describes the layout.
         let is_box = ["div", "section", "aside", "p", "ol", "ul", "table"].contains(&element.name.as_str());
-        let is_menu = || {
-            MENU_ELEMENTS.split(' ').any(|name| name == element.name)
-                || element.name == "header" && !is_in_article
-                || has_any("role", MENU_ROLES)
-                || (is_box || element.name == "a" || element.name == "span")
-                    && (has_any("class", MENU_CLASSES) || has_any("id", "nav navbar menu sidebar footer"))
+        let is_menu = || match element.name.as_str() {
+            "header" => !place.is_in_section,
+            // One that unfolds its section.
+            "button" if place.is_in_heading => false,
+            name => {
+                MENU_ELEMENTS.split(' ').any(|known| known == name)
+                    || has_any("role", MENU_ROLES)
+                    || (is_box || ["a", "span", "sup"].contains(&name)) && has_any("class", MENU_CLASSES)
+                    // The id of a section is made from its heading.
+                    || ["div", "ul"].contains(&name) && has_any("id", "nav navbar menu sidebar footer")
+            }
         };
         if self == Self::Nothing || !element.has_attributes() && self == Self::Apparatus {
             return None;

@@ -2,6 +2,8 @@
 
 use html5gum::{StartTag, Token, Tokenizer};
 
+const VOID: &str = "area base br col embed hr img input link meta param source track wbr";
+
 pub(in crate::document) enum Node {
     Open(Element),
     /// Follows at once an element that closes itself.
@@ -46,8 +48,7 @@ pub(in crate::document) fn nodes(markup: &str) -> impl Iterator<Item = Node> {
             return Some(match token {
                 Token::StartTag(tag) => {
                     let name = name(&tag.name);
-                    let is_void = ["br", "hr", "img", "input", "link", "meta", "source", "wbr"]
-                        .contains(&name.as_str());
+                    let is_void = VOID.split(' ').any(|void| void == name);
                     if tag.self_closing || is_void {
                         closing = Some(name.clone());
                     } else if name == "script" || name == "style" {

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use super::apparatus::Omit;
+use super::apparatus::{Omit, Place};
 use super::markup::{Element, Node, nodes};
 use super::silence::Silence;
 use crate::clean::script;
@@ -20,7 +20,7 @@ pub(in crate::document) struct Page {
     pub anchors: HashMap<String, usize>,
     /// Each with its level.
     pub headings: Vec<(u8, Range<usize>)>,
-    /// The longest `<main>` or `<article>`.
+    /// Its `<main>`, or else its only `<article>`.
     pub article: Option<Range<usize>>,
     pub left_out: LeftOut,
 }
@@ -46,6 +46,9 @@ struct Writer {
     /// Of the outermost that is open.
     article_start: usize,
     article_depth: usize,
+    has_article: bool,
+    has_main: bool,
+    section_depth: usize,
     /// Within `<sup>` or `<sub>`, whether it is the first.
     is_raised: Option<bool>,
 }
@@ -54,9 +57,13 @@ impl Page {
     pub fn read(markup: &str, omit: Omit) -> Self {
         let (mut writer, mut silence) = (Writer::default(), Silence::new(omit));
         // What precedes the root is not text, though the end of a DOCTYPE can look like it.
-        let root = markup.find("<html").unwrap_or(0);
+        let root = markup.find("<html").filter(|&root| markup[..root].contains("]>")).unwrap_or(0);
         for node in nodes(&without_cdata(&markup[root..])) {
-            let is_covered = silence.covers(&node, writer.article_depth > 0);
+            let place = Place {
+                is_in_section: writer.article_depth + writer.section_depth > 0,
+                is_in_heading: writer.heading_level.is_some(),
+            };
+            let is_covered = silence.covers(&node, place);
             // An entry of the table of contents that leads into what is left out starts no chapter.
             if let Node::Open(element) = &node
                 && !silence.is_in_apparatus()
@@ -65,6 +72,9 @@ impl Page {
                 writer.waiting_ids.extend(ids.map(str::to_owned));
             }
             if is_covered {
+                if matches!(&node, Node::Open(element) if is_block(&element.name)) {
+                    writer.gap = writer.gap.max(Gap::Space);
+                }
                 continue;
             }
             match node {
@@ -81,7 +91,9 @@ impl Page {
 
 impl Writer {
     fn open(&mut self, element: &Element) {
-        if is_block(&element.name) {
+        if self.wraps_heading(&element.name) {
+            self.gap = self.gap.max(Gap::Space);
+        } else if is_block(&element.name) {
             self.end_block();
             self.heading_level = heading_level(&element.name);
         }
@@ -92,6 +104,7 @@ impl Writer {
                 }
                 self.article_depth += 1;
             }
+            "section" => self.section_depth += 1,
             "br" => self.break_line(),
             "pre" => self.keeps_lines = true,
             "sup" | "sub" => self.is_raised = Some(element.name == "sup"),
@@ -107,17 +120,24 @@ impl Writer {
     fn close(&mut self, name: &str) {
         self.keeps_lines &= name != "pre";
         self.is_raised.take_if(|_| name == "sup" || name == "sub" || is_block(name));
-        if is_block(name) {
+        self.section_depth = self.section_depth.saturating_sub(usize::from(name == "section"));
+        if is_block(name) && !self.wraps_heading(name) {
             self.end_block();
             self.heading_level = None;
         }
         if ["main", "article"].contains(&name) && self.article_depth > 0 {
             self.article_depth -= 1;
-            let article = self.article_start..self.block_start;
-            if self.page.article.as_ref().is_none_or(|longest| longest.len() < article.len()) {
-                self.page.article = Some(article);
+            if self.article_depth == 0 && !self.has_main {
+                self.has_main = name == "main";
+                self.page.article =
+                    (self.has_main || !self.has_article).then_some(self.article_start..self.block_start);
+                self.has_article = true;
             }
         }
+    }
+
+    fn wraps_heading(&self, name: &str) -> bool {
+        name == "div" && self.heading_level.is_some()
     }
 
     fn text(&mut self, text: &str) {
@@ -190,7 +210,7 @@ fn heading_level(name: &str) -> Option<u8> {
 }
 
 pub(super) fn is_block(name: &str) -> bool {
-    const BLOCKS: [&str; 31] = [
+    const BLOCKS: [&str; 34] = [
         "address",
         "article",
         "aside",
@@ -203,12 +223,15 @@ pub(super) fn is_block(name: &str) -> bool {
         "div",
         "dl",
         "dt",
+        "fieldset",
         "figcaption",
         "figure",
         "footer",
+        "form",
         "header",
         "hgroup",
         "hr",
+        "legend",
         "li",
         "main",
         "nav",

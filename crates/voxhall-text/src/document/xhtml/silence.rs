@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use super::apparatus::{Omit, VAGUE};
+use super::apparatus::{MENUS, Omit, Place, VAGUE};
 use super::markup::{Element, Node};
 use super::page::is_block;
 use crate::document::{LeftOut, count_words};
@@ -22,6 +22,9 @@ const MARKERS: [(&str, &str); 11] = [
     ("class", "noteref"),
     ("class", "fnanchor"),
 ];
+/// Elements that the next of their group ends, unless that is within a parent of its own.
+const SIBLINGS: [(&[&str], &[&str]); 4] =
+    [(&["li"], &["ol", "ul"]), (&["dt", "dd"], &["dl"]), (&["tr"], &["table"]), (&["td", "th"], &["table"])];
 /// More than this is the book's own text, in a marker that was never closed.
 const MOST_MARKER_CHARS: usize = 16;
 
@@ -61,13 +64,13 @@ impl Silence {
     }
 
     /// Must be shown every node of a page, in order.
-    pub fn covers(&mut self, node: &Node, is_in_article: bool) -> bool {
+    pub fn covers(&mut self, node: &Node, place: Place) -> bool {
         self.within.take_if(|silent| silent.was_left_open(node));
         match (node, &mut self.within) {
             (Node::Open(element), Some(silent)) => {
                 silent.count(&element.name, 1);
                 if matches!(silent.kind, Kind::Apparatus(name) if VAGUE.contains(&name))
-                    && let Some(name) = self.omit.name_of(element, is_in_article)
+                    && let Some(name) = self.omit.name_of(element, place)
                     && silent.inner.values().sum::<usize>() + silent.depth == 2
                 {
                     silent.kind = Kind::Apparatus(name);
@@ -79,8 +82,7 @@ impl Silence {
             }
             (Node::Text(_), Some(_)) => {}
             (Node::Open(element), None) => {
-                let kind =
-                    kind(element).or_else(|| self.omit.name_of(element, is_in_article).map(Kind::Apparatus));
+                let kind = kind(element).or_else(|| self.omit.name_of(element, place).map(Kind::Apparatus));
                 self.within = kind.map(|kind| Silent {
                     name: element.name.clone(),
                     depth: 1,
@@ -114,7 +116,7 @@ impl Silence {
         }
         let bracketed = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']'));
         self.is_raised
-            || bracketed.is_some_and(|number| number.chars().all(char::is_numeric))
+            || bracketed.is_some_and(|number| !number.is_empty() && number.chars().all(char::is_numeric))
             || text.chars().all(|c| "*†‡↩\u{fe0e}".contains(c))
     }
 }
@@ -134,9 +136,11 @@ impl Silent {
         let is_open = |name: &str| self.inner.get(name).is_some_and(|&open| open > 0);
         match node {
             Node::Open(Element { name, .. }) if self.name == "p" => is_block(name),
-            Node::Open(Element { name, .. }) => {
-                *name == self.name && name == "li" && !is_open("ol") && !is_open("ul")
-            }
+            Node::Open(Element { name, .. }) => SIBLINGS.iter().any(|(items, parents)| {
+                items.contains(&name.as_str())
+                    && items.contains(&self.name.as_str())
+                    && !parents.iter().any(|parent| is_open(parent))
+            }),
             Node::Close(name) => *name != self.name && name != "p" && is_block(name) && !is_open(name),
             Node::Text(_) => false,
         }
@@ -152,7 +156,10 @@ impl Silent {
                 Kind::Unseen => {
                     name == "body" || ["head", "title"].contains(&self.name.as_str()) && is_block(name)
                 }
-                Kind::Apparatus(_) => false,
+                // A class such as `sidebar` may describe the layout of the whole page.
+                Kind::Apparatus(kind) => {
+                    kind == MENUS && self.name == "div" && (name == "h1" || name == "main")
+                }
                 Kind::Ruby => name == "ruby" || name == "rb" || is_block(name),
                 Kind::Marker => is_block(name) && !is_block(&self.name),
             },
@@ -174,5 +181,6 @@ fn kind(element: &Element) -> Option<Kind> {
 fn is_hidden(element: &Element) -> bool {
     let style = element.attribute("style").unwrap_or_default().replace(' ', "");
     // A script shows a page whose body starts hidden.
-    element.attribute("hidden").is_some() || style.contains("display:none") && element.name != "body"
+    element.attribute("hidden").is_some_and(|how| how != "until-found")
+        || style.contains("display:none") && element.name != "body"
 }
