@@ -2,7 +2,7 @@
 
 use std::iter::successors;
 
-use super::token::{Reading, Token};
+use super::token::{Reading, Token, is_listed};
 use super::vocabulary::{is_function_word, is_name, with_own_stop};
 
 /// These are spelled although they could be pronounced.
@@ -113,10 +113,6 @@ fn is_letter_a(a: Token) -> bool {
     is_letter(next)
         || is_letter(prev)
         || prev.is_word() && !prev.is_capitals() && is_function_word(next) && next.is_lowercase()
-}
-
-fn is_listed(list: &str, letters: &str) -> bool {
-    list.split_ascii_whitespace().any(|item| item == letters)
 }
 
 fn is_short_word(word: Token) -> bool {

@@ -90,6 +90,11 @@ pub(crate) fn is_spaced_letter(c: char) -> bool {
     (c.is_alphabetic() || is_combining_mark(c)) && !is_syllable(c) && !is_thai_or_lao
 }
 
+/// `list` is a string of items with spaces between them.
+pub(super) fn is_listed(list: &str, item: &str) -> bool {
+    list.split_ascii_whitespace().any(|known| known == item)
+}
+
 /// What is said for some tokens in a row.
 pub(super) struct Reading {
     pub edits: Vec<Edit>,
@@ -165,6 +170,11 @@ impl<'a> Token<'a> {
         self.piece().kind == Kind::Digits
     }
 
+    /// Whether it has a leading zero.
+    pub fn is_padded(self) -> bool {
+        self.width() > 1 && self.text().starts_with('0')
+    }
+
     pub fn is_alphanumeric(self) -> bool {
         self.is_word() || self.is_digits()
     }
@@ -190,7 +200,7 @@ impl<'a> Token<'a> {
     }
 
     pub fn is(self, list: &str) -> bool {
-        list.split_ascii_whitespace().any(|item| item == self.text())
+        is_listed(list, self.text())
     }
 
     pub fn is_in_any_case(self, list: &str) -> bool {

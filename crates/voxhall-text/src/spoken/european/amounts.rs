@@ -2,11 +2,11 @@
 
 use super::fractions::Fraction;
 use super::grammar::{Gender, inflected, is_millions};
-use super::locale::{Locale, has};
+use super::locale::Locale;
 use super::money::{with_cents, without_cents};
 use super::number::Number;
 use super::units::{Unit, rate};
-use crate::spoken::token::{Reading, Token};
+use crate::spoken::token::{Reading, Token, is_listed};
 
 /// German joins these to a number, as in `80er` and `3fach`.
 const SUFFIXES: &str = "er ern fach fache fachen mal";
@@ -70,7 +70,7 @@ fn with_suffix(number: &Number, locale: &Locale) -> Option<Reading> {
         }
         "x" if !suffix.next().is_digits() => counted(locale.times),
         "m" if suffix.then_digits().is_some_and(|rest| rest.width() == 2) => counted(locale.unit("m")),
-        text if locale.is_german() && has(SUFFIXES, text) => {
+        text if locale.is_german() && is_listed(SUFFIXES, text) => {
             number.words(locale, (!suffix.is("er ern")).then_some(Gender::Masculine)) + text
         }
         _ => return None,

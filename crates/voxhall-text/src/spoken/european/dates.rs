@@ -26,7 +26,6 @@ pub(super) fn numeric(first: Token, locale: &Locale) -> Option<Reading> {
     {
         return None;
     }
-    let is_padded = |part: Token| part.width() == 2 && part.text().starts_with('0');
     let (day, month, year, last) = match third {
         Some(third) if first.width() == 4 => (third, second, Some(first), third),
         // No month is so large, so the order is the American one.
@@ -43,11 +42,11 @@ pub(super) fn numeric(first: Token, locale: &Locale) -> Option<Reading> {
             let stop = second.then(".").filter(|_| locale.is_german() && separator == ".");
             let is_date = match stop {
                 // Else it numbers a section. A comma follows the day of the week.
-                Some(_) => is_expected || is_padded(second) || first.prev().is(","),
+                Some(_) => is_expected || second.is_padded() || first.prev().is(","),
                 None => {
                     let is_unlike_fraction = separator == "/" && first.value() > second.value();
                     let is_padded =
-                        is_padded(second) && (separator == "/" || separator == "." && locale.code == "fr");
+                        second.is_padded() && (separator == "/" || separator == "." && locale.code == "fr");
                     is_expected
                         && (is_padded || is_unlike_fraction)
                         && Unit::at(second.next(), locale).is_none()
@@ -62,7 +61,7 @@ pub(super) fn numeric(first: Token, locale: &Locale) -> Option<Reading> {
     let mut parts =
         vec![day_words(first, day, locale), locale.months.split(' ').nth(index as usize)?.to_owned()];
     if let Some(year) = year {
-        parts.push(if is_padded(year) {
+        parts.push(if year.width() == 2 && year.is_padded() {
             locale.one_by_one(year.text())
         } else {
             locale.year(year.value()?.into())

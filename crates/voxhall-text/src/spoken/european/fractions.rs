@@ -48,8 +48,7 @@ impl<'a> Fraction<'a> {
             }
         };
         let is_proper = (1..below).contains(&above) && below <= LARGEST_DENOMINATOR;
-        let is_padded = last.text().starts_with('0');
-        (is_proper && !is_padded && !first.prev().is("/")).then_some(Self {
+        (is_proper && !last.is_padded() && !first.prev().is("/")).then_some(Self {
             above: above.into(),
             below: below.into(),
             first,

@@ -1,7 +1,7 @@
 //! Number words, from CLDR's rules, in agreement with their nouns.
 
-use super::locale::{Locale, has};
-use crate::spoken::token::Token;
+use super::locale::Locale;
+use crate::spoken::token::{Token, is_listed};
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Gender {
@@ -94,7 +94,7 @@ impl Locale {
 
     pub(super) fn is_function_word(&self, token: Token) -> bool {
         let word = token.text().to_lowercase();
-        has(self.function_words, &word) || has(self.articles, &word)
+        is_listed(self.function_words, &word) || is_listed(self.articles, &word)
     }
 
     pub(super) fn is_noun(&self, token: Token) -> bool {

@@ -3,7 +3,7 @@
 use std::iter::successors;
 
 use super::locales;
-use crate::spoken::token::Token;
+use crate::spoken::token::{Token, is_listed};
 
 /// Rows of written forms, with spaces between them, and what is said for them. A noun is `singular|plural`.
 pub(super) type Table = &'static [(&'static str, &'static str)];
@@ -84,12 +84,8 @@ impl Locale {
     }
 }
 
-pub(super) fn has(list: &str, item: &str) -> bool {
-    list.split_ascii_whitespace().any(|known| known == item)
-}
-
 pub(super) fn row(table: Table, written: &str) -> Option<&'static str> {
-    table.iter().find(|(forms, _)| has(forms, written)).map(|(_, said)| *said)
+    table.iter().find(|(forms, _)| is_listed(forms, written)).map(|(_, said)| *said)
 }
 
 /// The longest form that starts at `first` and that `find` knows, with its last token. A form may have a space after

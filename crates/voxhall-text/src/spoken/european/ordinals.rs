@@ -1,9 +1,9 @@
 //! Ordinals with their agreement, and Roman numerals.
 
 use super::grammar::Gender;
-use super::locale::{Locale, has};
+use super::locale::Locale;
 use super::number::Number;
-use crate::spoken::token::{Reading, Token};
+use crate::spoken::token::{Reading, Token, is_listed};
 use crate::spoken::{minus, roman};
 
 /// German words after which an ordinal ends in `en`.
@@ -40,7 +40,7 @@ pub(super) fn ordinal(first: Token, locale: &Locale) -> Option<Reading> {
         ending.push('s');
         last = plural;
     }
-    let form = locale.ordinal_endings.iter().position(|endings| has(endings, &ending))?;
+    let form = locale.ordinal_endings.iter().position(|endings| is_listed(endings, &ending))?;
     let next = last.next();
     // A plain letter after a full stop starts a sentence, unless it is the `er` of `1.er`.
     let is_dotted = number.last.next().is(".");
@@ -52,7 +52,7 @@ pub(super) fn ordinal(first: Token, locale: &Locale) -> Option<Reading> {
     }
     let gender = if form % 2 == 0 { Gender::Masculine } else { Gender::Feminine };
     let mut said = locale.ordinal(value, gender, form >= 2);
-    let is_shortened = locale.is_noun(next) || has("er ᵉʳ", &ending);
+    let is_shortened = locale.is_noun(next) || is_listed("er ᵉʳ", &ending);
     if locale.code == "es" && is_shortened && (said.ends_with("primero") || said.ends_with("tercero")) {
         said.pop();
     }
@@ -85,7 +85,7 @@ fn dotted(number: &Number, value: u64, locale: &Locale) -> Option<Reading> {
 }
 
 pub(super) fn is_determiner(word: &str) -> bool {
-    [OBLIQUE, DEFINITE, INDEFINITE].iter().any(|list| has(list, word))
+    [OBLIQUE, DEFINITE, INDEFINITE].iter().any(|list| is_listed(list, word))
 }
 
 /// In the case that the words before `first` call for.
@@ -117,7 +117,7 @@ pub(super) fn roman(token: Token, locale: &Locale) -> Option<Reading> {
         let value =
             value(token.text().trim_end_matches(['e', 'r', 'è', 'm', 'ᵉ'])).filter(|_| !token.is("Le Il"))?;
         locale.ordinal(value, locale.gender(token.next().text()), false)
-    } else if token.is_word() && has(locale.before_roman, &token.prev().text().to_lowercase()) {
+    } else if token.is_word() && is_listed(locale.before_roman, &token.prev().text().to_lowercase()) {
         // In lower case, `vi` and `li` are words.
         let is_article = token.is("I") && locale.code == "it" && locale.is_noun(token.next());
         let is_numeral = token.is_capitals() && !is_article || token.text().starts_with('x');

@@ -1,9 +1,9 @@
 //! The signs before and between numbers.
 
-use super::locale::{Locale, has, row};
+use super::locale::{Locale, row};
 use super::number::{after, is_after_digits};
 use crate::spoken::minus;
-use crate::spoken::token::{Reading, Token};
+use crate::spoken::token::{Reading, Token, is_listed};
 
 const LATEST_YEAR: u32 = 2100;
 
@@ -19,7 +19,7 @@ pub(super) fn sign(token: Token, locale: &Locale) -> Option<Reading> {
         "," if is_joined => ", ",
         "." | "," => return None,
         "x" if !is_between => return None,
-        sign if has("& § = ± ×", sign) || next.is_digits() || minus::is_negative(next) => {
+        sign if is_listed("& § = ± ×", sign) || next.is_digits() || minus::is_negative(next) => {
             row(locale.signs, sign)?
         }
         _ => return None,
@@ -34,14 +34,13 @@ fn is_range(dash: Token, locale: &Locale) -> bool {
     if is_measure && from.prev().is_digits() || from.prev().is("€ $ £") && to.is("€ $ £") {
         return to.is_digits() || to.is("€ $ £") && to.next().is_digits();
     }
-    let is_padded = |end: Token| end.width() > 1 && end.text().starts_with('0');
     let follows = |marks| from.prev().is(marks) && is_after_digits(from.prev());
     let is_code =
         from.value() > Some(LATEST_YEAR) && !(from.text().ends_with('0') && to.text().ends_with('0'));
-    let rises = from.value() < to.value() && !is_padded(from) && !is_code;
+    let rises = from.value() < to.value() && !from.is_padded() && !is_code;
     from.is_digits()
         && to.is_digits()
-        && (follows(": h") || (follows(", .") || rises) && !is_padded(to))
+        && (follows(": h") || (follows(", .") || rises) && !to.is_padded())
         && !follows("- /")
         && after(to, "-").is_none()
 }
