@@ -17,19 +17,20 @@ mod vad;
 pub use clip::{CONVERSION, Decoded, Decoder, decode_recording};
 pub use compare::agreement;
 pub use decode::{Arrival, decode_mp3};
-pub use encode::{Encoder, Encoding, Format};
+pub use encode::{Cover, Encoder, Encoding, Format, Metadata};
 pub use endpoint::Endpointer;
 pub use level::{Leveller, Loudness};
 pub use pcm::{from_a_law, from_mu_law, from_pcm, to_pcm};
 pub use resample::{Resampler, SAMPLE_RATES, resample};
 pub use splice::{AUDIBLE, ONSET, Splicer};
+pub use stretch::stretch;
 pub use vad::{Activity, VoiceDetector, power};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum AudioError {
-    #[error("the format {0:?} is not supported; use one of {names}", names = Format::names())]
-    UnknownFormat(String),
+    #[error("the format {name:?} is not supported; use one of {known}")]
+    UnknownFormat { name: String, known: String },
     #[error("the sample rate {0} is not supported; use one of {SAMPLE_RATES:?}")]
     UnsupportedRate(u32),
     #[error("{field} must be {allowed}")]

@@ -9,6 +9,12 @@ use crate::AudioError;
 /// The input that the search for a matching waveform looks ahead by, with room to spare.
 const LOOKAHEAD_SECONDS: f64 = 0.06;
 
+/// All of some speech, at `speed` times its pace.
+pub fn stretch(samples: &[f32], sample_rate: u32, speed: f32) -> Result<Vec<f32>, AudioError> {
+    let mut stretcher = Stretcher::new(sample_rate, speed)?;
+    Ok([stretcher.push(samples), stretcher.finish()].concat())
+}
+
 pub(crate) struct Stretcher {
     inner: TimeStretch,
     speed: f64,

@@ -197,7 +197,7 @@ impl From<VoiceError> for ApiError {
 impl From<AudioError> for ApiError {
     fn from(error: AudioError) -> Self {
         match error {
-            AudioError::UnknownFormat(_) => Self::invalid("response_format", error.to_string()),
+            AudioError::UnknownFormat { .. } => Self::invalid("response_format", error.to_string()),
             AudioError::UnsupportedRate(_) => Self::invalid("sample_rate", error.to_string()),
             AudioError::Setting { field, .. } => Self::violation(field, error.to_string()),
             _ => Self::internal(error),

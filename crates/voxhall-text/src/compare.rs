@@ -152,7 +152,7 @@ fn unaccented(text: &str) -> String {
 /// English as it is said, with `not` as a word of its own.
 fn spoken_words(text: &str) -> Vec<String> {
     let mut text = text.to_owned();
-    for edit in spoken::edits(&text, "en").into_iter().rev() {
+    for edit in spoken::edits(&text, "en", Default::default()).into_iter().rev() {
         text.replace_range(edit.range, &edit.said);
     }
     let text = unaccented(&text).to_lowercase().replace('’', "'");

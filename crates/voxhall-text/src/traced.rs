@@ -27,6 +27,12 @@ impl Traced {
         self.origins[bytes.start].start..self.origins[bytes.end - 1].end
     }
 
+    /// The bytes that were made from these characters and no others.
+    pub fn made_from(&self, span: &Range<usize>) -> Range<usize> {
+        let start = self.origins.partition_point(|origin| origin.start < span.start);
+        start..self.origins.partition_point(|origin| origin.end <= span.end).max(start)
+    }
+
     pub fn part(&self, bytes: Range<usize>) -> Self {
         Self { text: self.text[bytes.clone()].to_owned(), origins: self.origins[bytes].to_vec() }
     }

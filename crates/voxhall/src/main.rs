@@ -64,6 +64,7 @@ enum Command {
 
 fn main() -> ExitCode {
     voxhall_text::isolate_espeak();
+    voxhall_text::isolate_pdf_reader();
     let command = Cli::parse().command;
     logging::start();
     voxhall_models::install_tls_provider();

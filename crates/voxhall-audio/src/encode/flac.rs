@@ -6,7 +6,7 @@ use flacenc::config;
 use flacenc::error::{Verified, Verify};
 use flacenc::source::{Fill, FrameBuf};
 
-use super::Codec;
+use super::{Codec, Metadata};
 use crate::AudioError;
 use crate::pcm::to_i16;
 
@@ -14,6 +14,10 @@ pub(super) const BLOCK: usize = 1024;
 /// The encoder takes no shorter block, so the last is padded to this.
 const SHORTEST_BLOCK: u64 = 64;
 const BITS: u64 = 16;
+/// The kinds of metadata block.
+const STREAM_INFO: u32 = 0;
+const COMMENTS: u32 = 4;
+const PICTURE: u32 = 6;
 
 pub(super) struct Flac {
     settings: Verified<config::Encoder>,
@@ -48,15 +52,24 @@ impl Flac {
 
 impl Codec for Flac {
     /// Zero stands for an unknown length, frame size or checksum.
-    fn header(&self, samples: Option<u64>) -> Vec<u8> {
+    fn header(&self, samples: Option<u64>, metadata: &Metadata) -> Vec<u8> {
         let padded = |samples: u64| match samples % BLOCK as u64 {
             rest @ 1..SHORTEST_BLOCK => samples - rest + SHORTEST_BLOCK,
             _ => samples,
         };
         let facts = (self.info.sample_rate() as u64) << 44 | (BITS - 1) << 36 | samples.map_or(0, padded);
-        let (only_metadata_of_34_bytes, block) = ([0x80, 0, 0, 34], (BLOCK as u16).to_be_bytes());
-        [&b"fLaC"[..], &only_metadata_of_34_bytes, &block, &block, &[0; 6], &facts.to_be_bytes(), &[0; 16]]
-            .concat()
+        let block = (BLOCK as u16).to_be_bytes();
+        let mut parts =
+            vec![(STREAM_INFO, [&block[..], &block, &[0; 6], &facts.to_be_bytes(), &[0; 16]].concat())];
+        parts.extend((!metadata.is_empty()).then(|| (COMMENTS, metadata.vorbis_comments(None))));
+        parts.extend(metadata.cover.as_ref().map(|cover| (PICTURE, cover.block())));
+        let mut header = b"fLaC".to_vec();
+        for (index, (kind, part)) in parts.iter().enumerate() {
+            let is_last = u32::from(index + 1 == parts.len());
+            header.extend((is_last << 31 | kind << 24 | part.len() as u32).to_be_bytes());
+            header.extend(part);
+        }
+        header
     }
 
     fn push(&mut self, samples: &[f32], bytes: &mut Vec<u8>) -> Result<(), AudioError> {

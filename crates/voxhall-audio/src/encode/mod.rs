@@ -4,16 +4,22 @@
 mod aac;
 mod flac;
 mod format;
+mod metadata;
 mod mp3;
+#[cfg(feature = "aac")]
+mod mp4;
 mod opus;
 mod raw;
 
+use std::fs::File;
+use std::io::{self, Seek, Write};
 use std::time::Duration;
 
 use crate::resample::Resampler;
 use crate::stretch::Stretcher;
 use crate::{AudioError, SAMPLE_RATES};
 pub use format::Format;
+pub use metadata::{Cover, Metadata};
 
 const MAX_GAIN_DB: f32 = 20.0;
 
@@ -32,13 +38,18 @@ pub struct Encoding {
 
 trait Codec: Send {
     /// The bytes before the first sample, for a file of this length or for a stream. Both are equally long.
-    fn header(&self, _samples: Option<u64>) -> Vec<u8> {
+    fn header(&self, _samples: Option<u64>, _metadata: &Metadata) -> Vec<u8> {
         Vec::new()
     }
 
     fn push(&mut self, samples: &[f32], bytes: &mut Vec<u8>) -> Result<(), AudioError>;
 
     fn finish(&mut self, _bytes: &mut Vec<u8>) -> Result<(), AudioError> {
+        Ok(())
+    }
+
+    /// For a format whose header does not hold them.
+    fn add_tags(&self, _file: &mut File, _metadata: &Metadata) -> Result<(), AudioError> {
         Ok(())
     }
 }
@@ -50,6 +61,7 @@ pub struct Encoder {
     gain: f32,
     codec: Box<dyn Codec>,
     coded_rate: u32,
+    metadata: Metadata,
     /// Bytes due before the first sample.
     preamble: Vec<u8>,
     samples: u64,
@@ -106,15 +118,23 @@ impl Encoder {
     }
 
     pub fn with(encoding: Encoding, input_rate: u32) -> Result<Self, AudioError> {
+        Self::tagged(encoding, input_rate, Metadata::default())
+    }
+
+    /// The metadata is kept by a format that [has tags](Format::has_tags).
+    pub fn tagged(encoding: Encoding, input_rate: u32, metadata: Metadata) -> Result<Self, AudioError> {
         encoding.check()?;
+        let metadata = metadata.tidied();
         let (Encoding { format, sample_rate, kilobits, gain_db, speed }, coded_rate) =
             (encoding, encoding.coded_rate());
         let codec: Box<dyn Codec> = match format {
             Format::Mp3 => Box::new(mp3::Mp3::new(sample_rate, kilobits)?),
-            Format::Opus => Box::new(opus::Opus::new(sample_rate, kilobits)?),
+            Format::Opus => Box::new(opus::Opus::new(sample_rate, kilobits, &metadata)?),
             Format::Flac => Box::new(flac::Flac::new(sample_rate)?),
             #[cfg(feature = "aac")]
-            Format::Aac => Box::new(aac::Aac::new(sample_rate)?),
+            Format::Aac => Box::new(aac::Adts::new(sample_rate)?),
+            #[cfg(feature = "aac")]
+            Format::M4a | Format::M4b => Box::new(mp4::Mp4::new(format, sample_rate)?),
             _ => Box::new(raw::Raw { format, sample_rate }),
         };
         Ok(Self {
@@ -123,7 +143,8 @@ impl Encoder {
                 .then(|| Resampler::new(input_rate, coded_rate))
                 .transpose()?,
             gain: 10_f32.powf(gain_db / 20.0),
-            preamble: codec.header(None),
+            preamble: codec.header(None, &metadata),
+            metadata,
             codec,
             coded_rate,
             samples: 0,
@@ -158,7 +179,16 @@ impl Encoder {
 
     /// Bytes to write over the start of a finished file, so that it states its true length.
     pub fn exact_header(&self) -> Vec<u8> {
-        self.codec.header(Some(self.samples))
+        self.codec.header(Some(self.samples), &self.metadata)
+    }
+
+    /// Gives the finished file its true length, and the starts of its chapters.
+    pub fn complete(mut self, file: &mut File, chapter_starts: &[Duration]) -> io::Result<()> {
+        self.metadata.chapters.iter_mut().zip(chapter_starts).for_each(|((_, start), found)| *start = *found);
+        file.rewind()?;
+        file.write_all(&self.exact_header())?;
+        file.rewind()?;
+        self.codec.add_tags(file, &self.metadata).map_err(io::Error::other)
     }
 }
 

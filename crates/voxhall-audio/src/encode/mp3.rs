@@ -1,10 +1,11 @@
 //! MP3 through LAME, at a constant bit rate so that a stream's size gives its duration.
 
 use std::num::NonZeroU32;
+use std::time::Duration;
 
 use mp3lame_encoder::{Bitrate, Builder, FlushGap, MonoPcm, Quality, max_required_buffer_size};
 
-use super::Codec;
+use super::{Codec, Metadata};
 use crate::AudioError;
 use crate::pcm::to_i16;
 
@@ -50,6 +51,11 @@ impl Mp3 {
 }
 
 impl Codec for Mp3 {
+    fn header(&self, samples: Option<u64>, metadata: &Metadata) -> Vec<u8> {
+        let length = Duration::from_secs(samples.unwrap_or(0)) / self.0.sample_rate();
+        if metadata.is_empty() { Vec::new() } else { metadata.id3(length) }
+    }
+
     fn push(&mut self, samples: &[f32], bytes: &mut Vec<u8>) -> Result<(), AudioError> {
         bytes.reserve(max_required_buffer_size(samples.len()));
         self.0

@@ -1,9 +1,10 @@
 //! Opus in Ogg (RFC 7845).
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use ogg::{PacketWriteEndInfo, PacketWriter};
 use opus_rs::{Application, OpusEncoder};
 
-use super::Codec;
+use super::{Codec, Metadata};
 use crate::AudioError;
 
 const RATES: [u32; 5] = [8000, 12_000, 16_000, 24_000, 48_000];
@@ -25,6 +26,7 @@ pub(super) const LATENCY: f64 =
 pub(super) struct Opus {
     encoder: Box<OpusEncoder>,
     pages: PacketWriter<'static, Vec<u8>>,
+    stated_rate: u32,
     rate: u64,
     waiting: Vec<f32>,
     packets: u64,
@@ -35,25 +37,35 @@ pub(super) fn coded_rate(rate: u32) -> u32 {
     RATES.into_iter().find(|&coded| coded >= rate).unwrap_or(CLOCK as u32)
 }
 
+/// A writer that holds the pages before the audio.
+fn opening(stated_rate: u32, metadata: &Metadata) -> PacketWriter<'static, Vec<u8>> {
+    let (version, channels, gain_and_mapping) = (1, 1, [0; 3]);
+    let head = [
+        &b"OpusHead"[..],
+        &[version, channels],
+        &(PRE_SKIP as u16).to_le_bytes(),
+        &stated_rate.to_le_bytes(),
+        &gain_and_mapping,
+    ];
+    let cover = metadata.cover.as_ref().map(|cover| BASE64_STANDARD.encode(cover.block()));
+    let comments = metadata.vorbis_comments(cover.map(|cover| format!("METADATA_BLOCK_PICTURE={cover}")));
+    let mut pages = PacketWriter::new(Vec::new());
+    for packet in [head.concat(), [&b"OpusTags"[..], &comments].concat()] {
+        pages.write_packet(packet, SERIAL, PacketWriteEndInfo::EndPage, 0).expect("it writes to memory");
+    }
+    pages
+}
+
 impl Opus {
-    pub fn new(stated_rate: u32, kilobits: Option<u32>) -> Result<Self, AudioError> {
-        let (rate, mut pages) = (coded_rate(stated_rate), PacketWriter::new(Vec::new()));
+    pub fn new(stated_rate: u32, kilobits: Option<u32>, metadata: &Metadata) -> Result<Self, AudioError> {
+        let rate = coded_rate(stated_rate);
         let mut encoder =
             Box::new(OpusEncoder::new(rate as i32, 1, Application::Audio).map_err(AudioError::codec)?);
         encoder.bitrate_bps = 1000 * kilobits.unwrap_or(USUAL_KILOBITS) as i32;
-        let (version, channels, gain_and_mapping) = (1, 1, [0; 3]);
-        let head = [
-            &b"OpusHead"[..],
-            &[version, channels],
-            &(PRE_SKIP as u16).to_le_bytes(),
-            &stated_rate.to_le_bytes(),
-            &gain_and_mapping,
-        ];
-        let tags = [&b"OpusTags"[..], &7_u32.to_le_bytes(), b"Voxhall", &0_u32.to_le_bytes()];
-        for packet in [head.concat(), tags.concat()] {
-            pages.write_packet(packet, SERIAL, PacketWriteEndInfo::EndPage, 0).map_err(AudioError::codec)?;
-        }
-        Ok(Self { encoder, pages, rate: rate.into(), waiting: Vec::new(), packets: 0 })
+        // Those pages are the header, and the audio's are numbered after them.
+        let mut pages = opening(stated_rate, metadata);
+        std::mem::take(pages.inner_mut());
+        Ok(Self { encoder, pages, stated_rate, rate: rate.into(), waiting: Vec::new(), packets: 0 })
     }
 
     fn packet_len(&self) -> usize {
@@ -86,6 +98,10 @@ impl Opus {
 }
 
 impl Codec for Opus {
+    fn header(&self, _: Option<u64>, metadata: &Metadata) -> Vec<u8> {
+        opening(self.stated_rate, metadata).into_inner()
+    }
+
     fn push(&mut self, samples: &[f32], bytes: &mut Vec<u8>) -> Result<(), AudioError> {
         self.waiting.extend_from_slice(samples);
         self.encode(None, bytes)

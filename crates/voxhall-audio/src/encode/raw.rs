@@ -2,7 +2,7 @@
 
 use audio_codec_algorithms::{encode_alaw, encode_ulaw};
 
-use super::{Codec, Format};
+use super::{Codec, Format, Metadata};
 use crate::AudioError;
 use crate::pcm::{to_i16, to_pcm};
 
@@ -15,7 +15,7 @@ pub(super) struct Raw {
 }
 
 impl Codec for Raw {
-    fn header(&self, samples: Option<u64>) -> Vec<u8> {
+    fn header(&self, samples: Option<u64>, _: &Metadata) -> Vec<u8> {
         if self.format != Format::Wav {
             return Vec::new();
         }

@@ -53,6 +53,8 @@ pub struct ModelInfo {
     pub usual_languages: &'static [&'static str],
     /// Empty, or for each voice which of them it speaks unless it is asked for another.
     pub voice_languages: Vec<usize>,
+    /// Empty, or for each voice the region of its accent, such as `GB`.
+    pub voice_regions: Vec<String>,
     /// Whether `top_p`, `top_k`, `repetition_penalty` and `max_tokens` have any effect.
     pub samples_tokens: bool,
     /// Whether the model chooses when to stop, and so can do it too soon or not at all. The length of what it says

@@ -161,9 +161,15 @@ impl Request {
             Some("english") => Some("en".to_owned()),
             Some(code) => Some(code.to_owned()),
         };
+        style.set_region(self.region().unwrap_or_default());
         (style.as_written, style.tags) = (self.as_written, tags);
         style.pronunciations.clone_from(&self.pronunciations);
         style
+    }
+
+    /// The `GB` of `en-GB`.
+    pub(crate) fn region(&self) -> Option<&str> {
+        self.language.as_deref()?.trim().split(['-', '_']).nth(1)
     }
 
     /// The fields that were set but mean nothing to this model.

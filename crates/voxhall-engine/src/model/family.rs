@@ -139,6 +139,8 @@ pub struct Options {
     pub text_first: Option<bool>,
     /// Whether the words of each segment will be asked for.
     pub wants_words: bool,
+    /// The phonemes that were given for some of the text. Only [`Family::prepare`] is given them.
+    pub phonetics: Vec<voxhall_text::Phonetic>,
 }
 
 impl Request {
@@ -148,6 +150,7 @@ impl Request {
             voice,
             unlisted_voice: None,
             blend: Vec::new(),
+            phonetics: Vec::new(),
             reference: self.reference.clone(),
             language,
             instructions: self.instructions.clone(),

@@ -208,6 +208,8 @@ impl CastMember {
         };
         let mut style = request.style(info.tags);
         style.language = language.clone().or(style.language);
+        let own_region = info.voice_regions.get(options.voice).map(String::as_str);
+        style.set_region(request.region().or(own_region).unwrap_or_default());
         let reviewer = Reviewer::new(registry, request, info, language)?;
         Ok(Arc::new(Self { number, model: model.clone(), options, style, literacy, reviewer }))
     }

@@ -60,7 +60,7 @@ pub struct LongFormJob<'a> {
 }
 
 impl Engine {
-    /// Speaks chapters in place of the request's text, each with the lead-in. It keeps twice
+    /// Speaks chapters in place of the request's text. It keeps twice
     /// [`max_streams`](crate::Limits::max_streams) requests in the engine, so the limits must let half of them wait.
     pub fn speak_long_form(&self, request: Request, chapters: Vec<String>) -> Result<LongFormJob<'_>, Error> {
         request.refuse_duration()?;
@@ -119,7 +119,7 @@ impl LongFormJob<'_> {
         {
             let mut spec = JobSpec::of(&self.reader.cast);
             spec.seed = spec.seed.wrapping_add(self.count as u64 * SEED_STEP);
-            spec.lead_in = if start == 0 { spec.lead_in } else { 0.0 };
+            spec.lead_in = if self.count == 0 { spec.lead_in } else { 0.0 };
             spec.text_chunk = Some(self.count);
             let (mut items, text_chunk) = self.read(chapter, start)?;
             let introduces = self.introductions(&mut items);
@@ -153,8 +153,6 @@ impl LongFormJob<'_> {
             }
             items.push(item);
         }
-        // Only a chapter's first text chunk starts at 0.
-        let end = end.max(1);
         let ends_chapter = self.reader.segmenter.is_finished();
         self.place = Some((chapter, end));
         if ends_chapter {

@@ -122,7 +122,9 @@ pub(super) fn options_of(CastMember { model, options, .. }: &CastMember) -> Opti
 fn passages(member: &Arc<CastMember>, source: &Segment, turn: String) -> Result<Vec<Passage>, Error> {
     let CastMember { model, options, .. } = member.as_ref();
     let said = &source.text;
-    let segments = model.family.prepare(&(turn + said), &options_of(member))?;
+    // A model that is told whose turn it is reads no phonemes.
+    let phonetics = if turn.is_empty() { source.phonetics.clone() } else { Vec::new() };
+    let segments = model.family.prepare(&(turn + said), &Options { phonetics, ..options_of(member) })?;
     let is_checked = model.info.may_stop_early && segments.len() == 1;
     let SpeakingTime { shortest, brisk, .. } = SpeakingTime::of(if is_checked { said } else { "" });
     let is_directed = source.has_tags || options.instructions.is_some() && model.info.follows_instructions;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use anyhow::Result;
-use voxhall_text::word_ranges;
+use voxhall_text::{Phonetic, word_ranges};
 
 use crate::tts::words::locate;
 
@@ -22,7 +22,7 @@ pub(crate) struct Line {
 /// A model's way from text to ids.
 pub(crate) trait Alphabet {
     /// The symbols of each sentence, without any that the model lacks.
-    fn sentences(&self, text: &str) -> Result<Vec<Vec<&str>>>;
+    fn sentences(&self, text: &str, given: &[Phonetic]) -> Result<Vec<Vec<&str>>>;
 
     /// The ids of an utterance that starts with these symbols, as far as they go.
     fn opening(&self, symbols: &[&str]) -> Vec<u32>;
@@ -30,12 +30,15 @@ pub(crate) trait Alphabet {
     /// The ids that end an utterance.
     fn ending(&self) -> &[u32];
 
-    fn lines(&self, text: &str, wants_words: bool) -> Result<Vec<Line>> {
-        let sentences = self.sentences(text)?;
+    fn lines(&self, text: &str, given: &[Phonetic], wants_words: bool) -> Result<Vec<Line>> {
+        let sentences = self.sentences(text, given)?;
         let utterances: Vec<_> = sentences.iter().flat_map(|symbols| split(symbols)).collect();
         let mut spans = Vec::new();
         if wants_words {
-            let alone = word_ranges(text).into_iter().map(|word| Ok(self.sentences(&text[word])?.concat()));
+            let alone = word_ranges(text).into_iter().map(|word| {
+                let given = Vec::from_iter(share_of(&word, text, given));
+                Ok(self.sentences(&text[word], &given)?.concat())
+            });
             spans = locate(&utterances.concat(), &alone.collect::<Result<Vec<_>>>()?);
         }
         let (mut lines, mut first_word, mut start) = (Vec::new(), 0, 0);
@@ -56,6 +59,14 @@ impl Line {
     pub fn word_numbers(&self) -> Range<usize> {
         self.first_word..self.first_word + self.words.len()
     }
+}
+
+/// The phonemes given for one word, as for a text of that word alone.
+fn share_of(word: &Range<usize>, text: &str, given: &[Phonetic]) -> Option<Phonetic> {
+    let whole = given.iter().find(|whole| whole.range.contains(&word.start))?;
+    let place = text[whole.range.start..word.start].matches(' ').count();
+    let range = 0..word.end.min(whole.range.end) - word.start;
+    Some(Phonetic { range, phonemes: whole.phonemes.split_whitespace().nth(place)?.to_owned() })
 }
 
 /// Cuts between words where it can.

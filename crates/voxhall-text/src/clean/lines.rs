@@ -20,7 +20,6 @@ const LEADING_WORDS: &[&str] = &[
     "of", "on", "or", "our", "than", "that", "the", "their", "to", "was", "were", "with", "your", "Dr.",
     "Mr.", "Mrs.", "Ms.", "St.",
 ];
-const LONGEST_LEADING_WORD: usize = 5;
 const BULLETS: &[char] = &['-', '*', '+', '•', '◦', '‣', '⁃', '·', '–', '—'];
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -58,7 +57,7 @@ impl Line {
             self.words += 1;
             self.last_word.clear();
         }
-        if self.last_word.len() <= LONGEST_LEADING_WORD {
+        if self.last_word.len() <= MAX_LABEL {
             self.last_word.push(c);
         }
         self.columns += usize::from(starts_word) + if is_unspaced(c) { 2 } else { 1 };

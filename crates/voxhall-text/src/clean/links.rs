@@ -2,7 +2,7 @@
 
 use super::ahead::Ahead;
 use super::style::{MAX_TAG_BYTES, Tags};
-use super::{Cleaner, Effect, Gap, MAX_ADDRESS, Step};
+use super::{Cleaner, Effect, Gap, MAX_ADDRESS, Step, phonetics};
 
 const MAX_LABEL: usize = 40;
 const MAX_CITATIONS: usize = 16;
@@ -40,6 +40,9 @@ impl Cleaner {
     }
 
     pub(super) fn closing_bracket<'a>(&self, after: Ahead<'a>) -> Step<'a> {
+        if let Some(step) = phonetics::target(after).filter(|_| self.is_in_label && !self.is_literal()) {
+            return step;
+        }
         // The `[1]` of `see [the guide][1]`, but not that of `cells[i][1]`.
         let reference = || {
             let has_label = self.is_in_label && self.line.last.is_some_and(char::is_alphabetic);

@@ -46,7 +46,7 @@ impl Cleaner {
                 (_, end) => Some((Effect::Hole, end)),
             },
             '-' => match run() {
-                (1, _) => None,
+                (1, _) => self.broken_word(after),
                 (2, end) if follows_space && end.starts_with(char::is_alphabetic) => {
                     Some((Effect::Nothing, end))
                 }

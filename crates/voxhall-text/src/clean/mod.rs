@@ -7,10 +7,12 @@ mod characters;
 mod code;
 mod figures;
 mod formulas;
+pub(crate) mod hyphens;
 mod lines;
 mod links;
 mod marks;
 pub(crate) mod openings;
+mod phonetics;
 mod pronunciations;
 mod scripts;
 pub(crate) mod style;
@@ -24,6 +26,7 @@ pub(crate) use ahead::Ahead;
 use characters::{Kind, is_line_end};
 pub(crate) use code::guarded;
 use lines::Line;
+pub(crate) use phonetics::Respelling;
 pub(crate) use scripts::script;
 pub(crate) use tags::Control;
 pub use tags::{TagError, voices_named};
@@ -74,8 +77,14 @@ enum Effect<'a> {
     Hole,
     /// A comma, if words follow on this line.
     Separator,
+    /// A hyphen and a line's end within a word.
+    Rejoin,
     /// A silent `[`.
     Bracket,
+    /// The start of words whose phonemes these are.
+    Phonemes(&'a str),
+    /// The end of such words, with their phonemes unless those came first.
+    PhonemesEnd(Option<&'a str>),
     /// A silent `<`, whose `>` will be silent too.
     Angle,
     NewLine {
@@ -93,6 +102,10 @@ pub(crate) struct Cleaner {
     pub gap: Gap,
     /// Nothing more is read until this has been taken.
     pub control: Option<Result<Control, TagError>>,
+    /// In order, until they are taken.
+    pub respellings: Vec<Respelling>,
+    /// Where the latest label or `<phoneme>` started, and the phonemes that it gave.
+    label: (usize, String),
     /// The characters read so far, and the last of them.
     offset: usize,
     previous: char,
@@ -193,6 +206,7 @@ impl Cleaner {
         match c {
             '<' if self.is_literal() || code::is_guarded(text) => code::angle(text),
             '<' => (self.picture(text).map(|end| (Effect::Hole, end)))
+                .or_else(|| phonetics::element(text))
                 .or_else(|| scripts::element(text, self.previous))
                 .or_else(|| {
                     tags::markup(text, self.previous.is_whitespace(), self.line.expects_noun(), style.tags)
@@ -249,9 +263,13 @@ impl Cleaner {
                 number.to_string().chars().for_each(|c| self.visible(c, &origin));
             }
             Effect::Gap(gap) => self.gap = self.gap.max(gap),
+            Effect::Rejoin => (self.line, last) = (Line::of(self.line.kind), self.previous),
             Effect::Hole => self.has_hole = true,
             Effect::Separator => self.has_separator = true,
+            Effect::Phonemes(phonemes) => self.label = (origin.end, phonemes.to_owned()),
+            Effect::PhonemesEnd(phonemes) => self.respell(phonemes, origin.start),
             Effect::Bracket => {
+                self.label = (origin.end, String::new());
                 self.is_in_label = !self.previous.is_ascii_alphanumeric() && self.previous != ']';
                 self.has_hole |= !self.is_in_label || self.previous.is_alphanumeric();
             }

@@ -9,11 +9,21 @@ use super::Pronunciations;
 pub struct Style {
     /// An ISO 639 code in lower case. Without one, English is told by its words.
     pub language: Option<String>,
+    /// Whether `3/4/2027` is in April, in English.
+    pub is_day_first: bool,
     /// Leaves Markdown, emoji, numbers and the like for the model to make of what it will.
     pub as_written: bool,
     pub tags: Tags,
     /// Where two have an entry for the same words, the earlier wins.
     pub pronunciations: Vec<Arc<Pronunciations>>,
+}
+
+impl Style {
+    /// Follows the customs of a region, such as `GB`.
+    pub fn set_region(&mut self, region: &str) {
+        let day_first = ["AU", "GB", "IE", "IN", "NZ", "UK", "ZA"];
+        self.is_day_first = day_first.iter().any(|known| known.eq_ignore_ascii_case(region));
+    }
 }
 
 /// The directions in a text that a model understands, and so must be given untouched.

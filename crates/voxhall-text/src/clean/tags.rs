@@ -79,6 +79,7 @@ pub fn voices_named(text: &str) -> impl Iterator<Item = Result<String, TagError>
     std::iter::from_fn(move || {
         while read < end {
             read += cleaner.read(&text[read..], true, MAX_ADDRESS, &style);
+            cleaner.respellings.clear();
             cleaner.cleaned.forget(cleaner.cleaned.text.len());
             match cleaner.control.take() {
                 Some(Ok(Control::Voice(Some(name)))) => return Some(Ok(name)),
@@ -143,7 +144,7 @@ fn silence(attributes: &str) -> Option<Duration> {
 }
 
 /// Editors curl the quotes, and shells eat them.
-fn attribute<'a>(attributes: &'a str, name: &str) -> Option<&'a str> {
+pub(super) fn attribute<'a>(attributes: &'a str, name: &str) -> Option<&'a str> {
     let (equals, _) = attributes.match_indices('=').find(|&(at, _)| {
         attributes[..at].split_whitespace().next_back().is_some_and(|key| key.eq_ignore_ascii_case(name))
     })?;

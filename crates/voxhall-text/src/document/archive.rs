@@ -51,7 +51,7 @@ impl<'a> Archive<'a> {
         self.zip.index_for_name(path).or_else(|| self.by_loose_name.get(&loose(path)).copied())
     }
 
-    pub fn read(&mut self, path: &str) -> Result<String, DocumentError> {
+    pub fn read_bytes(&mut self, path: &str) -> Result<Vec<u8>, DocumentError> {
         let index = self.find(path).ok_or_else(|| DocumentError::Missing(path.to_owned()))?;
         if self.locked.contains(&index) {
             return Err(DocumentError::Drm);
@@ -67,7 +67,12 @@ impl<'a> Archive<'a> {
             .map_err(|error| unreadable(error.to_string()))?;
         let cost = (len as u64).max(packed).max(LEAST_FILE_BYTES);
         self.room = self.room.checked_sub(cost).ok_or(DocumentError::TooLarge)?;
-        crate::encoding::decode_as(&bytes, self.encoding).map_err(|cause| {
+        Ok(bytes)
+    }
+
+    pub fn read(&mut self, path: &str) -> Result<String, DocumentError> {
+        let unreadable = |cause: String| DocumentError::Unreadable { file: path.to_owned(), cause };
+        crate::encoding::decode_as(&self.read_bytes(path)?, self.encoding).map_err(|cause| {
             let has_licence = LICENCES.iter().any(|path| self.find(path).is_some());
             if has_licence { DocumentError::Drm } else { unreadable(cause.to_string()) }
         })

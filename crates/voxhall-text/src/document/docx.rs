@@ -7,12 +7,14 @@ use quick_xml::Reader;
 use quick_xml::events::{BytesStart, Event};
 
 use super::archive::Archive;
+use super::xhtml::markup::field;
 use super::xhtml::{CONTENTS, NOTES};
-use super::{Document, DocumentError, LeftOut, Scope, count_words, divide_prose};
+use super::{Document, DocumentError, LeftOut, Scope, TitlePage, count_words, divide_prose};
 use crate::clean::script;
 
 pub(super) const BODY: &str = "word/document.xml";
 const STYLES: &str = "word/styles.xml";
+const PROPERTIES: &str = "docProps/core.xml";
 const NOTE_FILES: [&str; 2] = ["word/footnotes.xml", "word/endnotes.xml"];
 /// Deleted and moved text, a second copy of a text box, ruby, and formatting as it was before a change.
 const UNSEEN: [&str; 6] = ["del", "moveFrom", "Fallback", "rt", "pPrChange", "rPrChange"];
@@ -66,8 +68,11 @@ pub(super) fn read(archive: &mut Archive, scope: Scope) -> Result<Document, Docu
         left_out.insert(NOTES, count_words(&text.split_off(end)));
         headings.retain(|(_, place)| place.start < end);
     }
+    let properties = archive.read(PROPERTIES).unwrap_or_default();
+    let property = |name| field(&properties, name).unwrap_or_default();
+    let title_page = TitlePage::new(&property("title"), &[property("creator")]);
     // Word's language is that of its spelling checker, which few set.
-    Ok(Document { chapters: divide_prose(&text, &headings), language: None, left_out, missing: Vec::new() })
+    Ok(Document { chapters: divide_prose(&text, &headings), title_page, left_out, ..Document::default() })
 }
 
 /// By their ids, which Word translates. It keeps their names in English.

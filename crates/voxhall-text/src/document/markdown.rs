@@ -3,8 +3,9 @@
 use std::ops::Range;
 
 use pulldown_cmark::{CodeBlockKind, Event, Parser, Tag, TagEnd};
+use serde_json::Value;
 
-use super::{Heading, chapter_level, ends_sentence, has_words, title};
+use super::{Heading, TitlePage, chapter_level, ends_sentence, has_words, title};
 
 const USUAL_KEYS: &[&str] =
     &["title", "subtitle", "author", "authors", "date", "description", "lang", "language", "layout", "tags"];
@@ -28,6 +29,16 @@ pub(super) fn without_front_matter(text: &str) -> &str {
         }
     }
     text
+}
+
+pub(super) fn title_page(text: &str) -> TitlePage {
+    let front_matter = text[..text.len() - without_front_matter(text).len()].trim_end();
+    let settings = front_matter.trim_start_matches('-').trim_end_matches(['-', '.']);
+    let settings: Value = serde_saphyr::from_str(settings).unwrap_or_default();
+    let names = [&settings["author"], &settings["authors"]].into_iter();
+    let names = names.flat_map(|value| value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice));
+    let authors: Vec<_> = names.filter_map(|name| Some(name.as_str()?.to_owned())).collect();
+    TitlePage::new(settings["title"].as_str().unwrap_or_default(), &authors)
 }
 
 fn is_key(line: &str) -> bool {

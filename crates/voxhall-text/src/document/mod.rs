@@ -1,10 +1,12 @@
-//! Divides a text, a web page, a Word document or a book into chapters.
+//! Divides a text, a web page, a Word document, a PDF or a book into chapters, and subtitles into cues.
 
 mod archive;
+mod captions;
 mod docx;
 mod epub;
 mod label;
 mod markdown;
+mod pdf;
 mod plain;
 #[cfg(test)]
 mod tests;
@@ -18,6 +20,8 @@ use crate::clean::guarded;
 use crate::encoding::{MOST_TEXT_BYTES, decode_as};
 use crate::{Encoding, NotText};
 use archive::Archive;
+pub use captions::TimedText;
+pub use pdf::{PdfError, isolate_pdf_reader};
 
 const MOST_TITLE_CHARS: usize = 200;
 const MOST_TAG_BYTES: usize = 35;
@@ -28,11 +32,29 @@ pub type LeftOut = BTreeMap<&'static str, usize>;
 #[derive(Debug, Default)]
 pub struct Document {
     pub chapters: Vec<Chapter>,
+    /// Those of subtitles, in order. Their one chapter is all their text.
+    pub cues: Vec<TimedText>,
+    pub title_page: TitlePage,
     /// The tag that it gives itself, such as `es-MX`.
     pub language: Option<String>,
     pub left_out: LeftOut,
-    /// The pages that a book names and lacks.
+    /// The pages that a book names and lacks, or that a PDF has only as pictures.
     pub missing: Vec<String>,
+}
+
+/// What a document says of itself.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct TitlePage {
+    pub title: Option<String>,
+    pub author: Option<String>,
+    /// A picture's file, of any kind.
+    pub cover: Option<Vec<u8>>,
+}
+
+impl TitlePage {
+    fn new(own_title: &str, authors: &[String]) -> Self {
+        Self { title: title(own_title), author: title(&authors.join(", ")), cover: None }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -55,6 +77,10 @@ pub struct Chapter {
 pub enum DocumentError {
     #[error(transparent)]
     NotText(#[from] NotText),
+    #[error(transparent)]
+    Pdf(#[from] PdfError),
+    #[error("the subtitle on line {line} cannot be used: {cause}")]
+    Cue { line: usize, cause: &'static str },
     #[error(
         "it is a zip archive, but not an EPUB or a Word document; save it as one of those, or as UTF-8 text"
     )]
@@ -80,14 +106,20 @@ impl Document {
             let mut archive = Archive::open(bytes, encoding)?;
             let read = if archive.find(docx::BODY).is_some() { docx::read } else { epub::read };
             read(&mut archive, scope)?
+        } else if pdf::is_pdf(bytes) {
+            pdf::read(bytes, scope)?
         } else if bytes.len() as u64 > MOST_TEXT_BYTES {
             return Err(DocumentError::TooLarge);
         } else {
             let text = decode_as(bytes, encoding)?;
-            if !web::is_page(&text) {
-                return Ok(Self { chapters: divide_text(&text), ..Self::default() });
+            if captions::is_captions(&text) {
+                captions::read(&text, scope)?
+            } else if web::is_page(&text) {
+                web::read(&text, scope)
+            } else {
+                let title_page = markdown::title_page(&text);
+                return Ok(Self { chapters: divide_text(&text), title_page, ..Self::default() });
             }
-            web::read(&text, scope)
         };
         document.left_out.retain(|_, words| *words > 0);
         document.language =

@@ -115,3 +115,17 @@ fn any_text_is_given_back_whole() {
         outline(&(0..random.usize(..24)).map(|_| parts[random.usize(..parts.len())]).collect::<String>());
     }
 }
+
+#[test]
+fn markdown_a_page_and_a_word_file_give_their_title_and_author() {
+    let properties = b"<cp:coreProperties><dc:title>Salt: A Life</dc:title><dc:creator>Ann, Bo</dc:creator>";
+    let body = b"<document><p><r><t>Hi.</t></r></p></document>";
+    for file in [
+        &b"---\ntitle: 'Salt: A Life'\nauthor:\n  - Ann\n  - Bo\n---\nHi."[..],
+        b"<html><title>Salt: A Life</title><meta name=author content='Ann, Bo'><p>Hi.",
+        &super::epub::tests::zip(&[("word/document.xml", body), ("docProps/core.xml", properties)]),
+    ] {
+        let found = Document::read(file, crate::UTF_8, Scope::Work).unwrap().title_page;
+        assert_eq!([found.title.unwrap(), found.author.unwrap()], ["Salt: A Life", "Ann, Bo"]);
+    }
+}

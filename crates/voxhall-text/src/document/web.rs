@@ -1,8 +1,8 @@
 //! A web page: its article, divided at its headings.
 
-use super::xhtml::markup::elements;
+use super::xhtml::markup::{elements, field};
 use super::xhtml::{MENUS, Omit, Page};
-use super::{Document, Scope, count_words, divide_prose};
+use super::{Document, Scope, TitlePage, count_words, divide_prose};
 
 /// How far into a file its root may be, after a declaration and a browser's comment.
 const MOST_PROLOG_BYTES: usize = 2048;
@@ -34,11 +34,15 @@ pub(super) fn read(markup: &str, scope: Scope) -> Document {
         .map(|(level, place)| (level, place.start - article.start..place.end - article.start))
         .collect();
     let root = elements(markup).next();
+    let head = elements(markup).take_while(|element| element.name != "body");
+    let credits = head.filter(|element| element.name == "meta" && element.has("name", "author"));
+    let authors: Vec<_> = credits.filter_map(|meta| Some(meta.attribute("content")?.to_owned())).collect();
     Document {
+        title_page: TitlePage::new(&field(markup, "title").unwrap_or_default(), &authors),
         chapters: divide_prose(&text[article], &headings),
         language: root.and_then(|root| Some(root.attribute("lang")?.to_owned())),
         left_out,
-        missing: Vec::new(),
+        ..Document::default()
     }
 }
 

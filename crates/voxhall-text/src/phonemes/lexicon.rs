@@ -43,7 +43,7 @@ impl Lexicons {
 pub(super) type Rules = &'static [(&'static str, &'static str)];
 /// From misaki's symbols to eSpeak's.
 #[rustfmt::skip]
-const SHARED_RULES: Rules = &[
+pub(super) const SHARED_RULES: Rules = &[
     ("A", "eɪ"), ("I", "aɪ"), ("W", "aʊ"), ("Y", "ɔɪ"), ("O", "oʊ"), ("Q", "əʊ"),
     ("ʤ", "dʒ"), ("ʧ", "tʃ"), ("ᵊ", "ə"), ("T", "ɾ"), ("—", "; "), ("–", "; "),
 ];

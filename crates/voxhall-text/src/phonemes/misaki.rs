@@ -2,7 +2,7 @@
 //! and affricate.
 
 use super::lexicon::{self, Accent, Lexicons, Rules, rewrite};
-use super::{PhonemeError, Phonemizer, espeak_sentences};
+use super::{PhonemeError, Phonemizer, Phonetic, espeak_sentences, read_known};
 
 /// From eSpeak's symbols. At each position the first match wins.
 #[rustfmt::skip]
@@ -38,16 +38,28 @@ impl<'a> MisakiPhonemizer<'a> {
         Ok(Self { voice: voice.to_owned(), lexicons })
     }
 
-    pub fn phonemes(&self, text: &str) -> Result<String, PhonemeError> {
+    pub fn phonemes(&self, text: &str, given: &[Phonetic]) -> Result<String, PhonemeError> {
+        let translate = |phonemes: &str| rewrite(&rewrite(phonemes, &[JOINED]), self.rules());
+        read_known(text, given, Accent::of(&self.voice), |text| self.read(text), translate)
+    }
+
+    /// From eSpeak's symbols once they are joined.
+    fn rules(&self) -> &'static [Rules] {
+        match Accent::of(&self.voice) {
+            Some(Accent::American) => &[AMERICAN, ENGLISH],
+            Some(Accent::British) => &[BRITISH, ENGLISH],
+            None if self.voice == "it" => &[ITALIAN],
+            None => &[],
+        }
+    }
+
+    fn read(&self, text: &str) -> Result<String, PhonemeError> {
+        let guess = |text: &str| Ok(rewrite(&self.espeak(text)?, self.rules()));
         let phonemes = match Accent::of(&self.voice) {
             Some(accent) => {
-                let own = if accent == Accent::American { AMERICAN } else { BRITISH };
-                lexicon::read(self.lexicons, accent, &super::guard::tame(text), |word| {
-                    Some(rewrite(&self.espeak(word).ok()?, &[own, ENGLISH]))
-                })?
+                lexicon::read(self.lexicons, accent, &super::guard::tame(text), |word| guess(word).ok())?
             }
-            None if self.voice == "it" => rewrite(&self.espeak(text)?, &[ITALIAN]),
-            None => self.espeak(text)?,
+            None => guess(text)?,
         };
         Ok(phonemes.split_whitespace().collect::<Vec<_>>().join(" "))
     }
@@ -70,7 +82,7 @@ mod tests {
 
     fn read(voice: &str, text: &str) -> String {
         static LEXICONS: Lexicons = Lexicons::new();
-        MisakiPhonemizer::new(voice, &LEXICONS).unwrap().phonemes(text).unwrap()
+        MisakiPhonemizer::new(voice, &LEXICONS).unwrap().phonemes(text, &[]).unwrap()
     }
 
     #[test]

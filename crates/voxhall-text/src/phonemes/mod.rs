@@ -1,10 +1,13 @@
 //! Text to phonemes, in the IPA that eSpeak NG writes and Piper voices were trained on.
 
 mod clause;
+mod english;
 mod espeak;
 mod guard;
+mod heteronyms;
 mod lexicon;
 mod misaki;
+mod phonetic;
 mod worker;
 
 use std::sync::Once;
@@ -15,6 +18,8 @@ use unicode_normalization::UnicodeNormalization;
 use lexicon::Accent;
 pub use lexicon::Lexicons;
 pub use misaki::MisakiPhonemizer;
+pub use phonetic::Phonetic;
+pub(crate) use phonetic::is_ipa;
 pub use worker::{isolate_espeak, start_espeak};
 
 const INSTALL_HINT: &str = "install it with `sudo apt install espeak-ng` or `brew install espeak-ng`";
@@ -66,12 +71,32 @@ impl Phonemizer {
     }
 
     /// The phonemes of each sentence, decomposed so that each character is one symbol.
-    pub fn sentences(&self, text: &str) -> Result<Vec<String>, PhonemeError> {
-        match &self.0 {
-            Source::Espeak { voice } => espeak_sentences(voice, text),
-            Source::Lexicon(accent) => Ok(spoken(&[lexicon::phonemes(*accent, &guard::tame(text))?])),
-        }
+    pub fn sentences(&self, text: &str, given: &[Phonetic]) -> Result<Vec<String>, PhonemeError> {
+        let read = |text: &str| match &self.0 {
+            Source::Espeak { voice } => Ok(espeak_sentences(voice, text)?.join("\n")),
+            Source::Lexicon(accent) => {
+                Ok(spoken(&[lexicon::phonemes(*accent, &guard::tame(text))?]).concat())
+            }
+        };
+        let accent = match &self.0 {
+            Source::Espeak { voice } => Accent::of(voice),
+            Source::Lexicon(accent) => Some(*accent),
+        };
+        let translate = |phonemes: &str| lexicon::rewrite(phonemes, &[lexicon::SHARED_RULES]);
+        Ok(read_known(text, given, accent, read, translate)?.lines().map(str::to_owned).collect())
     }
+}
+
+/// With the given phonetics and, in English, those that the context settles.
+fn read_known(
+    text: &str,
+    given: &[Phonetic],
+    accent: Option<Accent>,
+    read: impl Fn(&str) -> Result<String, PhonemeError>,
+    translate: impl Fn(&str) -> String,
+) -> Result<String, PhonemeError> {
+    let known = accent.map_or_else(|| given.to_vec(), |accent| english::phonetics(text, given, accent));
+    phonetic::read_with(text, &known, accent.is_some(), read, translate)
 }
 
 fn espeak_sentences(voice: &str, text: &str) -> Result<Vec<String>, PhonemeError> {
@@ -90,7 +115,7 @@ mod tests {
 
     fn espeak(voice: &str, text: &str) -> Vec<String> {
         espeak::Espeak::shared().expect("the tests need eSpeak NG: run `make test`");
-        Phonemizer::new(voice).unwrap().sentences(text).unwrap()
+        Phonemizer::new(voice).unwrap().sentences(text, &[]).unwrap()
     }
 
     /// `tools/goldens/piper.py` writes the file from `piper-tts`.

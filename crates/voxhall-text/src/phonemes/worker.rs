@@ -4,10 +4,7 @@
 //! process of its own, that costs one request instead of the server.
 
 use std::io::{self, BufRead, BufReader, Write};
-#[cfg(unix)]
-use std::os::unix::process::CommandExt;
-use std::path::PathBuf;
-use std::process::{Child, ChildStdin, Command, Stdio};
+use std::process::{Child, ChildStdin};
 use std::sync::mpsc::{self, Receiver};
 use std::sync::{Mutex, OnceLock, PoisonError};
 use std::time::Duration;
@@ -30,7 +27,7 @@ static WORKER: OnceLock<Mutex<Option<Worker>>> = OnceLock::new();
 /// Moves eSpeak NG into a child process. Call it first thing in `main`: the child is this program
 /// again, and never returns from the call.
 pub fn isolate_espeak() {
-    if std::env::args_os().nth(1).is_some_and(|argument| argument == ARGUMENT) {
+    if crate::child::is(ARGUMENT) {
         std::process::exit(answer_requests().is_err().into());
     }
     WORKER.get_or_init(Mutex::default);
@@ -82,14 +79,7 @@ struct Worker {
 
 impl Worker {
     fn start() -> io::Result<Self> {
-        // On Linux this name still works after an upgrade has replaced the file.
-        let own_image = Some(PathBuf::from("/proc/self/exe")).filter(|path| path.exists());
-        let mut command = Command::new(own_image.map_or_else(std::env::current_exe, Ok)?);
-        command.arg(ARGUMENT).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null());
-        // Ctrl-C is for the parent, which may still have replies to finish.
-        #[cfg(unix)]
-        command.process_group(0).arg0("voxhall");
-        let mut child = command.spawn()?;
+        let mut child = crate::child::start(ARGUMENT)?;
 
         let (requests, output) = child.stdin.take().zip(child.stdout.take()).expect("both were piped");
         let (sender, replies) = mpsc::sync_channel(1);

@@ -3,6 +3,7 @@
 //! The text is cleaned, cut into sentences, rewritten as it is said, and cut again if that made it too long.
 
 mod cut;
+mod phonetics;
 mod rewrite;
 mod stops;
 #[cfg(test)]
@@ -22,7 +23,7 @@ pub use unreadable::words_to_read;
 use crate::clean::style::MAX_TAG_BYTES;
 use crate::clean::{Cleaner, Control, Gap, LINE, PARAGRAPH};
 use crate::traced::Traced;
-use crate::{Style, TagError, Word, word_ranges};
+use crate::{Phonetic, Style, TagError, Word, word_ranges};
 
 const SPEAKER_MARK: &str = "<|speaker:";
 
@@ -57,7 +58,9 @@ pub struct Segment {
     pub span: Range<usize>,
     /// Whether it has directions for the model.
     pub has_tags: bool,
-    /// The same for each word.
+    /// The phonemes that were given for some of `text`, in order and apart.
+    pub phonetics: Vec<Phonetic>,
+    /// The span of each word.
     spans: Vec<Range<usize>>,
     /// Its sentence as it was written, and the characters before that.
     source: Arc<[char]>,
@@ -109,6 +112,8 @@ pub struct Segmenter {
     cleaner: Cleaner,
     /// The bytes of the cleaned text that are in segments.
     cut: usize,
+    /// The character at which the latest sentence ends.
+    said_to: usize,
     ready: VecDeque<Segment>,
     is_open: bool,
     /// Whether the text has paused, and whether it was then found to end a sentence.
@@ -275,8 +280,11 @@ impl Segmenter {
         for (at, c) in cleaned.text.char_indices() {
             sentence.push(if GAPS.contains(&c) { ' ' } else { c }, cleaned.origin(at..at + 1));
         }
-        let (said, source) =
-            (rewrite::rewrite(&sentence, &self.style, &mut self.was_english), self.source(&span));
+        let starts_line =
+            self.said_to == 0 || self.cleaner.cleaned.text[..bytes.start].ends_with([LINE, PARAGRAPH]);
+        let is_whole_line = starts_line && !matches!(boundary, Boundary::Sentence | Boundary::Continuation);
+        let (said, listed) = rewrite::rewrite(&sentence, &self.style, is_whole_line, &mut self.was_english);
+        let (phonetics, source) = (self.phonetics(&said, &span, listed), self.source(&span));
         let (cutter, before) = (Cutter { starts_short: false, ..self.cutter() }, self.ready.len());
         let (mut rest, mut segments) = (said.text.as_str(), Vec::new());
         while !rest.is_empty() {
@@ -291,6 +299,7 @@ impl Segmenter {
                 boundary: if rest.is_empty() { boundary } else { Boundary::Continuation },
                 span: origin(0..len),
                 has_tags: !self.style.tags.find(text).is_empty(),
+                phonetics: phonetics::within(&phonetics, start..start + len),
                 spans: united(word_ranges(text).into_iter().map(origin).collect()),
                 source: source.clone(),
                 offset: span.start,

@@ -1,7 +1,7 @@
 //! Finds the words that a speaker is to read, and takes out of a segment those that they cannot.
 
 use super::{Segment, rewrite};
-use crate::{Literacy, Style, clean, word_ranges};
+use crate::{Literacy, Phonetic, Style, clean, word_ranges};
 
 /// A text without its markup, and with its pronunciations. Numbers are left, since they are in no script.
 pub fn words_to_read(text: &str, style: &Style) -> String {
@@ -9,7 +9,7 @@ pub fn words_to_read(text: &str, style: &Style) -> String {
     if style.pronunciations.is_empty() {
         return cleaned.text;
     }
-    rewrite::rewrite(&cleaned, &Style { as_written: true, ..style.clone() }, &mut false).text
+    rewrite::rewrite(&cleaned, &Style { as_written: true, ..style.clone() }, false, &mut false).0.text
 }
 
 impl Segment {
@@ -22,7 +22,16 @@ impl Segment {
             .iter()
             .map(|word| span_at(word.start).unwrap_or(&self.span).clone())
             .collect();
-        self.text = blanked.split_whitespace().collect::<Vec<_>>().join(" ");
+        let single_spaced = |text: &str| text.split_whitespace().collect::<Vec<_>>().join(" ");
+        self.phonetics.retain_mut(|Phonetic { range, .. }| {
+            let is_kept = blanked.get(range.clone()) == Some(&self.text[range.clone()]);
+            if is_kept {
+                let end = single_spaced(&blanked[..range.end]).len();
+                *range = end - range.len()..end;
+            }
+            is_kept
+        });
+        self.text = single_spaced(&blanked);
         self.text.contains(char::is_alphanumeric).then_some(self)
     }
 }

@@ -97,10 +97,14 @@ fn is_old_ending(day: Token, ending: Token) -> bool {
 pub(super) fn hyphenated(month: Token) -> Option<Reading> {
     let day = month.then("-")?.then_digits()?;
     let year = day.then("-")?.then_digits().filter(|year| year.width() == 4)?;
-    Some(month.say_through(year, format!("{}, {}", month_and_day(month, day)?, in_pairs(year.value()?))))
+    Some(
+        month
+            .say_through(year, format!("{}, {}", month_and_day(month, month, day)?, in_pairs(year.value()?))),
+    )
 }
 
-/// `2027-03-09`, `3/9/2027` and `9-Mar-2027`. The month comes before the day unless it cannot, or dots part them.
+/// `2027-03-09`, `3/9/2027` and `9-Mar-2027`. The month comes before the day unless it cannot, dots part them, or
+/// the reader's custom is otherwise.
 pub(super) fn numeric(first: Token) -> Option<Reading> {
     let mark = first.then("- / .")?;
     let second = mark.joined()?;
@@ -112,7 +116,8 @@ pub(super) fn numeric(first: Token) -> Option<Reading> {
     {
         return None;
     }
-    let is_day_first = mark.is(".") || first.value()? > 12 || second.is_word();
+    let is_day_first =
+        mark.is(".") || first.value()? > 12 || second.is_word() || is_day_by_custom(first, second);
     let (year, month, day) = match (first.width(), third.width()) {
         (4, _) if !mark.is(".") || second.width() == 2 => (first, second, third),
         (_, 2) if !mark.is("/") && !second.is_word() => return None,
@@ -125,23 +130,31 @@ pub(super) fn numeric(first: Token) -> Option<Reading> {
         short if year.width() == 2 => second_pair(short),
         _ => return None,
     };
-    let date = first.say_through(third, format!("{}, {year}", month_and_day(month, day)?));
+    let date = first.say_through(third, format!("{}, {year}", month_and_day(first, month, day)?));
     let time = third.then("T").and_then(|mark| Some(mark.say("at").and(times::clock(mark.then_digits()?)?)));
     Some(date.and(time))
 }
 
-/// `on 3/9`, which is a fraction anywhere else.
-fn without_year(month: Token, mark: Token, day: Token) -> Option<Reading> {
-    let is_aside = month.prev().is("( ,") && is_calendar_name(month.prev().prev());
-    let before = if is_aside { month.prev().prev() } else { month.prev() };
-    let is_announced = before.is_in_any_case("on due until since dated") || is_calendar_name(before);
-    let is_date = mark.is("/") && is_announced && !day.next().is("of") && !day.runs_on();
-    is_date.then(|| month_and_day(month, day)).flatten().map(|said| month.say_through(day, said))
+fn is_day_by_custom(first: Token, second: Token) -> bool {
+    first.is_day_first() && second.value().is_some_and(|month| month <= 12)
 }
 
-fn month_and_day(month: Token, day: Token) -> Option<String> {
+/// `on 3/9`, which is a fraction anywhere else.
+fn without_year(first: Token, mark: Token, second: Token) -> Option<Reading> {
+    let is_aside = first.prev().is("( ,") && is_calendar_name(first.prev().prev());
+    let before = if is_aside { first.prev().prev() } else { first.prev() };
+    let is_announced = before.is_in_any_case("on due until since dated") || is_calendar_name(before);
+    let is_date = mark.is("/") && is_announced && !second.next().is("of") && !second.runs_on();
+    let (month, day) = if is_day_by_custom(first, second) { (second, first) } else { (first, second) };
+    is_date.then(|| month_and_day(first, month, day)).flatten().map(|said| first.say_through(second, said))
+}
+
+/// `first` starts the date.
+fn month_and_day(first: Token, month: Token, day: Token) -> Option<String> {
     let numbered = || Some(MONTHS.get(day_number(month)? as usize - 1)?.0);
-    Some(format!("{} {}", named(month, &MONTHS).or_else(numbered)?, ordinal(day_number(day)?)))
+    let (month, day) = (named(month, &MONTHS).or_else(numbered)?, ordinal(day_number(day)?));
+    let the = if first.prev().is_in_any_case("the") { "" } else { "the " };
+    Some(if first.is_day_first() { format!("{the}{day} of {month}") } else { format!("{month} {day}") })
 }
 
 pub(super) fn is_year(token: Token) -> bool {

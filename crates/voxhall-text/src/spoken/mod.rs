@@ -71,9 +71,19 @@ const SIGN_RULES: &[Rule] = &[codes::phone, money::money, dates::decade, amounts
 /// A word may follow these with no space.
 const OPENERS: &str = " ([{<\"'“‘«-‑–—/";
 
+/// What the rules know beyond a sentence's own words.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Setting {
+    /// Whether `3/4/2027` is in April, in English.
+    pub is_day_first: bool,
+    /// Whether nothing else stands on its line.
+    pub is_whole_line: bool,
+}
+
 /// The edits are in order and apart. `language` is an ISO 639 code, or empty if it is unknown.
-pub(crate) fn edits(text: &str, language: &str) -> Vec<Edit> {
-    let sentence = Sentence::new(text);
+pub(crate) fn edits(text: &str, language: &str, setting: Setting) -> Vec<Edit> {
+    let mut sentence = Sentence::new(text);
+    sentence.setting = setting;
     let (mut token, mut edits) = (sentence.first(), Vec::new());
     while !token.is_edge() {
         let reading = addresses::address(token, language).or_else(|| match language {

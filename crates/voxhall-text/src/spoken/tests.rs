@@ -15,7 +15,7 @@ pub(crate) fn applied(text: &str, edits: &[Edit]) -> String {
 }
 
 fn said(text: &str, language: &str) -> String {
-    applied(text, &edits(text, language))
+    applied(text, &edits(text, language, Setting::default()))
 }
 
 #[test]
@@ -67,7 +67,8 @@ fn addresses_are_said_in_the_language() {
 #[test]
 fn each_edit_covers_only_what_it_replaces() {
     let text = "Pay $2.4 million for 30 km by 7:05 PM.";
-    let written: Vec<_> = edits(text, "en").into_iter().map(|edit| &text[edit.range]).collect();
+    let written: Vec<_> =
+        edits(text, "en", Setting::default()).into_iter().map(|edit| &text[edit.range]).collect();
     assert_eq!(written, ["$2.4", "million", "30", "km", "7:05", "PM"]);
 }
 

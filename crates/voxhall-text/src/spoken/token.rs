@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use unicode_normalization::char::is_combining_mark;
 
-use super::Edit;
+use super::{Edit, Setting};
 use crate::duration::is_syllable;
 
 /// ASCII, Arabic, Persian, Devanagari and full-width.
@@ -32,6 +32,7 @@ static EDGE: Piece = Piece { kind: Kind::Edge, text: String::new(), written_init
 
 pub(super) struct Sentence {
     pieces: Vec<Piece>,
+    pub setting: Setting,
     is_equation: bool,
     opens_quotation: bool,
 }
@@ -57,6 +58,7 @@ impl Sentence {
         let opens = |(at, _)| !text[..at].ends_with(char::is_numeric);
         Self {
             pieces,
+            setting: Setting::default(),
             is_equation: text.contains('='),
             opens_quotation: text.match_indices(['"', '“']).any(opens),
         }
@@ -193,6 +195,14 @@ impl<'a> Token<'a> {
 
     pub fn is_in_equation(self) -> bool {
         self.sentence.is_equation
+    }
+
+    pub fn is_day_first(self) -> bool {
+        self.sentence.setting.is_day_first
+    }
+
+    pub fn is_whole_line(self) -> bool {
+        self.sentence.setting.is_whole_line
     }
 
     pub fn may_be_quoted(self) -> bool {

@@ -21,7 +21,7 @@ const MOST_FILE_BYTES: u64 = 1 << 30;
 pub struct Arguments {
     /// The text; without it, --file or standard input is read
     text: Option<String>,
-    /// A text, Markdown, HTML, Word or EPUB file to read
+    /// A text, Markdown, HTML, Word, PDF or EPUB file to read, or SubRip or WebVTT subtitles to dub
     #[arg(long, short, conflicts_with = "text")]
     pub(super) file: Option<PathBuf>,
     /// That of the file or of standard input, such as windows-1252 or shift_jis [default: UTF-8, or UTF-16 with a mark]
@@ -42,8 +42,17 @@ pub struct Arguments {
     /// Also read front and back matter, notes, and a web page's menus
     #[arg(long)]
     everything: bool,
-    /// mp3, wav, pcm, f32, opus, flac, aac, mulaw or alaw [default: from the output's name, else wav]
-    #[arg(long)]
+    /// For the audio's tags [default: the document's own, else its file's name]
+    #[arg(long, value_name = "TEXT")]
+    pub(super) title: Option<String>,
+    /// For the audio's tags [default: the document's own]
+    #[arg(long, value_name = "NAME")]
+    pub(super) author: Option<String>,
+    /// A JPEG or PNG for the audio's tags [default: the book's own]
+    #[arg(long, value_name = "FILE")]
+    pub(super) cover: Option<PathBuf>,
+    /// mp3, wav, pcm, f32, opus, flac, aac, m4a, m4b, mulaw or alaw [default: from the output's name, else wav]
+    #[arg(long, value_parser = Format::of_file)]
     pub(super) format: Option<Format>,
     /// A model's name, hub repository, folder or file; repeat to load several [default: en_US-ljspeech-medium]
     #[arg(long, short, env = "VOXHALL_MODEL", value_delimiter = ',')]
@@ -64,7 +73,7 @@ pub struct Arguments {
     #[arg(long, value_name = "SECONDS")]
     pub(super) duration: Option<f32>,
     /// Silence before the speech
-    #[arg(long, value_name = "MS", default_value_t = 0)]
+    #[arg(long, value_name = "MS", default_value_t = 0, value_parser = clap::value_parser!(u32).range(..=30_000))]
     lead_in_ms: u32,
     /// A file of lines such as `SQL = sequel`
     #[arg(long, env = "VOXHALL_PRONUNCIATIONS", value_name = "FILE")]

@@ -59,7 +59,10 @@ pub(super) fn list(chapters: &[(usize, Chapter)], speed: f32) -> Result<()> {
 pub(super) fn report_omissions(Document { left_out, missing, .. }: &Document) {
     if !missing.is_empty() {
         let named = &missing[..missing.len().min(MOST_MISSING_NAMED)];
-        tracing::warn!("the book lacks {} of its pages, such as {named:?}; the rest is read", missing.len());
+        tracing::warn!(
+            "{} of its pages are missing or only pictures, such as {named:?}; the rest is read",
+            missing.len()
+        );
     }
     if !left_out.is_empty() {
         let parts: Vec<_> = left_out.iter().map(|(name, words)| format!("{name} ({words})")).collect();

@@ -23,16 +23,15 @@ pub struct Head {
     pub fingerprint: String,
     /// Those that are complete, and the text chunks and flaws in them.
     pub volumes: usize,
-    #[serde(rename = "excerpts")]
     pub text_chunks: usize,
     pub flaws: usize,
 }
 
 #[derive(Deserialize, Serialize)]
 pub struct Entry {
-    /// In characters of its volume.
+    /// In characters of its part.
     pub end: usize,
-    pub ends_volume: bool,
+    pub ends_part: bool,
     pub flaws: usize,
     /// Each one's text, span and time.
     pub words: Vec<(String, Range<usize>, Range<f64>)>,

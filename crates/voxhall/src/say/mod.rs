@@ -8,15 +8,18 @@ mod names;
 mod player;
 mod recorder;
 mod stream;
+mod timeline;
+mod volume;
 
 use std::collections::BTreeSet;
-use std::io::{self, Write};
+use std::io::{self, IsTerminal, Write};
 use std::path::Path;
 use std::time::SystemTime;
 
 use anyhow::{Result, bail, ensure};
 pub use arguments::Arguments;
-use recorder::OutputFormat;
+use recorder::{OutputFormat, STANDARD_OUTPUT};
+use volume::{Part, Volume};
 use voxhall_audio::Format;
 use voxhall_engine::{Delivery, Request, Tags, Verdict};
 use voxhall_text::{Piece, Segmenter, Subtitles};
@@ -45,18 +48,66 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
     if arguments.model.is_empty() {
         arguments.model.push(voxhall_models::DEFAULT_MODEL.to_owned());
     }
-    let output = arguments.output.as_deref().filter(|path| *path != Path::new("-"));
-    let is_folder = |path: &&Path| arguments.chapters && names::is_folder(path);
-    let format = match (arguments.format, output.filter(|path| !is_folder(path)).and_then(Path::extension)) {
+    let output = arguments.output.as_deref().unwrap_or(Path::new(STANDARD_OUTPUT));
+    let form = output_format(&arguments, output)?;
+    let is_dubbed = !document.cues.is_empty();
+    ensure!(
+        !is_dubbed || !arguments.chapters && arguments.duration.is_none(),
+        "subtitles set their own times, so they take neither --chapters nor --duration"
+    );
+    let metadata = match form.format.has_tags() {
+        true => volume::metadata(&arguments, document.title_page)?,
+        false => Default::default(),
+    };
+
+    let is_long = request.text.len() > SHORT_TEXT_BYTES && arguments.duration.is_none();
+    let has_marks = chapters.len() > 1 && form.format.has_tags() && arguments.duration.is_none();
+    request.seed = request.seed.or((is_long || arguments.file.is_some()).then_some(0));
+    let subtitles = arguments.subtitles.clone();
+    let volumes = if is_dubbed {
+        let parts = document.cues.into_iter().map(Part::of_cue).collect();
+        vec![Volume { parts, metadata, audio: output.to_owned(), subtitles }]
+    } else if arguments.chapters {
+        names::of_chapters(output, chapters, count, &form, &metadata)?
+    } else if form.is_file && (is_long || has_marks) {
+        vec![Volume::of_book(output, subtitles, &metadata, chapters)]
+    } else {
+        let is_played = output == Path::new(STANDARD_OUTPUT);
+        request.delivery = if is_played { Delivery::Live } else { Delivery::Whole };
+        return stream::speak(&arguments, request, output, form, &metadata);
+    };
+    if form.is_file {
+        output::check(&volumes[0].audio)?;
+    }
+    let engine = arguments.engine(&mut request, arguments.max_streams.into())?;
+    let settings = format!(
+        "{:?} {:?} {:?} {:?}",
+        arguments.model, arguments.loading, form.format, arguments.sample_rate
+    );
+    let models = engine.models();
+    let stamps: Vec<_> = arguments.model.iter().map(|name| stamps(Path::new(name))).collect();
+    book::record(&engine, request, volumes, form, &format!("{settings} {models:?} {stamps:?}"))
+}
+
+/// Finds out before the work is done whether its result can be written.
+fn output_format(arguments: &Arguments, output: &Path) -> Result<OutputFormat> {
+    let is_standard = output == Path::new(STANDARD_OUTPUT);
+    ensure!(!(is_standard && arguments.chapters), "--chapters needs a file or folder to write");
+    ensure!(
+        !(is_standard && arguments.output.is_some() && io::stdout().is_terminal()),
+        "audio cannot be written to a terminal; leave out -o to play it"
+    );
+    let extension = output.extension().filter(|_| !(arguments.chapters && names::is_folder(output)));
+    let format = match (arguments.format, extension) {
         (Some(format), _) => format,
-        (None, Some(extension)) => extension.to_string_lossy().parse()?,
+        (None, Some(extension)) => Format::of_file(&extension.to_string_lossy())?,
         (None, None) => Format::Wav,
     };
     let subtitles = arguments.subtitles.as_deref().map(kind_of_subtitles).transpose()?;
-    let form = OutputFormat { format, sample_rate: arguments.sample_rate, subtitles };
 
     let source = arguments.file.as_deref().and_then(|path| path.canonicalize().ok());
-    for path in output.into_iter().chain(arguments.subtitles.as_deref()).filter(|_| !arguments.chapters) {
+    let paths = (!is_standard).then_some(output).into_iter().chain(arguments.subtitles.as_deref());
+    for path in paths.filter(|_| !arguments.chapters) {
         ensure!(
             source.is_none() || source != path.canonicalize().ok(),
             "{} is the text itself",
@@ -64,31 +115,9 @@ pub fn run(mut arguments: Arguments) -> Result<()> {
         );
         output::check(path)?;
     }
-
-    let is_long = request.text.len() > SHORT_TEXT_BYTES && arguments.duration.is_none();
-    request.seed = request.seed.or((is_long || arguments.file.is_some()).then_some(0));
-    let volumes = match output {
-        Some(path) if arguments.chapters => names::of_chapters(path, chapters, count, &form)?,
-        None if arguments.chapters => bail!("--chapters needs a file or folder to write"),
-        Some(path) if is_long && !output::is_special(path) => {
-            vec![book::Volume {
-                text: request.text.clone(),
-                audio: path.to_owned(),
-                subtitles: arguments.subtitles.clone(),
-            }]
-        }
-        _ => {
-            request.delivery = if output.is_some() { Delivery::Whole } else { Delivery::Live };
-            return stream::speak(&arguments, request, output, form);
-        }
-    };
-    output::check(&volumes[0].audio)?;
-    let engine = arguments.engine(&mut request, arguments.max_streams.into())?;
-    let settings =
-        format!("{:?} {:?} {format:?} {:?}", arguments.model, arguments.loading, arguments.sample_rate);
-    let models = engine.models();
-    let stamps: Vec<_> = arguments.model.iter().map(|name| stamps(Path::new(name))).collect();
-    book::record(&engine, request, volumes, form, &format!("{settings} {models:?} {stamps:?}"))
+    let is_file = arguments.chapters || !is_standard && !output::is_special(output);
+    ensure!(is_file || !format.needs_file(), "{} cannot be streamed; name a file with -o", format.name());
+    Ok(OutputFormat { format, sample_rate: arguments.sample_rate, subtitles, is_file })
 }
 
 /// What shows that a model on disk has changed: the size and time of it, its settings and what is in it.

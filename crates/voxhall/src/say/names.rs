@@ -3,10 +3,11 @@
 use std::path::Path;
 
 use anyhow::{Context, Result};
+use voxhall_audio::Metadata;
 use voxhall_text::{Chapter, Subtitles};
 
-use super::book::Volume;
 use super::recorder::OutputFormat;
+use super::volume::Volume;
 
 const MOST_TITLE_BYTES: usize = 80;
 
@@ -23,6 +24,7 @@ pub fn of_chapters(
     chapters: Vec<(usize, Chapter)>,
     count: usize,
     form: &OutputFormat,
+    book: &Metadata,
 ) -> Result<Vec<Volume>> {
     let (folder, stem, extension) = if is_folder(output) {
         std::fs::create_dir_all(output)
@@ -33,11 +35,11 @@ pub fn of_chapters(
         (output.parent().unwrap_or(output), stem, output.extension().unwrap_or_default().to_string_lossy())
     };
     let digits = count.to_string().len().max(2);
-    let volume = |(number, Chapter { title, text }): (usize, Chapter)| {
-        let name = format!("{stem}{number:0digits$}{}", slug(&title.unwrap_or_default()));
+    let volume = |(number, chapter): (usize, Chapter)| {
+        let name = format!("{stem}{number:0digits$}{}", slug(chapter.title.as_deref().unwrap_or_default()));
         let file = |extension: &str| folder.join(format!("{name}.{extension}"));
         let subtitles = form.subtitles.map(|kind| file(if kind == Subtitles::Srt { "srt" } else { "vtt" }));
-        Volume { text, audio: file(&extension), subtitles }
+        Volume::of_chapter(file(&extension), subtitles, book, (number, chapter), count)
     };
     Ok(chapters.into_iter().map(volume).collect())
 }

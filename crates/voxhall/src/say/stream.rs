@@ -1,41 +1,28 @@
 //! Speaks a text as one stream, which can be listened to while it is made.
 
-use std::io::{self, IsTerminal};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use voxhall_audio::Format;
+use voxhall_audio::Metadata;
 use voxhall_engine::{Error, Event, Request, Verdict};
 
-use super::player::Player;
 use super::recorder::{Destination, OutputFormat, Recorder};
 use super::{Arguments, report, report_verdict};
-use crate::output::Replacement;
 
 pub fn speak(
     arguments: &Arguments,
     mut request: Request,
-    output: Option<&Path>,
+    output: &Path,
     mut form: OutputFormat,
+    metadata: &Metadata,
 ) -> Result<()> {
     let (engine, text) = (arguments.engine(&mut request, 1)?, request.text.clone());
     let mut speech = engine.speak(engine.validate(request)?)?;
     report(speech.remarks());
-    let destination = match output {
-        Some(path) => Destination::File(Replacement::begin(path, None)?),
-        None if io::stdout().is_terminal() => {
-            ensure!(
-                arguments.output.is_none(),
-                "audio cannot be written to a terminal; leave out -o to play it"
-            );
-            form.format = Format::Pcm;
-            Destination::Player(Player::open(*form.sample_rate.get_or_insert(speech.sample_rate()))?)
-        }
-        None => Destination::Pipe(io::stdout()),
-    };
+    let destination = Destination::open(output, &mut form, speech.sample_rate())?;
     // A duration's stretch is known only after this.
     let (mut event, mut unverified) = (Ok(speech.blocking_next()?), 0);
-    let mut recorder = Recorder::begin(destination, &form, speech.sample_rate(), speech.stretch())?;
+    let mut recorder = Recorder::begin(destination, &form, metadata, speech.sample_rate(), speech.stretch())?;
     let flaw = loop {
         match event {
             Ok(Some(Event::Audio(samples))) => recorder.push(&samples)?,

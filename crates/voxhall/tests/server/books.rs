@@ -10,20 +10,20 @@ use crate::support::{
     NATIVE_RATE, eventually, kokoro_voices, path, samples, small_qwen3, story, voxhall, wav_header,
 };
 
-fn with_book(text: &str) -> TempDir {
+pub fn with_book(text: &str) -> TempDir {
     let folder = tempfile::tempdir().unwrap();
     fs::write(folder.path().join("book.md"), text).unwrap();
     folder
 }
 
-fn say(folder: &TempDir, flags: &[&str]) -> Command {
+pub fn say(folder: &TempDir, flags: &[&str]) -> Command {
     let mut command = voxhall(&["say", "--file", "book.md"]);
     command.args(flags).current_dir(folder);
     command
 }
 
 /// The names and bytes of all but the book.
-fn files(folder: &TempDir) -> Vec<(String, Vec<u8>)> {
+pub fn files(folder: &TempDir) -> Vec<(String, Vec<u8>)> {
     let paths = folder.path().read_dir().unwrap().map(|entry| entry.unwrap().path());
     let read =
         |path: std::path::PathBuf| (path.file_name().unwrap().display().to_string(), fs::read(path).unwrap());

@@ -5,6 +5,7 @@
 mod access;
 mod api;
 mod audio;
+mod audiobooks;
 mod bodies;
 mod books;
 mod bucket;

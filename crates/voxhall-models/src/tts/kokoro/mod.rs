@@ -149,6 +149,7 @@ fn describe(id: String, names: Vec<String>) -> ModelInfo {
     info.descriptions = names.iter().map(|name| voices::describe(name)).collect();
     info.default_voice = names.iter().position(|name| name == voices::DEFAULT).unwrap_or(0);
     info.voice_languages = names.iter().map(|name| symbols::listed_language(name)).collect();
+    info.voice_regions = names.iter().map(|name| symbols::region(name)).collect();
     (info.voices, info.languages) = (names, symbols::languages());
     // Its own speed cannot make a sound shorter than a frame, so fast speech would come out too long.
     (info.times_words, info.changes_speed) = (true, false);
@@ -195,7 +196,7 @@ impl Family for Kokoro {
             let draft = draft.map(|work| Arc::new(Mutex::new(work)));
             Ok(Segment { ends_in_mark: self.symbols.ends_in_mark(&line.ids), line, draft })
         };
-        reader.lines(text, options.wants_words)?.into_iter().map(segment).collect()
+        reader.lines(text, &options.phonetics, options.wants_words)?.into_iter().map(segment).collect()
     }
 
     fn encoding_cost(&self, segment: &Segment) -> Option<Cost> {

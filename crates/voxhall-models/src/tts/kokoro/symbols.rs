@@ -6,7 +6,7 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use serde::Deserialize;
 use voxhall_engine::Language;
-use voxhall_text::{Lexicons, MisakiPhonemizer};
+use voxhall_text::{Lexicons, MisakiPhonemizer, Phonetic};
 
 use crate::source::files::read_json;
 use crate::tts::lines::Alphabet;
@@ -51,6 +51,10 @@ pub(super) fn listed_language(voice: &str) -> usize {
     language_of(voice).unwrap_or(0).saturating_sub(1)
 }
 
+pub(super) fn region(voice: &str) -> String {
+    if language_of(voice) == Some(1) { "GB" } else { "" }.to_owned()
+}
+
 /// Which of [`LANGUAGES`] a name such as `bf_emma` says.
 pub(super) fn language_of(voice: &str) -> Option<usize> {
     let is_coded = matches!(voice.as_bytes(), [_, b'f' | b'm', b'_', ..]);
@@ -82,8 +86,8 @@ impl Symbols {
 }
 
 impl Alphabet for Reader<'_> {
-    fn sentences(&self, text: &str) -> Result<Vec<Vec<&str>>> {
-        let phonemes = self.phonemizer.phonemes(text)?;
+    fn sentences(&self, text: &str, given: &[Phonetic]) -> Result<Vec<Vec<&str>>> {
+        let phonemes = self.phonemizer.phonemes(text, given)?;
         let known =
             phonemes.split_inclusive(|_| true).filter_map(|symbol| self.symbols.vocab.get_key_value(symbol));
         let symbols: Vec<_> = known.map(|(symbol, _)| symbol.as_str()).collect();

@@ -97,6 +97,9 @@ impl Config {
             let name = language.and_then(|language| language.name_english.as_deref()).unwrap_or(code);
             info.languages.push(Language { code: code.to_owned(), name: name.to_owned() });
         }
+        if let Some(region) = locale.and_then(|locale| locale.split(['_', '-']).nth(1)) {
+            info.voice_regions = vec![region.to_owned(); info.voices.len()];
+        }
         info
     }
 }

@@ -138,7 +138,7 @@ impl Family for Piper {
     }
 
     fn prepare(&self, text: &str, options: &Options) -> Result<Vec<Line>, Fault> {
-        Ok(self.symbols.lines(text, options.wants_words)?)
+        Ok(self.symbols.lines(text, &options.phonetics, options.wants_words)?)
     }
 
     fn words_of(&self, line: &Line) -> Option<Range<usize>> {

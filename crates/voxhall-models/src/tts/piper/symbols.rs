@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use anyhow::{Result, ensure};
 use unicode_normalization::UnicodeNormalization;
-use voxhall_text::Phonemizer;
+use voxhall_text::{Phonemizer, Phonetic};
 
 use super::config::Config;
 use crate::tts::lines::Alphabet;
@@ -55,7 +55,7 @@ impl Symbols {
 
     /// One list of ids for each utterance.
     pub fn encode(&self, text: &str) -> Result<Vec<Vec<u32>>> {
-        Ok(self.lines(text, false)?.into_iter().map(|line| line.ids).collect())
+        Ok(self.lines(text, &[], false)?.into_iter().map(|line| line.ids).collect())
     }
 
     /// Voices that read letters were mostly trained in lower case, and would drop every capital. The
@@ -81,9 +81,9 @@ impl Symbols {
 }
 
 impl Alphabet for Symbols {
-    fn sentences(&self, text: &str) -> Result<Vec<Vec<&str>>> {
+    fn sentences(&self, text: &str, given: &[Phonetic]) -> Result<Vec<Vec<&str>>> {
         let sentences = match &self.phonemizer {
-            Some(phonemizer) => phonemizer.sentences(text)?,
+            Some(phonemizer) => phonemizer.sentences(text, given)?,
             None => vec![self.letters(text)],
         };
         Ok(sentences.iter().map(|sentence| self.split(sentence)).collect())

@@ -11,7 +11,7 @@ use std::ops::Range;
 use super::archive::{Archive, resolve, unescape};
 use super::label::label;
 use super::xhtml::{Omit, Page};
-use super::{Chapter, Document, DocumentError, LeftOut, Scope, chapter_level, has_words, title};
+use super::{Chapter, Document, DocumentError, LeftOut, Scope, TitlePage, chapter_level, has_words, title};
 use crate::clean::guarded;
 use package::Package;
 
@@ -51,7 +51,15 @@ pub(super) fn read(archive: &mut Archive, scope: Scope) -> Result<Document, Docu
         starts.entry(file.start).or_default();
     }
     starts.entry(0).or_default();
-    Ok(Document { chapters: book.cut(&starts), language: package.language, left_out: book.left_out, missing })
+    let cover = package.cover.and_then(|path| archive.read_bytes(&path).ok());
+    Ok(Document {
+        chapters: book.cut(&starts),
+        cues: Vec::new(),
+        title_page: TitlePage { cover, ..package.title_page },
+        language: package.language,
+        left_out: book.left_out,
+        missing,
+    })
 }
 
 impl Book {

@@ -2,9 +2,9 @@
 
 use std::collections::{HashMap, HashSet};
 
-use crate::DocumentError;
 use crate::document::archive::{Archive, resolve};
-use crate::document::xhtml::markup::{Element, Node, elements, nodes};
+use crate::document::xhtml::markup::{Element, elements, field, fields};
+use crate::{DocumentError, TitlePage};
 
 const CONTAINER: &str = "META-INF/container.xml";
 const MOST_ITEMS: usize = 1 << 16;
@@ -15,6 +15,9 @@ pub(super) struct Package {
     /// The paths of the tables of contents, EPUB 3's first.
     pub contents: Vec<String>,
     pub language: Option<String>,
+    pub title_page: TitlePage,
+    /// The path of its picture.
+    pub cover: Option<String>,
     /// The ids in the spine that name no file.
     pub unlisted: Vec<String>,
 }
@@ -52,16 +55,33 @@ impl Package {
         let contents = [("properties", "nav"), ("media-type", "application/x-dtbncx+xml")]
             .into_iter()
             .filter_map(|(attribute, word)| items.iter().find(|item| item.has(attribute, word)));
-        Ok(Self { spine, contents: contents.map(path).collect(), language: language(&markup), unlisted })
+        // EPUB 2 names it in the metadata.
+        let named = elements(&markup).find(|element| element.name == "meta" && element.has("name", "cover"));
+        let cover = (items.iter().find(|item| item.has("properties", "cover-image")))
+            .or_else(|| by_id.get(named?.attribute("content")?).copied());
+        Ok(Self {
+            spine,
+            contents: contents.map(path).collect(),
+            language: field(&markup, "language"),
+            title_page: TitlePage::new(&field(&markup, "title").unwrap_or_default(), &authors(&markup)),
+            cover: cover.filter(|item| is_picture(item)).map(path),
+            unlisted,
+        })
     }
 }
 
-fn language(package: &str) -> Option<String> {
-    let is_language = |node: &Node| matches!(node, Node::Open(element) if element.name == "language");
-    match nodes(package).skip_while(|node| !is_language(node)).nth(1)? {
-        Node::Text(tag) => Some(tag),
-        _ => None,
+/// Its creators, without those that have only other roles, such as an illustrator.
+fn authors(package: &str) -> Vec<String> {
+    let mut is_author = HashMap::<String, bool>::new();
+    for (meta, role) in fields(package, "meta").filter(|(meta, _)| meta.has("property", "role")) {
+        let id = meta.attribute("refines").unwrap_or_default().trim_start_matches('#');
+        *is_author.entry(id.to_owned()).or_default() |= role.trim() == "aut";
     }
+    let wrote = |creator: &Element| match creator.attribute("role") {
+        Some(role) => role == "aut",
+        None => creator.attribute("id").and_then(|id| is_author.get(id)) != Some(&false),
+    };
+    fields(package, "creator").filter(|(creator, _)| wrote(creator)).map(|(_, name)| name).collect()
 }
 
 fn is_picture(item: &Element) -> bool {

@@ -4,7 +4,7 @@ use zip::write::SimpleFileOptions;
 
 use crate::document::tests::chapters;
 use crate::document::xhtml::{Omit, Page};
-use crate::{Chapter, Document, Piece, Scope, Segmenter, Style, UTF_8, voices_named};
+use crate::{Chapter, Document, Piece, Scope, Segmenter, Style, TitlePage, UTF_8, voices_named};
 
 const NAV: &str = r#"<item id="nav" href="nav/toc.xhtml" properties="scripted nav"/>"#;
 const NCX: &str = r#"<item id="ncx" href="toc.ncx" media-type="application/x-dtbncx+xml"/>"#;
@@ -224,4 +224,26 @@ fn entries_under_a_label_that_is_no_link_are_chapters() {
         <li><span>Andersen</span><ol><li><a href="../a.html#c">Pea</a></li></ol></li></ol></nav>"#;
     let files: [(_, &[u8]); 2] = [("OPS/a.html", b"<p id=a>A<p id=b>B<p id=c>C"), ("OPS/nav/toc.xhtml", nav)];
     assert_eq!(read(&book(&["a.html"], NAV, &files)), ["Preface|A\n\n", "Foreword|B\n\n", "Pea|C\n\n"]);
+}
+
+#[test]
+fn a_book_gives_its_title_its_authors_and_its_cover() {
+    let picture = "<item id='c' href='c.png' media-type='image/png'";
+    for more in [
+        format!(
+            "<dc:creator id='a'>Ann</dc:creator><dc:creator id='b'>Bo</dc:creator>\
+             <meta refines='#b' property='role'>ill</meta><dc:creator>Cy</dc:creator>{picture} properties='cover-image'/>"
+        ),
+        format!(
+            "<dc:creator opf:role='aut'>Ann</dc:creator><dc:creator opf:role='trl'>Bo</dc:creator>\
+             <dc:creator>Cy</dc:creator><meta name='cover' content='c'/>{picture}/>"
+        ),
+    ] {
+        let more = format!("<dc:title>Salt &amp;\n Tar</dc:title>{more}");
+        let file = book(&["a.html"], &more, &[("OPS/a.html", b"Hi."), ("OPS/c.png", b"\x89PNG")]);
+        let TitlePage { title, author, cover } =
+            Document::read(&file, UTF_8, Scope::Work).unwrap().title_page;
+        assert_eq!([title.unwrap(), author.unwrap()], ["Salt & Tar", "Ann, Cy"]);
+        assert_eq!(cover.unwrap(), b"\x89PNG");
+    }
 }

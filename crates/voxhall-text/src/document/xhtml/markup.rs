@@ -68,6 +68,29 @@ pub(in crate::document) fn elements(markup: &str) -> impl Iterator<Item = Elemen
     nodes(markup).filter_map(|node| if let Node::Open(element) = node { Some(element) } else { None })
 }
 
+/// Each element of this name, with the text that opens it.
+pub(in crate::document) fn fields(markup: &str, name: &str) -> impl Iterator<Item = (Element, String)> {
+    let mut open = None;
+    nodes(markup).filter_map(move |node| match (open.take(), node) {
+        (_, Node::Open(element)) if element.name == name => {
+            open = Some(element);
+            None
+        }
+        // In a package it has text, unlike HTML's.
+        (element, Node::Close(_)) if name == "meta" => {
+            open = element;
+            None
+        }
+        (Some(element), Node::Text(text)) => Some((element, text)),
+        _ => None,
+    })
+}
+
+/// The text of the first.
+pub(in crate::document) fn field(markup: &str, name: &str) -> Option<String> {
+    fields(markup, name).next().map(|(_, text)| text)
+}
+
 fn unprefixed(name: &[u8]) -> &[u8] {
     name.rsplit(|&byte| byte == b':').next().unwrap_or(name)
 }

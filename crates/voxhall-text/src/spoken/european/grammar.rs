@@ -47,6 +47,8 @@ impl Locale {
             },
             value,
         );
+        // CLDR misspells the Spanish for 800th.
+        let words = if self.code == "es" { words.replace("octingésim", "octingentésim") } else { words };
         match self.code {
             _ if !is_plural => words,
             "it" => {

@@ -67,6 +67,9 @@ pub(crate) struct Locale {
     pub(super) closers: Table,
     /// A Roman numeral after one of these is a cardinal.
     pub(super) before_roman: &'static str,
+    /// Names that take a regnal number. After any other, `X` or `V` may be a letter.
+    pub(super) kings: &'static str,
+    pub(super) queens: &'static str,
 }
 
 impl Locale {

@@ -36,6 +36,7 @@ const OTHER_RULES: &[Rule] = &[
     dates::month,
     abbreviations::abbreviation,
     ordinals::roman,
+    ordinals::regnal,
     signs::sign,
 ];
 

@@ -77,6 +77,11 @@ fn dotted(number: &Number, value: u64, locale: &Locale) -> Option<Reading> {
     let is_pair = next.is("und bis oder - – /") && next.next().is_digits() && next.next().then(".").is_some();
     // Such a number is a year, as in `der Sommer 1990.`
     let has_article = value < 1100 && is_determiner(&prev.text().to_lowercase());
+    let is_heading =
+        prev.is_edge() && next.is_edge() && stop.is_whole_line() && !(1100..2100).contains(&value);
+    if is_heading {
+        return Some(number.first.say_through(number.last, locale.ordinal(value, Gender::Masculine, false)));
+    }
     if !(has_article || is_pair || next.is(RANKED) || next.is_lowercase() && !prev.is_edge()) {
         return None;
     }
@@ -126,4 +131,31 @@ pub(super) fn roman(token: Token, locale: &Locale) -> Option<Reading> {
         return None;
     };
     Some(token.say(said))
+}
+
+/// The number of `Felipe VI`, `François Ier` and `Ludwig XIV.`
+pub(super) fn regnal(token: Token, locale: &Locale) -> Option<Reading> {
+    let name = Some(token.prev()).filter(|name| name.is(locale.kings) || name.is(locale.queens))?;
+    let gender = if name.is(locale.queens) { Gender::Feminine } else { Gender::Masculine };
+    let letters = if token.is("Ier Iᵉʳ Ire") { "I" } else { token.text() };
+    let value = u64::from(roman::value(letters).filter(|&value| value < 30 && !token.runs_on())?);
+    let (stop, is_initial) = (token.then("."), token.width() == 1 && token.next().next().is_capitalised());
+    if stop.is_some() && is_initial || !letters.starts_with(char::is_uppercase) {
+        return None;
+    }
+    let ordinal = locale.ordinal(value, gender, false);
+    Some(match locale.code {
+        "de" => {
+            let said = match (gender, name.prev().is_in_any_case(PREPOSITIONS)) {
+                (Gender::Feminine, false) => format!("die {ordinal}"),
+                (Gender::Feminine, true) => format!("der {ordinal}n"),
+                (_, false) => format!("der {ordinal}"),
+                (_, true) => format!("dem {ordinal}n"),
+            };
+            token.say_through(stop.map_or(token, |stop| locale.before_final_stop(stop)), said)
+        }
+        "fr" if value > 1 => token.say(locale.cardinal(value, None)),
+        "es" | "pt" if value > 10 => token.say(locale.cardinal(value, None)),
+        _ => token.say(ordinal),
+    })
 }

@@ -32,7 +32,8 @@ impl<'a> Unit<'a> {
     pub fn currency(first: Token<'a>, locale: &Locale) -> Option<Self> {
         Self::find(first, locale, |written| row(locale.currencies, &written.to_uppercase())).or_else(|| {
             // Letters run on into the digits of `USD20`.
-            let said = row(locale.currencies, first.text()).filter(|_| first.then_digits().is_some())?;
+            let said =
+                first.then_digits().and_then(|_| row(locale.currencies, &first.text().to_uppercase()))?;
             Some(Self::new(said, first, first, locale))
         })
     }

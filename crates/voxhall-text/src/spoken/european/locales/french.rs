@@ -76,4 +76,7 @@ pub(super) const FRENCH: Locale = Locale {
         ("etc.", "et cetera"), ("av.J.-C.", "avant Jésus-Christ"), ("apr.J.-C.", "après Jésus-Christ"),
     ],
     before_roman: "chapitre tome acte livre volume",
+    kings: "Benoît Charles Édouard François George Guillaume Henri Jean Léon Louis Napoléon Paul Philippe \
+        Pie Ramsès",
+    queens: "Catherine Élisabeth Elizabeth Marie",
 };

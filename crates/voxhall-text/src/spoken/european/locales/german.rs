@@ -44,7 +44,7 @@ pub(super) const GERMAN: Locale = Locale {
         ("s Sek.", "Sekunde|Sekunden"), ("min Min.", "Minute|Minuten"), ("h Std.", "Stunde|Stunden"),
         ("km/h kph", "Kilometer pro Stunde"), ("mph", "Meile pro Stunde|Meilen pro Stunde"), ("%", "Prozent"),
         ("‰", "Promille"), ("°", "Grad"), ("°C °c", "Grad Celsius"), ("°F", "Grad Fahrenheit"), ("W", "Watt"),
-        ("kW", "Kilowatt"), ("kWh kwh", "Kilowattstunde|Kilowattstunden"), ("V", "Volt"), ("mV", "Millivolt"),
+        ("kW", "Kilowatt"), ("kWh kwh", "Kilowattstunde|Kilowattstunden"), ("V", "Volt"), ("mV mv", "Millivolt"),
         ("Hz", "Hertz"), ("kHz", "Kilohertz"), ("MHz", "Megahertz"), ("GHz", "Gigahertz"),
         ("kcal", "Kilokalorie|Kilokalorien"), ("hPa", "Hektopascal"), ("dB", "Dezibel"), ("kB KB", "Kilobyte"),
         ("MB", "Megabyte"), ("GB", "Gigabyte"), ("TB", "Terabyte"), ("Uhr", "Uhr"), ("EL", "Esslöffel"),
@@ -71,4 +71,7 @@ pub(super) const GERMAN: Locale = Locale {
         ("Jh.", "Jahrhundert"), ("MwSt.", "Mehrwertsteuer"),
     ],
     before_roman: "kapitel band teil akt",
+    kings: "Benedikt Charles Friedrich Georg Heinrich Johannes Joseph Karl Leo Ludwig Napoleon Otto Paul \
+        Pius Ramses Wilhelm",
+    queens: "Elisabeth Elizabeth Katharina Maria",
 };

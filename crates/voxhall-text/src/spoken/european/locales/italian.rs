@@ -67,4 +67,7 @@ pub(super) const ITALIAN: Locale = Locale {
     ],
     closers: &[("ecc.", "eccetera"), ("a.C.", "avanti Cristo"), ("d.C.", "dopo Cristo")],
     before_roman: "capitolo volume libro atto",
+    kings: "Benedetto Carlo Emanuele Enrico Federico Filippo Giovanni Giulio Leone Luigi Napoleone Paolo \
+        Pio Umberto",
+    queens: "Caterina Elisabetta Maria",
 };

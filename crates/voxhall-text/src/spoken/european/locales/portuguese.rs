@@ -75,4 +75,6 @@ pub(super) const PORTUGUESE: Locale = Locale {
         ("etc.", "etcétera"), ("a.C.", "antes de Cristo"), ("d.C.", "depois de Cristo"), ("ltda.", "limitada"),
     ],
     before_roman: "século séculos capítulo volume tomo",
+    kings: "Afonso Bento Carlos Filipe Henrique João Leão Luís Manuel Napoleão Paulo Pedro Pio",
+    queens: "Catarina Elizabeth Isabel Maria",
 };

@@ -57,11 +57,16 @@ pub(super) const SPANISH: Locale = Locale {
         ("£ GBP", "libra|libras, penique|peniques"),
         ("MXN MX$ MEX$ ARS COP CLP PESOS", "peso|pesos, centavo|centavos"),
         ("CHF", "franco suizo|francos suizos, céntimo|céntimos"), ("¥ JPY", "yen|yenes"),
-        ("₽ RUB", "rublo|rublos, kopek|kopeks"), ("₹ INR", "rupia|rupias"),
+        ("₽ RUB", "rublo|rublos, kopek|kopeks"), ("₹ INR RS", "rupia|rupias"),
         ("R$ BRL", "real|reales, centavo|centavos"), ("₡ CRC", "colón|colones"), ("₩ KRW", "won|wones"),
         ("₧ PTAS", "peseta|pesetas"), ("GTQ", "quetzal|quetzales, centavo|centavos"),
         ("HNL", "lempira|lempiras, centavo|centavos"), ("NIO", "córdoba|córdobas, centavo|centavos"),
-        ("PAB", "balboa|balboas, centésimo|centésimos"),
+        ("PAB", "balboa|balboas, centésimo|centésimos"), ("PEN S/ S/.", "sol|soles, céntimo|céntimos"),
+        ("BOB", "boliviano|bolivianos, centavo|centavos"), ("₲ PYG", "guaraní|guaraníes"),
+        ("UYU DOP RD$", "peso|pesos, centavo|centavos"),
+        ("CAD", "dólar canadiense|dólares canadienses"), ("AUD", "dólar australiano|dólares australianos"),
+        ("HKD HK$", "dólar de Hong Kong|dólares de Hong Kong"), ("CNY RMB", "yuan|yuanes"),
+        ("KR SEK NOK DKK", "corona|coronas"), ("FR", "franco|francos"),
     ],
     titles: &[
         ("sr.", "señor"), ("sra.", "señora"), ("srta.", "señorita"), ("sres.", "señores"), ("dr.", "doctor"),
@@ -70,11 +75,16 @@ pub(super) const SPANISH: Locale = Locale {
     ],
     labels: &[
         ("n.° n° núm.", "número"), ("pág.", "página"), ("págs.", "páginas"), ("art.", "artículo"),
-        ("cap.", "capítulo"), ("vol.", "volumen"), ("tel.", "teléfono"),
+        ("cap.", "capítulo"), ("vol.", "volumen"), ("tel.", "teléfono"), ("lun.", "lunes"),
+        ("mié. miér.", "miércoles"), ("jue.", "jueves"), ("vie. vier.", "viernes"), ("sáb.", "sábado"),
+        ("dom.", "domingo"),
     ],
     closers: &[
         ("etc.", "etcétera"), ("ud.", "usted"), ("uds.", "ustedes"), ("EE.UU.", "Estados Unidos"),
         ("a.C. a.c.", "antes de Cristo"), ("d.C. d.c.", "después de Cristo"), ("a.m. a.m", "a eme"), ("p.m. p.m", "pe eme"),
     ],
     before_roman: "siglo siglos capítulo tomo volumen",
+    kings: "Alfonso Benedicto Carlos Eduardo Enrique Felipe Fernando Guillermo Jaime Jorge Juan León Luis \
+        Napoleón Pablo Pedro Pío Ramsés",
+    queens: "Ana Catalina Isabel Juana María",
 };
