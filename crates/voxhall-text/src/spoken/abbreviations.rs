@@ -24,7 +24,8 @@ const DOTTED_BEFORE_NAMES: Table = &[
 #[rustfmt::skip]
 const AFTER_NAMES: Table = &[
     ("St ST", "Street"), ("Dr DR", "Drive"), ("Ave AVE", "Avenue"), ("Rd RD", "Road"), ("Blvd BLVD", "Boulevard"),
-    ("Ln", "Lane"), ("Ct", "Court"), ("Pl", "Place"), ("Sq", "Square"), ("Pkwy", "Parkway"), ("Hwy", "Highway"),
+    ("Ln", "Lane"), ("Ct", "Court"), ("Pl", "Place"), ("Sq", "Square"), ("Pkwy", "Parkway"), ("Hwy hwy", "Highway"),
+    ("Expy", "Expressway"), ("Fwy", "Freeway"),
     ("Jr JR", "Junior"), ("Sr", "Senior"), ("Inc INC", "Incorporated"), ("Ltd LTD", "Limited"),
     ("Corp", "Corporation"), ("Bros", "Brothers"), ("Esq", "Esquire"),
 ];
@@ -94,7 +95,7 @@ fn direction(word: Token) -> Option<Reading> {
     let name = word.with_stop().next();
     let street = name.then("st nd rd th").unwrap_or(name).next();
     street
-        .is("St Street Ave Avenue Rd Road Blvd Boulevard Dr Drive Ln Lane")
+        .is_in_any_case("St Street Ave Avenue Rd Road Blvd Boulevard Dr Drive Ln Lane")
         .then(|| word.say_through(word.with_stop(), said))
 }
 

@@ -16,6 +16,9 @@ pub(super) fn amount(first: Token) -> Option<Reading> {
     if let Some(rest) = exponent(&number).or_else(|| units::after(&number)) {
         return Some(number.reading().and(rest));
     }
+    if let Some(rate) = units::per(number.last).filter(|_| number.last.next().next().width() > 1) {
+        return Some(number.reading().and(rate));
+    }
     let is_identifier =
         first.width() >= IDENTIFIER_DIGITS && !first.text().ends_with("000") && !is_plural(first.next());
     Some(match first.value() {

@@ -128,7 +128,8 @@ pub(super) fn code(token: Token) -> Option<Reading> {
     let (prev, next) = (token.prev(), token.next());
     let has_letters = token.is_attached() && !prev.is("x X")
         || prev.is("-") && prev.is_attached() && prev.prev().is_capitals() && prev.touches_next();
-    let is_zip = token.width() == 5 && prev.is_capitals() && prev.width() == 2 && prev.prev().is(",");
+    let state = if prev.is(",") { prev.prev() } else { prev };
+    let is_zip = token.width() == 5 && state.is_capitals() && state.width() == 2 && state.prev().is(",");
     let is_year = prev.is("in") && dates::is_year(token) && !prev.prev().is("ending");
     let is_named = is_labelled(token, CODE_LABELS) && !is_year
         || token.width() >= 3 && is_labelled(token, PHONE_LABELS) && !prev.is("in")

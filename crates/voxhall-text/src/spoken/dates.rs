@@ -28,7 +28,21 @@ const BEFORE_DECADES: &str = "the his her their my your our its early mid late a
 fn named(token: Token, names: &[(&'static str, &str)]) -> Option<&'static str> {
     let is_written =
         |(name, short): &&(&str, &str)| token.is_in_any_case(name) || token.is_in_any_case(short);
-    token.is_capitalised().then(|| names.iter().find(is_written)).flatten().map(|(name, _)| *name)
+    (token.is_capitalised() || is_beside_day(token))
+        .then(|| names.iter().find(is_written))
+        .flatten()
+        .map(|(name, _)| *name)
+}
+
+/// People type `25 july` and `jan. 15`. A name that is also a verb or a noun needs a year too.
+fn is_beside_day(word: Token) -> bool {
+    let (prev, next) = (word.prev(), word.with_stop().next());
+    let follows_day = day_number(if prev.is("st nd rd th") { prev.prev() } else { prev }).is_some();
+    let after = if day_number(next).is_some() { next.next() } else { next };
+    let year = if after.is(",") { after.next() } else { after };
+    let is_sure =
+        !word.is("may march mar august dec sep sat sun wed mon") || year.is_digits() && year.width() == 4;
+    (follows_day || day_number(next).is_some()) && is_sure && !word.is_attached()
 }
 
 fn is_month(token: Token) -> bool {
@@ -93,10 +107,13 @@ fn is_old_ending(day: Token, ending: Token) -> bool {
     ending.is("d") && day.is("2 3 22 23") && is_month(day.prev_past_stop())
 }
 
-/// `Jan-15-2020`.
+/// `Jan-15-2020` and `Jan-15`.
 pub(super) fn hyphenated(month: Token) -> Option<Reading> {
     let day = month.then("-")?.then_digits()?;
-    let year = day.then("-")?.then_digits().filter(|year| year.width() == 4)?;
+    let Some(year) = day.then("-").and_then(Token::then_digits) else {
+        return Some(month.say_through(day, month_and_day(month, month, day).filter(|_| !day.runs_on())?));
+    };
+    let year = Some(year).filter(|year| year.width() == 4)?;
     Some(
         month
             .say_through(year, format!("{}, {}", month_and_day(month, month, day)?, in_pairs(year.value()?))),

@@ -9,7 +9,7 @@ use super::token::{Reading, Token};
 /// Keeps the time linear in a long list of numbers with commas and no spaces.
 const MOST_GROUPS: usize = 16;
 #[rustfmt::skip]
-const FRACTION_SIGNS: &[(&str, u32, u32)] = &[
+pub(super) const FRACTION_SIGNS: &[(&str, u32, u32)] = &[
     ("½", 1, 2), ("⅓", 1, 3), ("⅔", 2, 3), ("¼", 1, 4), ("¾", 3, 4), ("⅕", 1, 5), ("⅖", 2, 5), ("⅗", 3, 5),
     ("⅘", 4, 5), ("⅙", 1, 6), ("⅚", 5, 6), ("⅛", 1, 8), ("⅜", 3, 8), ("⅝", 5, 8), ("⅞", 7, 8), ("⅒", 1, 10),
 ];
@@ -124,6 +124,6 @@ fn fraction(first: Token) -> Option<((u32, u32), Token)> {
         label.is_some_and(|label| label.is_in_any_case(RATINGS)) || last.next().is_in_any_case(RATINGS);
     let goes_on = last.then("/ . ,").and_then(Token::then_digits).is_some() || first.prev().is("/");
     let is_proper = count < of && !first.text().starts_with('0');
-    let last = last.then("th ths rd rds").unwrap_or(last);
+    let last = last.then("th ths rd rds TH RD").unwrap_or(last);
     (is_usual && is_proper && !is_rating && !goes_on).then_some(((count, of), last))
 }

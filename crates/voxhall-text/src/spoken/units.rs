@@ -160,6 +160,9 @@ pub(super) fn per(before: Token) -> Option<Reading> {
     if slash.next().is(PERIODS) {
         return Some(slash.say("per"));
     }
+    if let Some(day) = slash.then("d").filter(|day| !day.runs_on()) {
+        return Some(slash.say_through(day, "per day"));
+    }
     let (name, last) = symbol(slash.next()).filter(|(_, last)| !last.runs_on())?;
     let name = inflected(name, true);
     let (name, last) = match last.then("²") {

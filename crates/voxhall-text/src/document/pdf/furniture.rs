@@ -18,6 +18,8 @@ const MARGIN: f32 = 0.2;
 const SET_APART: f32 = 1.6;
 /// A head of the left pages comes again two pages on, or four if a chapter opens between.
 const REACH: usize = 4;
+/// A note's type is under this share of the body's size.
+const SMALLER: f32 = 0.92;
 const MOST_HEAD_ROWS: usize = 3;
 const LEAST_LEADER_DOTS: usize = 4;
 
@@ -38,7 +40,7 @@ pub(super) fn remove(pages: &mut [Page], body_size: f32, left_out: &mut LeftOut)
         take(&mut pages[row.page], HEADS, &mut |line| is_level(line.baseline, row.baseline));
     }
     for page in pages {
-        let mut notes = footnotes(&page.lines, body_size).into_iter();
+        let mut notes = footnotes(page, body_size).into_iter();
         take(page, NOTES, &mut |_| notes.next() == Some(true));
         if page.lines.iter().filter(|line| has_leader(&line.text)).count() > 1 {
             // The entries of chapters often have none.
@@ -148,21 +150,25 @@ fn is_folio(text: &str) -> bool {
 }
 
 /// For each line, whether it is in small type at the foot of a column, from the first there that has a note's mark.
-fn footnotes(lines: &[Line], body_size: f32) -> Vec<bool> {
-    let is_small = |line: &Line| line.size * LARGER < body_size * 1.02;
-    let has_mark = |line: &Line| {
+fn footnotes(page: &Page, body_size: f32) -> Vec<bool> {
+    let is_small = |line: &Line| line.size < SMALLER * body_size;
+    // A note may go on from the page before, but a plain number further down more likely belongs to a table.
+    let is_marked = |(place, line): (usize, &Line)| {
         let after = line.text.trim_start_matches(|c: char| c.is_ascii_digit());
+        let is_numbered = (1..=3).contains(&(line.text.len() - after.len()))
+            && after.trim_start_matches(['.', ' ']).starts_with(char::is_uppercase)
+            && after.contains(char::is_lowercase);
         line.text.starts_with(RAISED_DIGITS)
-            || line.text.starts_with(['*', '∗', '†', '‡'])
-            || (1..=3).contains(&(line.text.len() - after.len()))
-                && after.trim_start().starts_with(char::is_uppercase)
+            || place == 0 && (is_numbered || line.text.starts_with(['*', '∗', '†', '‡']))
     };
+    let (lines, middle) = (&page.lines, f32::midpoint(page.extent.0, page.extent.1));
     let (mut is_note, mut start) = (vec![false; lines.len()], 0);
     for run in lines.chunk_by(|one, next| is_small(one) == is_small(next)) {
         let end = start + run.len();
-        let is_at_foot = lines.get(end).is_none_or(|next| next.baseline < run[0].baseline);
+        let is_at_foot = run[run.len() - 1].baseline > middle
+            && lines.get(end).is_none_or(|next| next.baseline < run[0].baseline);
         if start > 0 && is_small(&run[0]) && is_at_foot {
-            is_note[start + run.iter().position(has_mark).unwrap_or(run.len())..end].fill(true);
+            is_note[start + run.iter().enumerate().position(is_marked).unwrap_or(run.len())..end].fill(true);
         }
         start = end;
     }

@@ -16,6 +16,7 @@ use crate::clean::script;
 const UNITS_PER_EM: f64 = 1000.0;
 /// In ems. Many files draw no spaces, and only leave room.
 const WORD_GAP: f32 = 0.14;
+const CELL_GAP: f32 = 2.0;
 const OVERPRINT: f32 = 0.08;
 const SCRIPT_SHIFT: f32 = 0.12;
 /// How far back a repeated glyph is looked for. Bold is sometimes a whole line drawn twice.
@@ -49,6 +50,8 @@ pub(super) struct Line {
     pub size: f32,
     /// Whether it runs at an angle to most of the page, as a watermark does.
     pub is_aslant: bool,
+    /// Whether it has gaps as wide as those between a table's cells.
+    pub is_row: bool,
 }
 
 struct PlacedGlyph {
@@ -174,6 +177,7 @@ fn line(glyphs: &[PlacedGlyph], page_angle: i32) -> Line {
         right: inked().next_back().map_or(0.0, |last| last.right),
         baseline,
         size,
+        is_row: inked().zip(inked().skip(1)).any(|(one, next)| next.left - one.right > CELL_GAP * size),
         is_aslant: glyphs[0].angle != page_angle,
     }
 }
@@ -199,6 +203,9 @@ fn words(glyphs: &[PlacedGlyph], size: f32, right: &mut f32) -> String {
             text.extend((glyph.left - *right > word_gap).then_some(' '));
             match glyph.text.as_str() {
                 "ı" if accent.is_some() => text.push('i'),
+                ligature if ligature.starts_with(|c| ('ﬀ'..='ﬆ').contains(&c)) => {
+                    text.extend(ligature.nfkc())
+                }
                 letters => text.extend(letters.chars().filter(|&c| !is_unmapped(c))),
             }
             text.extend(accent.take());

@@ -127,7 +127,11 @@ fn commonest(values: impl Iterator<Item = (f32, usize)>, step: f32) -> Option<f3
 fn bookmarked(paragraphs: &[Paragraph], bookmarks: &[(u8, String)]) -> Option<Vec<Option<u8>>> {
     // Either may have a number that the other lacks.
     let key = |title: &str| {
-        let labelled = label::label(title).and_then(|_| title.splitn(3, ' ').nth(2));
+        let labelled = match title.splitn(3, ' ').collect::<Vec<_>>()[..] {
+            [kind, _, rest] if label::label(title).is_some() || kind == "Appendix" => Some(rest),
+            [letter, _, ..] if letter.len() == 1 => Some(&title[2..]),
+            _ => None,
+        };
         let letters = labelled.unwrap_or(title).chars().filter(|c| c.is_alphanumeric());
         letters.skip_while(|c| c.is_numeric()).flat_map(char::to_lowercase).collect::<String>()
     };

@@ -81,7 +81,7 @@ fn goes_on(lines: &[&Line], index: usize, leading: f32) -> bool {
     }
     // At the top of a column nothing shows whether a sentence starts a paragraph, and a heading must not be missed.
     let may_start = step < 0.0 || line.left > last.left + LEAST_INDENT * line.size;
-    is_in_sentence || !has_room(lines, index) && (is_open || !may_start)
+    is_in_sentence || !(last.is_row && line.is_row) && !has_room(lines, index) && (is_open || !may_start)
 }
 
 /// Whether a line's first word would have fitted on the line before, which was then ended on purpose.

@@ -4,10 +4,9 @@ use super::grammar::{Gender, inflected};
 use super::locale::{Locale, row};
 use super::number::{Number, after};
 use super::units::Unit;
+use crate::spoken::number::FRACTION_SIGNS;
 use crate::spoken::token::{Reading, Token};
 
-#[rustfmt::skip]
-const VULGAR: [(&str, u32, u32); 6] = [("½", 1, 2), ("⅓", 1, 3), ("⅔", 2, 3), ("¼", 1, 4), ("¾", 3, 4), ("⅛", 1, 8)];
 const LARGEST_DENOMINATOR: u32 = 10;
 /// After one of these, `4/5` is four out of five.
 const BEFORE_COUNT: &str =
@@ -40,7 +39,7 @@ pub(super) fn fraction(first: Token, locale: &Locale) -> Option<Reading> {
 
 impl<'a> Fraction<'a> {
     pub fn at(first: Token<'a>) -> Option<Self> {
-        let (above, below, last) = match VULGAR.iter().find(|(sign, ..)| *sign == first.text()) {
+        let (above, below, last) = match FRACTION_SIGNS.iter().find(|(sign, ..)| *sign == first.text()) {
             Some(&(_, above, below)) => (above, below, first),
             None => {
                 let last = after(first, "/").filter(|&last| after(last, "/ . ,").is_none())?;
