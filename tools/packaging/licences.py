@@ -26,6 +26,8 @@ BUNDLED = {
     "libmimalloc-sys": ("the mimalloc allocator, under the MIT licence", "mimalloc/LICENSE"),
     "ring": ("code from BoringSSL and fiat-crypto", "LICENSE-BoringSSL"),
     "utoipa-swagger-ui-vendored": ("Swagger UI, under Apache-2.0", "/NOTICE"),
+    "hayro-font": ("Foxit's standard PDF fonts, under a BSD licence", "LICENSE_FOXIT"),
+    "hayro-cmap": ("Adobe's character maps, under a BSD licence", "assets/LICENSE.txt"),
     "misaki-rs": ("the English lexicon of misaki, under Apache-2.0", "Apache-2.0"),
 }
 
