@@ -30,6 +30,8 @@ BUNDLED = {
     "hayro-cmap": ("Adobe's character maps, under a BSD licence", "assets/LICENSE.txt"),
     "misaki-rs": ("the English lexicon of misaki, under Apache-2.0", "Apache-2.0"),
 }
+# A crate that ships no licence, and the one from its repository that does.
+LICENSED_WITH = {"alloc-stdlib": "alloc-no-stdlib"}
 
 Crate = dict[str, Any]
 
@@ -77,9 +79,10 @@ def standard_text(licence: str) -> str:
     return shipped.read_text("utf-8")
 
 
-def notices(crate: Crate) -> list[tuple[str, str]]:
+def notices(crate: Crate, used: Sequence[Crate]) -> list[tuple[str, str]]:
     name, declared = crate["name"], crate["license"] or ""
-    found = list(own_files(crate))
+    holder = next((other for other in used if other["name"] == LICENSED_WITH.get(name)), crate)
+    found = list(own_files(holder))
     # Some crates ship no licence of their own, only that of the code which they bundle, or none at all.
     if not any("/" not in file or LICENCE_FOLDER.fullmatch(file.split("/")[0]) for file, _ in found):
         choices = re.split(r" OR |/", declared)
@@ -115,7 +118,7 @@ def report(flags: Sequence[str] = ()) -> str:
         if crate["authors"]:
             lines += textwrap.wrap("  Authors: " + ", ".join(crate["authors"]), 100, subsequent_indent="    ")
         lines.append(f"  Source: https://crates.io/crates/{name}/{version}")
-        for file, text in notices(crate):
+        for file, text in notices(crate, used):
             number, _ = texts.setdefault(" ".join(text.split()), (len(texts) + 1, text))
             lines.append(f"  Text {number}: {file}")
     for number, text in texts.values():
