@@ -11,8 +11,6 @@ mod mp4;
 mod opus;
 mod raw;
 
-use std::fs::File;
-use std::io::{self, Seek, Write};
 use std::time::Duration;
 
 use crate::resample::Resampler;
@@ -48,9 +46,9 @@ trait Codec: Send {
         Ok(())
     }
 
-    /// For a format whose header does not hold them.
-    fn add_tags(&self, _file: &mut File, _metadata: &Metadata) -> Result<(), AudioError> {
-        Ok(())
+    /// The bytes after the last sample.
+    fn trailer(&self, _metadata: &Metadata) -> Vec<u8> {
+        Vec::new()
     }
 }
 
@@ -169,7 +167,9 @@ impl Encoder {
         let mut bytes = self.push(&rest.unwrap_or_default())?;
         let rest = self.resampler.take().map(Resampler::finish).transpose()?;
         bytes.extend(self.push(&rest.unwrap_or_default())?);
-        self.codec.finish(&mut bytes).map(|()| bytes)
+        self.codec.finish(&mut bytes)?;
+        bytes.extend(self.codec.trailer(&self.metadata));
+        Ok(bytes)
     }
 
     /// The length of the audio encoded so far.
@@ -182,13 +182,9 @@ impl Encoder {
         self.codec.header(Some(self.samples), &self.metadata)
     }
 
-    /// Gives the finished file its true length, and the starts of its chapters.
-    pub fn complete(mut self, file: &mut File, chapter_starts: &[Duration]) -> io::Result<()> {
-        self.metadata.chapters.iter_mut().zip(chapter_starts).for_each(|((_, start), found)| *start = *found);
-        file.rewind()?;
-        file.write_all(&self.exact_header())?;
-        file.rewind()?;
-        self.codec.add_tags(file, &self.metadata).map_err(io::Error::other)
+    /// Says when one of the metadata's chapters starts. That takes effect with [`exact_header`](Self::exact_header).
+    pub fn start_chapter(&mut self, index: usize, time: Duration) {
+        self.metadata.chapters.get_mut(index).into_iter().for_each(|(_, start)| *start = time);
     }
 }
 

@@ -1,28 +1,28 @@
-//! AAC in MP4. The index follows the audio, and the tags and chapters are added to the finished file.
+//! AAC in MP4 (ISO 14496-12 and 14), with iTunes' tags. The chapters' titles and the index follow the audio.
 
-use std::fs::File;
+use std::time::Duration;
 
 use fdk_aac::enc::Transport;
-use mp4_atom::esds::{DecoderConfig, DecoderSpecific, EsDescriptor};
-use mp4_atom::{
-    Audio, Co64, Dinf, Dref, DrefEntry, Edts, Elst, ElstEntry, Encode, Esds, FixedPoint, Hdlr, Mdhd, Mdia,
-    Minf, Moov, Mp4a, Mvhd, Stbl, Stsc, StscEntry, Stsd, Stsz, StszSamples, Stts, SttsEntry, Tkhd, Trak,
-};
-use mp4ameta::{Chapter, Img, MediaType, Userdata};
 
 use super::aac::{self, FRAME, Frames};
 use super::{Codec, Format, Metadata};
 use crate::AudioError;
 
-/// The movie's clock, which times the chapters.
+/// The movie's clock, which times the chapters too.
 const TICKS_PER_SECOND: u32 = 1000;
 const FRAMES_PER_CHUNK: usize = 64;
 /// MPEG-4 audio names a rate by its place here.
 const RATES: [u32; 12] =
     [96_000, 88_200, 64_000, 48_000, 44_100, 32_000, 24_000, 22_050, 16_000, 12_000, 11_025, 8000];
-const FTYP_BYTES: u32 = 24;
-/// With a length of 64 bits.
-const MDAT_HEADER_BYTES: u64 = 16;
+/// After `ftyp`, and `mdat`'s header with a length of 64 bits.
+const FIRST_FRAME: u64 = 24 + 16;
+const AUDIO_TRACK: u32 = 1;
+const CHAPTER_TRACK: u32 = 2;
+/// In 16.16 bits.
+const ONE: u32 = 1 << 16;
+const IDENTITY: [u32; 9] = [ONE, 0, 0, 0, ONE, 0, 0, 0, 1 << 30];
+/// Reserved bytes, and then that the samples are in this file.
+const SAMPLE_ENTRY: [u8; 8] = [0, 0, 0, 0, 0, 0, 0, 1];
 
 pub(super) struct Mp4 {
     frames: Frames,
@@ -33,122 +33,203 @@ pub(super) struct Mp4 {
     sizes: Vec<u32>,
 }
 
-impl Mp4 {
-    pub fn new(format: Format, sample_rate: u32) -> Result<Self, AudioError> {
-        let frames = Frames::new(sample_rate, Transport::Raw)?;
-        Ok(Self { frames, is_book: format == Format::M4b, sample_rate, samples: 0, sizes: Vec::new() })
-    }
+/// A track's samples, which lie one after another from `offset`.
+struct Media<'a> {
+    handler: &'a [u8; 4],
+    timescale: u32,
+    header: Vec<u8>,
+    description: Vec<u8>,
+    /// Each run's count of samples, and their duration.
+    times: Vec<[u32; 2]>,
+    sizes: &'a [u32],
+    offset: u64,
+}
 
-    fn index(&self) -> Moov {
-        let duration = self.samples * u64::from(TICKS_PER_SECOND) / u64::from(self.sample_rate);
-        let whole = FixedPoint::new(1, 0);
-        // A player starts after the encoder's delay.
-        let edit = ElstEntry {
-            segment_duration: duration,
-            media_time: Some(self.frames.delay as u64),
-            media_rate: FixedPoint::new(1, 0),
-        };
-        let mdia = Mdia {
-            mdhd: Mdhd {
-                timescale: self.sample_rate,
-                duration: (self.sizes.len() * FRAME) as u64,
-                language: "und".to_owned(),
-                ..Mdhd::default()
-            },
-            hdlr: Hdlr { handler: b"soun".into(), name: String::new() },
-            minf: Minf {
-                smhd: Some(Default::default()),
-                dinf: Dinf { dref: Dref { entries: vec![DrefEntry::Url(Default::default())] } },
-                stbl: self.sample_table(),
-                ..Minf::default()
-            },
-        };
-        let track = Trak {
-            tkhd: Tkhd {
-                track_id: 1,
-                duration,
-                enabled: true,
-                in_movie: true,
-                volume: whole,
-                ..Tkhd::default()
-            },
-            edts: Some(Edts { elst: Some(Elst { entries: vec![edit] }) }),
-            mdia,
-            ..Trak::default()
-        };
-        let mvhd = Mvhd {
-            timescale: TICKS_PER_SECOND,
-            duration,
-            rate: FixedPoint::new(1, 0),
-            volume: whole,
-            // The second is that of the chapters.
-            next_track_id: 3,
-            ..Mvhd::default()
-        };
-        Moov { mvhd, trak: vec![track], ..Moov::default() }
-    }
+fn boxed(kind: &[u8; 4], parts: &[&[u8]]) -> Vec<u8> {
+    let body = parts.concat();
+    [&(8 + body.len() as u32).to_be_bytes()[..], kind, &body].concat()
+}
 
-    fn sample_table(&self) -> Stbl {
-        let (mut offsets, mut runs) = (Vec::new(), Vec::new());
-        let mut offset = u64::from(FTYP_BYTES) + MDAT_HEADER_BYTES;
-        for (first_chunk, chunk) in (1..).zip(self.sizes.chunks(FRAMES_PER_CHUNK)) {
-            offsets.push(offset);
-            offset += total(chunk);
-            runs.push(StscEntry {
-                first_chunk,
-                samples_per_chunk: chunk.len() as u32,
-                sample_description_index: 1,
-            });
-        }
-        runs.dedup_by_key(|run| run.samples_per_chunk);
-        let times = SttsEntry { sample_count: self.sizes.len() as u32, sample_delta: FRAME as u32 };
-        Stbl {
-            stsd: Stsd { codecs: vec![self.description().into()] },
-            stts: Stts { entries: vec![times] },
-            stsc: Stsc { entries: runs },
-            stsz: Stsz { samples: StszSamples::Different { sizes: self.sizes.clone() } },
-            co64: Some(Co64 { entries: offsets }),
-            ..Stbl::default()
-        }
-    }
-
-    fn description(&self) -> Mp4a {
-        let (mpeg4_audio, audio_stream, low_complexity) = (0x40, 5, 2);
-        let freq_index = RATES.iter().take_while(|&&rate| rate != self.sample_rate).count() as u8;
-        let dec_config = DecoderConfig {
-            object_type_indication: mpeg4_audio,
-            stream_type: audio_stream,
-            max_bitrate: aac::bit_rate(self.sample_rate),
-            avg_bitrate: aac::bit_rate(self.sample_rate),
-            dec_specific: Some(DecoderSpecific {
-                profile: low_complexity,
-                freq_index,
-                chan_conf: 1,
-                raw: Vec::new(),
-            }),
-            ..DecoderConfig::default()
-        };
-        let sample_rate = FixedPoint::new(self.sample_rate as u16, 0);
-        Mp4a {
-            audio: Audio { data_reference_index: 1, channel_count: 1, sample_size: 16, sample_rate },
-            esds: Esds { es_desc: EsDescriptor { dec_config, ..EsDescriptor::default() } },
-            btrt: None,
-            taic: None,
-        }
-    }
+/// A box's version and flags are one word.
+fn words(values: &[u32]) -> Vec<u8> {
+    values.iter().flat_map(|value| value.to_be_bytes()).collect()
 }
 
 fn total(sizes: &[u32]) -> u64 {
     sizes.iter().copied().map(u64::from).sum()
 }
 
+fn ticks(time: Duration) -> u32 {
+    time.as_millis() as u32
+}
+
+impl Media<'_> {
+    fn boxed(&self) -> Vec<u8> {
+        let (mut offsets, mut runs, mut offset) = (Vec::new(), Vec::new(), self.offset);
+        for (number, chunk) in (1..).zip(self.sizes.chunks(FRAMES_PER_CHUNK)) {
+            offsets.extend(offset.to_be_bytes());
+            offset += total(chunk);
+            runs.push([number, chunk.len() as u32, 1]);
+        }
+        runs.dedup_by_key(|[_, samples, _]| *samples);
+        let table = |kind, count: usize, entries: &[u8]| boxed(kind, &[&words(&[0, count as u32]), entries]);
+        let samples = [
+            table(b"stsd", 1, &self.description),
+            table(b"stts", self.times.len(), &words(self.times.as_flattened())),
+            table(b"stsc", runs.len(), &words(runs.as_flattened())),
+            boxed(b"stsz", &[&words(&[0, 0, self.sizes.len() as u32]), &words(self.sizes)]),
+            table(b"co64", offsets.len() / 8, &offsets),
+        ];
+        let is_in_this_file = boxed(b"dinf", &[&table(b"dref", 1, &boxed(b"url ", &[&words(&[1])]))]);
+        // Version 1, since 32 bits count only a day's samples.
+        let duration: u64 = self.times.iter().map(|&[count, each]| u64::from(count) * u64::from(each)).sum();
+        let (start, unknown_language) =
+            (words(&[1 << 24, 0, 0, 0, 0, self.timescale]), words(&[0x55c4 << 16]));
+        let parts = [
+            boxed(b"mdhd", &[&start, &duration.to_be_bytes(), &unknown_language]),
+            boxed(b"hdlr", &[&[0; 8], self.handler, &[0; 13]]),
+            boxed(b"minf", &[&self.header, &is_in_this_file, &boxed(b"stbl", &[&samples.concat()])]),
+        ];
+        boxed(b"mdia", &[&parts.concat()])
+    }
+}
+
+impl Mp4 {
+    pub fn new(format: Format, sample_rate: u32) -> Result<Self, AudioError> {
+        let frames = Frames::new(sample_rate, Transport::Raw)?;
+        Ok(Self { frames, is_book: format == Format::M4b, sample_rate, samples: 0, sizes: Vec::new() })
+    }
+
+    fn duration(&self) -> u32 {
+        ticks(Duration::from_secs(self.samples) / self.sample_rate)
+    }
+
+    /// Only the audio is played.
+    fn track_header(&self, id: u32) -> Vec<u8> {
+        let (flags, volume) = if id == AUDIO_TRACK { (3, 1 << 24) } else { (2, 0) };
+        boxed(
+            b"tkhd",
+            &[&words(&[flags, 0, 0, id, 0, self.duration(), 0, 0, 0, volume]), &words(&IDENTITY), &[0; 8]],
+        )
+    }
+
+    fn audio_track(&self, has_chapters: bool) -> Vec<u8> {
+        let descriptor =
+            |tag: u8, parts: &[&[u8]]| [vec![tag, parts.concat().len() as u8], parts.concat()].concat();
+        let (mpeg4_audio_stream, low_complexity, channels) = ([0x40, 0x15, 0, 0, 0], 2, 1);
+        let rate = RATES.iter().take_while(|&&rate| rate != self.sample_rate).count() as u16;
+        let setup = descriptor(5, &[&(low_complexity << 11 | rate << 7 | channels << 3).to_be_bytes()]);
+        let decoder =
+            descriptor(4, &[&mpeg4_audio_stream, &words(&[aac::bit_rate(self.sample_rate); 2]), &setup]);
+        let stream =
+            boxed(b"esds", &[&[0; 4], &descriptor(3, &[&[0; 3], &decoder, &descriptor(6, &[&[2]])])]);
+        let mono_in_16_bits = words(&[0, 0, 1 << 16 | 16, 0, self.sample_rate << 16]);
+        let media = Media {
+            handler: b"soun",
+            timescale: self.sample_rate,
+            header: boxed(b"smhd", &[&[0; 8]]),
+            description: boxed(b"mp4a", &[&SAMPLE_ENTRY, &mono_in_16_bits, &stream]),
+            times: vec![[self.sizes.len() as u32, FRAME as u32]],
+            sizes: &self.sizes,
+            offset: FIRST_FRAME,
+        };
+        // A player starts after the encoder's delay.
+        let edit = boxed(b"elst", &[&words(&[0, 1, self.duration(), self.frames.delay as u32, ONE])]);
+        let link = has_chapters.then(|| boxed(b"tref", &[&boxed(b"chap", &[&words(&[CHAPTER_TRACK])])]));
+        boxed(
+            b"trak",
+            &[
+                &self.track_header(AUDIO_TRACK),
+                &boxed(b"edts", &[&edit]),
+                &link.unwrap_or_default(),
+                &media.boxed(),
+            ],
+        )
+    }
+
+    /// QuickTime's, which Apple's players read.
+    fn chapter_track(&self, metadata: &Metadata) -> Vec<u8> {
+        let starts: Vec<_> =
+            metadata.chapters.iter().map(|(_, start)| ticks(*start)).chain([self.duration()]).collect();
+        let (dithered, grey) = (0x40, 0x8000);
+        let graphics = boxed(b"gmin", &[&words(&[0, dithered << 16 | grey, grey << 16 | grey, 0])]);
+        // It is never shown, but must name a font.
+        let (flags_and_place, style) = ([&words(&[1])[..], &[0; 14]].concat(), words(&[0, 1 << 16, 0]));
+        let fonts = boxed(b"ftab", &[&[0, 1, 0, 1, 0]]);
+        let media = Media {
+            handler: b"text",
+            timescale: TICKS_PER_SECOND,
+            header: boxed(b"gmhd", &[&graphics, &boxed(b"text", &[&words(&IDENTITY)])]),
+            description: boxed(b"text", &[&SAMPLE_ENTRY, &flags_and_place, &style, &fonts]),
+            times: starts.windows(2).map(|pair| [1, pair[1].saturating_sub(pair[0])]).collect(),
+            sizes: &titles(metadata).iter().map(|title| title.len() as u32).collect::<Vec<_>>(),
+            offset: FIRST_FRAME + total(&self.sizes),
+        };
+        boxed(b"trak", &[&self.track_header(CHAPTER_TRACK), &media.boxed()])
+    }
+
+    fn tags(&self, metadata: &Metadata) -> Vec<u8> {
+        let (binary, utf8, jpeg, png, integer) = (0, 1, 13, 14, 21);
+        let item = |name, kind, value: &[u8]| boxed(name, &[&boxed(b"data", &[&words(&[kind, 0]), value])]);
+        let texts = [
+            (b"\xa9nam", metadata.title.as_deref()),
+            (b"\xa9ART", metadata.author.as_deref()),
+            (b"\xa9alb", metadata.album.as_deref()),
+            (b"\xa9gen", metadata.genre()),
+        ];
+        let mut items: Vec<_> =
+            texts.iter().filter_map(|&(name, text)| Some(item(name, utf8, text?.as_bytes()))).collect();
+        items.extend(
+            metadata.track.map(|(number, count)| {
+                item(b"trkn", binary, &words(&[number.into(), u32::from(count) << 16]))
+            }),
+        );
+        items.extend(
+            metadata
+                .cover
+                .as_ref()
+                .map(|cover| item(b"covr", if cover.is_png { png } else { jpeg }, &cover.bytes)),
+        );
+        let audiobook = [2];
+        items.extend(self.is_book.then(|| item(b"stik", integer, &audiobook)));
+        let handler = boxed(b"hdlr", &[&[0; 8], b"mdirappl", &[0; 9]]);
+        boxed(b"meta", &[&[0; 4], &handler, &boxed(b"ilst", &[&items.concat()])])
+    }
+}
+
+/// The samples of the chapters' track.
+fn titles(metadata: &Metadata) -> Vec<Vec<u8>> {
+    let in_utf8 = boxed(b"encd", &[&words(&[0x100])]);
+    let sample =
+        |title: &String| [&(title.len() as u16).to_be_bytes()[..], title.as_bytes(), &in_utf8].concat();
+    metadata.chapters.iter().map(|(title, _)| sample(title)).collect()
+}
+
+/// Nero's, which some players read instead of the track. It counts its entries in one byte.
+fn chapter_list(metadata: &Metadata) -> Option<Vec<u8>> {
+    let count = u8::try_from(metadata.chapters.len()).ok().filter(|&count| count > 0)?;
+    let entry = |(title, start): &(String, Duration)| {
+        [&(u64::from(ticks(*start)) * 10_000).to_be_bytes()[..], &[title.len() as u8], title.as_bytes()]
+            .concat()
+    };
+    Some(boxed(
+        b"chpl",
+        &[&words(&[1 << 24, 0]), &[count], &metadata.chapters.iter().flat_map(entry).collect::<Vec<_>>()],
+    ))
+}
+
 impl Codec for Mp4 {
-    fn header(&self, _: Option<u64>, _: &Metadata) -> Vec<u8> {
+    fn header(&self, _: Option<u64>, metadata: &Metadata) -> Vec<u8> {
         let brand = if self.is_book { b"M4B " } else { b"M4A " };
-        let (version, length_follows) = ([0; 4], 1_u32.to_be_bytes());
-        let length = (MDAT_HEADER_BYTES + total(&self.sizes)).to_be_bytes();
-        let ftyp = [&FTYP_BYTES.to_be_bytes()[..], b"ftyp", brand, &version, brand, b"isom"].concat();
-        [&ftyp[..], &length_follows, b"mdat", &length].concat()
+        let length = 16 + total(&self.sizes) + titles(metadata).concat().len() as u64;
+        let length_follows = words(&[1]);
+        [
+            &boxed(b"ftyp", &[brand, &[0; 4], brand, b"isom"])[..],
+            &length_follows,
+            b"mdat",
+            &length.to_be_bytes(),
+        ]
+        .concat()
     }
 
     fn push(&mut self, samples: &[f32], bytes: &mut Vec<u8>) -> Result<(), AudioError> {
@@ -163,28 +244,18 @@ impl Codec for Mp4 {
         let samples = self.samples;
         self.push(&self.frames.padding(), bytes)?;
         self.samples = samples;
-        self.index().encode(bytes).map_err(AudioError::codec)
+        Ok(())
     }
 
-    fn add_tags(&self, file: &mut File, metadata: &Metadata) -> Result<(), AudioError> {
-        let mut tags = Userdata::default();
-        metadata.title.iter().for_each(|title| tags.set_title(title));
-        metadata.author.iter().for_each(|author| tags.set_artist(author));
-        metadata.album.iter().for_each(|album| tags.set_album(album));
-        metadata.genre().into_iter().for_each(|genre| tags.set_genre(genre));
-        metadata.track.into_iter().for_each(|(number, count)| tags.set_track(number, count));
-        if let Some(cover) = &metadata.cover {
-            tags.set_artwork(if cover.is_png { Img::png } else { Img::jpeg }(cover.bytes.to_vec()));
-        }
-        if self.is_book {
-            tags.set_media_type(MediaType::AudioBook);
-        }
-        // Apple's players read the track. Others read only Nero's list, which counts its entries in one byte.
-        let chapters = || metadata.chapters.iter().map(|(title, start)| Chapter::new(*start, title));
-        tags.chapter_track_mut().extend(chapters());
-        if metadata.chapters.len() <= usize::from(u8::MAX) {
-            tags.chapter_list_mut().extend(chapters());
-        }
-        tags.write_to(file).map_err(AudioError::codec)
+    fn trailer(&self, metadata: &Metadata) -> Vec<u8> {
+        let (has_chapters, full_volume) = (!metadata.chapters.is_empty(), 1 << 24);
+        let clock = words(&[0, 0, 0, TICKS_PER_SECOND, self.duration(), ONE, full_volume, 0, 0]);
+        let parts = [
+            boxed(b"mvhd", &[&clock, &words(&IDENTITY), &[0; 24], &words(&[CHAPTER_TRACK + 1])]),
+            self.audio_track(has_chapters),
+            if has_chapters { self.chapter_track(metadata) } else { Vec::new() },
+            boxed(b"udta", &[&self.tags(metadata), &chapter_list(metadata).unwrap_or_default()]),
+        ];
+        [titles(metadata).concat(), boxed(b"moov", &[&parts.concat()])].concat()
     }
 }

@@ -1,8 +1,10 @@
 //! Code, and other text in which a tag or a link is only words.
 
+use std::cell::Cell;
+
 use super::ahead::Ahead;
 use super::characters::{is_line_end, is_space};
-use super::{Effect, Step};
+use super::{Effect, Step, phonetics};
 
 /// A backtick with no partner so near is a stray one, which must not hide the controls after it.
 const MAX_SPAN: usize = 200;
@@ -18,7 +20,10 @@ pub(crate) fn guarded(prose: &str) -> String {
         let is_mark = match c {
             '<' => after.starts_with(|c: char| c.is_alphabetic() || "/!|".contains(c)),
             '&' => after.trim_start_matches(|c: char| c.is_ascii_alphanumeric() || c == '#').starts_with(';'),
-            ']' => after.starts_with(['(', ':']),
+            ']' => {
+                after.starts_with(['(', ':'])
+                    && phonetics::target(Ahead::new(after, &Cell::default())).is_none()
+            }
             _ => false,
         };
         text.push(c);

@@ -7,7 +7,10 @@ use super::{Cleaner, Effect, Step};
 /// First halves that keep their hyphen, unless the second is only an ending.
 const COMPOUNDING: &str = "well ill self half non all high low long short full twenty thirty forty fifty sixty seventy \
     eighty ninety one two three four five six seven eight nine first second third great old year";
-const ENDINGS: &str = "er ers est ly ness ing ings ed ered en ened ish ty teen teenth ary sense";
+const ENDINGS: &str = "er ers est ly ness ing ings ed ered en ened ish ty teen teenth ary sense ow owed";
+/// Second halves that keep it.
+const COMPOUNDED: &str =
+    "eyed haired looking based handed hearted minded shaped sized fashioned known made wife";
 /// `or` and `to` are more often syllables.
 const CONJUNCTIONS: [&str; 3] = ["and", "und", "oder"];
 const MAX_BLANKS: usize = 64;
@@ -16,7 +19,9 @@ const MAX_WORD: usize = 40;
 pub(crate) fn is_compound(head: &str, tail: &str) -> bool {
     let has =
         |list: &str, half: &str| list.split_ascii_whitespace().any(|word| word.eq_ignore_ascii_case(half));
-    head.chars().count() == 1 || has(COMPOUNDING, head) && !has(ENDINGS, tail)
+    head.chars().count() == 1
+        || has(COMPOUNDED, tail) && head != "un" && head != "re"
+        || has(COMPOUNDING, head) && !has(ENDINGS, tail)
 }
 
 /// Whether the hyphen before this word stands for a half that comes later, as in `pre- and post-war`.

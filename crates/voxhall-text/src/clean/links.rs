@@ -40,7 +40,7 @@ impl Cleaner {
     }
 
     pub(super) fn closing_bracket<'a>(&self, after: Ahead<'a>) -> Step<'a> {
-        if let Some(step) = phonetics::target(after).filter(|_| self.is_in_label && !self.is_literal()) {
+        if let Some(step) = phonetics::target(after).filter(|_| !self.is_literal()) {
             return step;
         }
         // The `[1]` of `see [the guide][1]`, but not that of `cells[i][1]`.

@@ -9,6 +9,8 @@ use super::{Chapter, Document, DocumentError, Scope, count_words, has_words};
 use crate::clean::guarded;
 
 const SOUNDS: &str = "descriptions of sounds";
+const TAGS: [&str; 13] =
+    ["b", "c", "em", "font", "i", "lang", "phoneme", "ruby", "s", "span", "strong", "u", "v"];
 const MOST_SECONDS: f64 = 24.0 * 3600.0;
 /// All of a cue's speech is held at once.
 const MOST_CUE_BYTES: usize = 4000;
@@ -72,8 +74,14 @@ fn is_number(line: &str) -> bool {
     !line.is_empty() && line.bytes().all(|byte| byte.is_ascii_digit())
 }
 
+/// Editors turn two hyphens into a dash, and people drop one.
+fn split_at_arrow(line: &str) -> Option<(&str, &str)> {
+    let (start, end) = line.split_once('>')?;
+    Some((start.trim_end().strip_suffix(['-', '–', '—'])?.trim_end_matches('-'), end))
+}
+
 fn is_timing(line: &str) -> bool {
-    let start = line.split_once("-->").map(|(start, _)| start.trim());
+    let start = split_at_arrow(line).map(|(start, _)| start.trim());
     start.is_some_and(|start| {
         start.split([':', ',', '.']).all(is_number) && start.split([':', ',', '.']).count() > 2
     })
@@ -87,7 +95,7 @@ fn times(line: &str) -> Result<Range<f64>, &'static str> {
             time.split(':').try_fold(0.0, |sum, part| Some(60.0 * sum + part.parse::<f64>().ok()?))
         })?
     };
-    let (start, end) = line.split_once("-->").unwrap_or_default();
+    let (start, end) = split_at_arrow(line).unwrap_or_default();
     match seconds(start).zip(seconds(end)) {
         None => Err("write its times as 00:01:02,500 --> 00:01:04,000"),
         Some((start, end)) if end < start => Err("it ends before it starts"),
@@ -113,8 +121,8 @@ fn body<'a>(lines: &'a [&'a str], next: Option<usize>, is_vtt: bool) -> &'a [&'a
 /// Without its tags, the codes that place it, and a speaker's dash.
 fn plain(line: &str) -> String {
     let is_tag = |inside: &str| {
-        inside.starts_with(|c: char| c.is_ascii_alphabetic() || c == '/')
-            || is_timing(&format!("{inside}-->"))
+        let name = inside.trim_start_matches('/').split([' ', '.']).next().unwrap_or_default();
+        TAGS.iter().any(|tag| tag.eq_ignore_ascii_case(name)) || is_timing(&format!("{inside}-->"))
     };
     let line = line.replace("<rt>", "{\\").replace("</rt>", "}").replace("\\N", " ").replace("<br>", " ");
     let line = without(&without(&line, '<', '>', is_tag), '{', '}', |inside| inside.starts_with('\\'));
@@ -123,12 +131,14 @@ fn plain(line: &str) -> String {
     after_dash.unwrap_or(&line).trim().to_owned()
 }
 
-/// Round brackets within a sentence are an aside, and are kept.
+/// Round brackets within a sentence are an aside, unless they hold only a verb.
 fn without_sounds(words: &str) -> String {
-    let words = without(words, '[', ']', |_| true);
+    let words = without(words, '[', ']', |inside| !words.contains(&format!("[{inside}](")));
     let is_sound = |inside: &str| {
+        let last = inside.rsplit(' ').next().unwrap_or_default().to_lowercase();
+        let is_verb = last.len() > 4 && (last.ends_with('s') || last.ends_with("ing"));
         words.trim_start().starts_with(&format!("({inside})"))
-            || !inside.contains(char::is_lowercase) && inside.len() > 4
+            || is_verb && (!inside.contains(' ') || !inside.contains(char::is_lowercase))
     };
     without(&words, '(', ')', is_sound).trim().to_owned()
 }
@@ -159,7 +169,7 @@ mod tests {
     fn subtitles_as_people_save_them_give_the_same_cues() {
         for file in [
             "1\n00:00:01,000 --> 00:00:03,500\nThe ferry left.\n\n2\n00:01:08,000 --> 00:01:10,000\n<i>It came back.</i>\n",
-            "\u{feff}\r\n1\r\n0:00:01.0-->0:00:03.5 X1:4\r\n{\\an8}The ferry\r\n\r\nleft.\r\n2\r\n0:01:08 --> 0:01:10\r\n- It came back.",
+            "\u{feff}\r\n1\r\n0:00:01.0-->0:00:03.5 X1:4\r\n{\\an8}The ferry\r\n\r\nleft.\r\n2\r\n0:01:08 -> 0:01:10\r\n- It came back.",
             "00:01:08,000 --> 00:01:10,000\n(sighs) It came back.\n\n00:00:05,000 --> 00:00:06,000\n[horn]\n♪\n\n\
              00:00:01,000 --> 00:00:03,500\n<font color=\"red\">The ferry</font> left.",
             "WEBVTT - x\nKind: captions\n\nSTYLE\n::cue {}\n\nfirst\n00:01.000 --> 00:03.500 line:0\n<v Ann>The&#32;ferry left.\n\n\
@@ -180,6 +190,8 @@ mod tests {
         let file =
             "1\n00:00:01,000 --> 00:00:09,000\n42\n\n2\n00:00:02,000 --> 00:00:03,000\n-4 (or so) is < 5\n7";
         assert_eq!(cues(file).unwrap(), ["1.0..2.0 42", "2.0..3.0 -4 (or so) is < 5 7"]);
+        let file = "00:01.000 --> 00:02.000\n[Ko](/kˈO/) (UNESCO) (laughs)";
+        assert_eq!(cues(file).unwrap(), ["1.0..2.0 [Ko](/kˈO/) (UNESCO)"]);
         assert!(cues("At 10:30 --> go on.\n\n00:00:01,000 --> 00:00:02,000").unwrap().is_empty());
     }
 

@@ -95,7 +95,7 @@ pub enum DocumentError {
     Damaged(String),
     #[error("it holds more than {} MB of text; divide it", MOST_TEXT_BYTES >> 20)]
     TooLarge,
-    #[error("it has no words; its pages may be pictures")]
+    #[error("it has no words, or only pictures of them")]
     NoWords,
 }
 
@@ -225,6 +225,7 @@ fn is_bare_title(text: &str) -> bool {
 fn ends_sentence(line: &str) -> bool {
     line.trim_end()
         .trim_end_matches(['"', '\'', '”', '’', '»', '」', ')'])
+        .trim_end_matches(crate::words::RAISED_DIGITS)
         .ends_with(['.', '!', '?', '…', '。', '！', '？'])
 }
 

@@ -23,6 +23,7 @@ const BEFORE_YEARS: &str =
     "in since until till by from before after during year circa early late mid the ad ©";
 const BEFORE_COUNTS: &str = "about over than only nearly almost total exactly approximately is are has have \
     population score count #";
+const DETERMINERS: &str = "the a an this my your his her its our their";
 const BEFORE_DECADES: &str = "the his her their my your our its early mid late and or to -";
 
 fn named(token: Token, names: &[(&'static str, &str)]) -> Option<&'static str> {
@@ -42,7 +43,7 @@ fn is_beside_day(word: Token) -> bool {
     let year = if after.is(",") { after.next() } else { after };
     let is_sure =
         !word.is("may march mar august dec sep sat sun wed mon") || year.is_digits() && year.width() == 4;
-    (follows_day || day_number(next).is_some()) && is_sure && !word.is_attached()
+    (follows_day || day_number(next).is_some()) && is_sure && !is_plural(after) && !word.is_attached()
 }
 
 fn is_month(token: Token) -> bool {
@@ -170,7 +171,7 @@ fn without_year(first: Token, mark: Token, second: Token) -> Option<Reading> {
 fn month_and_day(first: Token, month: Token, day: Token) -> Option<String> {
     let numbered = || Some(MONTHS.get(day_number(month)? as usize - 1)?.0);
     let (month, day) = (named(month, &MONTHS).or_else(numbered)?, ordinal(day_number(day)?));
-    let the = if first.prev().is_in_any_case("the") { "" } else { "the " };
+    let the = if first.prev().is_in_any_case(DETERMINERS) { "" } else { "the " };
     Some(if first.is_day_first() { format!("{the}{day} of {month}") } else { format!("{month} {day}") })
 }
 

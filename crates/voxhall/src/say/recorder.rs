@@ -1,6 +1,6 @@
 //! Encodes speech to where it is wanted.
 
-use std::io::{self, IsTerminal, Stdout, Write};
+use std::io::{self, IsTerminal, Seek, Stdout, Write};
 use std::path::Path;
 use std::time::Duration;
 
@@ -49,7 +49,6 @@ pub struct Recorder {
     encoder: Encoder,
     subtitles: Option<Subtitles>,
     pub words: Vec<Word>,
-    chapter_starts: Vec<Duration>,
     /// That of the samples that it is given.
     pub sample_rate: u32,
     /// Those pushed, and how many of them are played in a second.
@@ -76,7 +75,6 @@ impl Recorder {
             encoder: Encoder::tagged(encoding, sample_rate, metadata.clone())?,
             subtitles: form.subtitles,
             words: Vec::new(),
-            chapter_starts: vec![Duration::ZERO],
             sample_rate,
             samples: 0,
             rate: f64::from(sample_rate) * f64::from(stretch),
@@ -92,9 +90,9 @@ impl Recorder {
         samples as f64 / self.rate
     }
 
-    /// The next chapter starts here. The first starts with the file.
-    pub fn mark_chapter(&mut self) {
-        self.chapter_starts.push(Duration::from_secs_f64(self.seconds()));
+    /// The chapter of this index starts here.
+    pub fn mark_chapter(&mut self, index: usize) {
+        self.encoder.start_chapter(index, Duration::from_secs_f64(self.seconds()));
     }
 
     /// A negative length adds nothing.
@@ -116,7 +114,8 @@ impl Recorder {
         match self.destination {
             Destination::File(mut replacement) => {
                 if self.is_file {
-                    self.encoder.complete(&mut replacement.file, &self.chapter_starts)?;
+                    replacement.file.rewind()?;
+                    replacement.file.write_all(&self.encoder.exact_header())?;
                 }
                 replacement.finish()?;
             }

@@ -65,7 +65,7 @@ impl Timeline {
         } else {
             if !self.has_begun_part && self.part > 0 {
                 self.recorder.pause(PAUSE_BEFORE_MARK)?;
-                self.recorder.mark_chapter();
+                self.recorder.mark_chapter(self.part);
                 self.recorder.pause(PAUSE_AFTER_MARK)?;
             }
             let start = self.seconds();

@@ -1,10 +1,14 @@
 //! What the parser finds in a PDF: its pages' lines, its bookmarks and its title.
 
 use std::collections::HashSet;
+use std::io;
 
-use hayro_interpret::hayro_syntax::object::dict::keys::{CONTENTS, FIRST, LANG, NEXT, OUTLINES, TITLE};
+use flate2::read::ZlibDecoder;
+use hayro_interpret::hayro_syntax::object::dict::keys::{
+    CONTENTS, COUNT, FIRST, LANG, NEXT, OUTLINES, PAGES, TITLE,
+};
 use hayro_interpret::hayro_syntax::object::{self, Array, Dict, Stream};
-use hayro_interpret::hayro_syntax::{LoadPdfError, Pdf, page};
+use hayro_interpret::hayro_syntax::{Filter, LoadPdfError, Pdf, page};
 use hayro_interpret::kurbo::Rect;
 use hayro_interpret::{
     Context, InterpreterCache, InterpreterSettings, RenderContent, TransformExt, interpret_page,
@@ -45,7 +49,7 @@ impl Contents {
         })?;
         let (cache, mut pages, mut bytes) = (InterpreterCache::new(), Vec::new(), 0);
         for page in pdf.pages().iter() {
-            let page = typeset(page, &cache);
+            let page = Some(typeset(page, &cache)).filter(|_| is_sound(page)).ok_or(PdfError::Damaged)?;
             bytes += page.lines.iter().map(|line| line.text.len() as u64).sum::<u64>();
             if bytes > MOST_TEXT_BYTES {
                 return Err(PdfError::TooLarge(MOST_TEXT_BYTES >> 20));
@@ -53,6 +57,10 @@ impl Contents {
             pages.push(page);
         }
         let root: Dict = pdf.xref().get(pdf.xref().root_id()).unwrap_or_default();
+        let promised = root.get::<Dict>(PAGES).and_then(|tree| tree.get::<usize>(COUNT));
+        if pages.len() < promised.unwrap_or(1) {
+            return Err(PdfError::Damaged);
+        }
         let stated = |field: &Option<Box<[u8]>>| decode(field.as_deref().unwrap_or_default());
         Ok(Self {
             pages,
@@ -73,16 +81,25 @@ fn typeset<'a>(page: &page::Page<'a>, cache: &InterpreterCache<'a>) -> Page {
         Context::new(page.initial_transform(true).to_kurbo(), paper, cache, page.xref(), settings);
     let mut typesetter = Typesetter::new(paper);
     interpret_page(page, &mut context, &mut typesetter);
+    typesetter.finish()
+}
 
-    let parts = page.raw().get::<Array>(CONTENTS);
-    let is_damaged = match parts {
-        Some(parts) => {
-            let sound = parts.filter_iter::<Stream>().filter(|part| part.decoded_data().is_ok());
-            sound.count() < parts.raw_iter().count()
-        }
-        None => page.raw().contains_key(CONTENTS) && page.page_stream().is_none(),
+/// The parser reads past damage, and would give scrambled words.
+fn is_sound(page: &page::Page) -> bool {
+    let is_whole = |part: Stream| {
+        let unpacked = || io::copy(&mut ZlibDecoder::new(&*part.raw_data()), &mut io::sink());
+        // Some programs leave out the checksum.
+        let is_scrambled = part.filters().first() == Some(&Filter::FlateDecode)
+            && unpacked().is_err_and(|error| error.kind() != io::ErrorKind::UnexpectedEof);
+        !is_scrambled && part.decoded_data().is_ok()
     };
-    Page { is_damaged, ..typesetter.finish() }
+    match (page.raw().get::<Array>(CONTENTS), page.raw().get::<Stream>(CONTENTS)) {
+        (Some(parts), _) => {
+            parts.filter_iter().map(is_whole).filter(|&is_whole| is_whole).count() == parts.raw_iter().count()
+        }
+        (_, Some(only)) => is_whole(only),
+        _ => page.raw().get_ref(CONTENTS).is_none(),
+    }
 }
 
 fn bookmarks(root: &Dict) -> Vec<(u8, String)> {

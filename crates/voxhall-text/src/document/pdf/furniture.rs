@@ -14,12 +14,17 @@ const HEADS: &str = "running heads and page numbers";
 const ASLANT: &str = "watermarks and sideways text";
 /// The share of a page, at its top and at its bottom, that a running head may be in.
 const MARGIN: f32 = 0.2;
+/// The share that no body reaches.
+const OUTER_MARGIN: f32 = 0.07;
 /// In ems, from one baseline to the next: more than the lines of a paragraph have.
 const SET_APART: f32 = 1.6;
 /// A head of the left pages comes again two pages on, or four if a chapter opens between.
 const REACH: usize = 4;
 /// A note's type is under this share of the body's size.
 const SMALLER: f32 = 0.92;
+/// Of a note that goes on from the page before, and of the text above a note.
+const MOST_CARRIED_LINES: usize = 30;
+const MOST_COLUMN_LINES: usize = 200;
 const MOST_HEAD_ROWS: usize = 3;
 const LEAST_LEADER_DOTS: usize = 4;
 
@@ -28,6 +33,11 @@ struct Row {
     page: usize,
     baseline: f32,
     text: String,
+    /// Whether its type is smaller than the body's, or it is nearer the edge than a body ever starts.
+    is_marginal: bool,
+    is_at_foot: bool,
+    /// Whether its words are far apart, as a title and a page number are.
+    is_spread: bool,
 }
 
 pub(super) fn remove(pages: &mut [Page], body_size: f32, left_out: &mut LeftOut) {
@@ -42,12 +52,14 @@ pub(super) fn remove(pages: &mut [Page], body_size: f32, left_out: &mut LeftOut)
     for page in pages {
         let mut notes = footnotes(page, body_size).into_iter();
         take(page, NOTES, &mut |_| notes.next() == Some(true));
-        if page.lines.iter().filter(|line| has_leader(&line.text)).count() > 1 {
-            // The entries of chapters often have none.
-            take(page, CONTENTS, &mut |line| {
-                has_leader(&line.text) || line.text.rsplit_once(' ').is_some_and(|(_, last)| is_number(last))
-            });
-        }
+        let leaders: Vec<_> = page.lines.iter().map(|line| has_leader(&line.text)).collect();
+        let (is_contents, mut index) = (leaders.iter().filter(|&&has_one| has_one).count() > 1, 0);
+        take(page, CONTENTS, &mut |line| {
+            index += 1;
+            // The entry of a chapter often has none, above those of its sections.
+            let is_numbered = || line.text.rsplit_once(' ').is_some_and(|(_, last)| is_number(last));
+            is_contents && (leaders[index - 1] || leaders.get(index) == Some(&true) && is_numbered())
+        });
     }
 }
 
@@ -64,7 +76,7 @@ fn running_heads(pages: &[Page], body_size: f32) -> Vec<Row> {
         let near = rows[row.page.saturating_sub(REACH)..].iter().take(2 * REACH + 1).flatten();
         let mut others =
             near.filter(|other| other.page != row.page && is_level(other.baseline, row.baseline));
-        others.any(|other| other.text == row.text || counts_pages(row, other))
+        others.any(|other| is_same_head(row, other))
     };
     let height = |baseline: f32| (baseline / 2.0).round() as i32;
     // For each height, the pages that have text there, and those on which it looks like a head.
@@ -75,7 +87,7 @@ fn running_heads(pages: &[Page], body_size: f32) -> Vec<Row> {
         heights.dedup();
         heights.into_iter().for_each(|height| tally.entry(height).or_default().0 += 1);
     }
-    for row in rows.iter().flatten().filter(|row| is_folio(&row.text) || is_repeated(row)) {
+    for row in rows.iter().flatten().filter(|row| row.is_folio() || is_repeated(row)) {
         tally.entry(height(row.baseline)).or_default().1 += 1;
     }
     let is_head = |row: &Row| {
@@ -92,6 +104,7 @@ fn edge_rows(number: usize, page: &Page, body_size: f32) -> Vec<Row> {
     lines.sort_by(|one, other| one.baseline.total_cmp(&other.baseline));
     let mut rows: Vec<_> = lines.chunk_by(|one, other| is_level(one.baseline, other.baseline)).collect();
     let (mut found, (top, bottom)) = (Vec::new(), page.extent);
+    let is_small = |row: &[&Line]| row.iter().all(|line| line.size < SMALLER * body_size);
     for edge in [top, bottom] {
         let is_in_margin = |row: &[&Line]| {
             (row[0].baseline - edge).abs() < MARGIN * (bottom - top)
@@ -100,9 +113,10 @@ fn edge_rows(number: usize, page: &Page, body_size: f32) -> Vec<Row> {
                     .all(|line| line.size < LARGER * body_size || is_folio(&line.text) && edge == bottom)
         };
         let is_set_apart = |&count: &usize| {
-            rows.get(count).is_none_or(|next| {
-                (next[0].baseline - rows[count - 1][0].baseline).abs() > SET_APART * body_size
-            })
+            rows[..count].iter().all(|row| is_small(row))
+                || rows.get(count).is_none_or(|next| {
+                    (next[0].baseline - rows[count - 1][0].baseline).abs() > SET_APART * body_size
+                })
         };
         let most = rows.iter().take(MOST_HEAD_ROWS).take_while(|row| is_in_margin(row)).count();
         let count = (1..=most).rfind(is_set_apart).unwrap_or(0);
@@ -110,25 +124,41 @@ fn edge_rows(number: usize, page: &Page, body_size: f32) -> Vec<Row> {
             page: number,
             baseline: row[0].baseline,
             text: row.iter().map(|line| line.text.as_str()).collect::<Vec<_>>().join(" "),
+            is_marginal: is_small(row) || (row[0].baseline - edge).abs() < OUTER_MARGIN * (bottom - top),
+            is_at_foot: edge == bottom,
+            is_spread: row.len() > 1 || row[0].is_row,
         }));
         rows.reverse();
     }
     found
 }
 
-/// Whether each starts or ends with a number, and those are as far apart as their pages. Chapters of one page each
-/// would pass for that.
-fn counts_pages(row: &Row, other: &Row) -> bool {
-    let first_pages = |row: &Row| {
-        let ends = [row.text.split(' ').next(), row.text.rsplit(' ').next()];
-        let is_counted = |word: &&str| !label(&row.text).is_some_and(|label| label.ends_with(*word));
-        ends.map(|word| Some(i64::from(word.filter(is_counted)?.parse::<u32>().ok()?) - row.page as i64))
-    };
-    let is_alike = || {
-        let words = |row: &Row| row.text.replace(char::is_numeric, "");
-        words(row) == words(other) && label(&row.text).is_none() && !crate::document::ends_sentence(&row.text)
-    };
-    first_pages(row).iter().flatten().any(|first| first_pages(other).contains(&Some(*first))) || is_alike()
+impl Row {
+    /// A Roman numeral above the text more likely heads a chapter.
+    fn is_folio(&self) -> bool {
+        is_folio(&self.text) && (self.is_marginal || self.is_at_foot || self.text.contains(char::is_numeric))
+    }
+
+    /// The number of the first page, if a number at its start or its end is that of its own.
+    fn first_pages(&self) -> impl Iterator<Item = i64> {
+        let ends = [self.text.split(' ').next(), self.text.rsplit(' ').next()].into_iter().flatten();
+        let is_counted = |word: &&str| !label(&self.text).is_some_and(|label| label.ends_with(*word));
+        ends.filter(is_counted)
+            .filter_map(|word| Some(i64::from(word.parse::<u32>().ok()?) - self.page as i64))
+    }
+}
+
+/// In the body's type, a diary's dates, a letter's greeting and a refrain come again too, so more is asked of it.
+fn is_same_head(row: &Row, other: &Row) -> bool {
+    let counts_pages = row.first_pages().any(|first| other.first_pages().any(|own| own == first));
+    let words = |row: &Row| row.text.replace(char::is_numeric, "");
+    if row.is_marginal {
+        return counts_pages
+            || row.text == other.text
+            || words(row) == words(other) && label(&row.text).is_none();
+    }
+    row.text == other.text && !row.text.ends_with([',', '.', ';', ':', '!', '?'])
+        || counts_pages && (row.is_spread || words(row) == words(other) && row.text.split(' ').count() > 2)
 }
 
 fn is_number(word: &str) -> bool {
@@ -152,14 +182,16 @@ fn is_folio(text: &str) -> bool {
 /// For each line, whether it is in small type at the foot of a column, from the first there that has a note's mark.
 fn footnotes(page: &Page, body_size: f32) -> Vec<bool> {
     let is_small = |line: &Line| line.size < SMALLER * body_size;
-    // A note may go on from the page before, but a plain number further down more likely belongs to a table.
-    let is_marked = |(place, line): (usize, &Line)| {
-        let after = line.text.trim_start_matches(|c: char| c.is_ascii_digit());
-        let is_numbered = (1..=3).contains(&(line.text.len() - after.len()))
-            && after.trim_start_matches(['.', ' ']).starts_with(char::is_uppercase)
-            && after.contains(char::is_lowercase);
-        line.text.starts_with(RAISED_DIGITS)
-            || place == 0 && (is_numbered || line.text.starts_with(['*', '∗', '†', '‡']))
+    // Without the same mark in the body, it may be a quotation or a table.
+    let is_cited = |line: &Line, body: &[Line]| {
+        let after = line.text.trim_start_matches(|c: char| {
+            c.is_ascii_digit() || RAISED_DIGITS.contains(&c) || "*∗†‡".contains(c)
+        });
+        let raised = |c: char| c.to_digit(10).map_or(c, |digit| RAISED_DIGITS[digit as usize]);
+        let mark: String = line.text[..line.text.len() - after.len()].chars().map(raised).collect();
+        !mark.is_empty()
+            && after.contains(char::is_alphabetic)
+            && body.iter().any(|line| line.text.find(&mark).is_some_and(|at| at > 0))
     };
     let (lines, middle) = (&page.lines, f32::midpoint(page.extent.0, page.extent.1));
     let (mut is_note, mut start) = (vec![false; lines.len()], 0);
@@ -168,7 +200,13 @@ fn footnotes(page: &Page, body_size: f32) -> Vec<bool> {
         let is_at_foot = run[run.len() - 1].baseline > middle
             && lines.get(end).is_none_or(|next| next.baseline < run[0].baseline);
         if start > 0 && is_small(&run[0]) && is_at_foot {
-            is_note[start + run.iter().enumerate().position(is_marked).unwrap_or(run.len())..end].fill(true);
+            is_note[start
+                + run
+                    .iter()
+                    .take(MOST_CARRIED_LINES)
+                    .position(|line| is_cited(line, &lines[start.saturating_sub(MOST_COLUMN_LINES)..start]))
+                    .unwrap_or(run.len())..end]
+                .fill(true);
         }
         start = end;
     }

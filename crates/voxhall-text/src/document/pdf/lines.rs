@@ -37,7 +37,6 @@ pub(super) struct Page {
     pub unmapped: usize,
     /// Whether pictures cover half of it.
     pub is_pictured: bool,
-    pub is_damaged: bool,
 }
 
 /// In points, turned so that the text runs to the right and the next line is below.
@@ -92,7 +91,6 @@ impl Typesetter {
             extent: (paper.y0 as f32, paper.y1 as f32),
             unmapped: self.glyphs.iter().filter(|glyph| glyph.text.contains(is_unmapped)).count(),
             is_pictured: 2.0 * self.pictured_area > self.paper.area(),
-            is_damaged: false,
         }
     }
 

@@ -50,7 +50,10 @@ pub enum PdfError {
 }
 
 pub(super) fn is_pdf(bytes: &[u8]) -> bool {
-    bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes).trim_ascii_start().starts_with(b"%PDF-")
+    let has = |part: &[u8], mark: &[u8]| part.windows(mark.len()).any(|word| word == mark);
+    // Readers allow stray bytes before the header. A text that speaks of one does not end as a PDF does.
+    bytes.starts_with(b"%PDF-")
+        || has(&bytes[..bytes.len().min(1024)], b"%PDF-") && bytes.trim_ascii_end().ends_with(b"%%EOF")
 }
 
 pub(super) fn read(bytes: &[u8], scope: Scope) -> Result<Document, PdfError> {
@@ -103,10 +106,8 @@ fn check(pages: &[Page]) -> Result<Vec<String>, PdfError> {
         return Err(PdfError::RightToLeft);
     } else if 4 * pages.iter().filter(|page| is_picture(page)).count() > 3 * pages.len() {
         return Err(PdfError::Scan);
-    } else if pages.iter().all(is_blank) && (pages.is_empty() || pages.iter().any(|page| page.is_damaged)) {
-        return Err(PdfError::Damaged);
     }
-    let unread = (1..).zip(pages).filter(|(_, page)| page.is_damaged || is_picture(page));
+    let unread = (1..).zip(pages).filter(|(_, page)| is_picture(page));
     Ok(unread.map(|(number, _)| format!("page {number}")).collect())
 }
 

@@ -34,7 +34,7 @@ pub(super) fn join(pages: &[Page]) -> Vec<Paragraph> {
         steps.zip(&lines).filter(|(step, line)| (0.8..3.0).contains(step) && !ends_sentence(&line.text));
     let leading =
         commonest(wrapped.map(|(step, line)| (step, line.text.len())), 0.05).unwrap_or(USUAL_LEADING);
-    let vocabulary = Vocabulary::of(lines.iter().map(|line| line.text.as_str()));
+    let vocabulary = Vocabulary::of(&lines.iter().map(|line| line.text.as_str()).collect::<Vec<_>>());
 
     let mut paragraphs = Vec::<Paragraph>::new();
     for (index, line) in lines.iter().enumerate() {
@@ -81,7 +81,8 @@ fn goes_on(lines: &[&Line], index: usize, leading: f32) -> bool {
     }
     // At the top of a column nothing shows whether a sentence starts a paragraph, and a heading must not be missed.
     let may_start = step < 0.0 || line.left > last.left + LEAST_INDENT * line.size;
-    is_in_sentence || !(last.is_row && line.is_row) && !has_room(lines, index) && (is_open || !may_start)
+    let has_ended = last.is_row && line.is_row || has_room(lines, index) || may_start && !is_open;
+    is_in_sentence || !has_ended
 }
 
 /// Whether a line's first word would have fitted on the line before, which was then ended on purpose.

@@ -54,7 +54,7 @@ fn a_book_is_read_without_its_furniture_and_with_its_words_whole() {
                 10,
                 50,
                 490,
-                "The steam-ship left the har-|bour at six, on a well-|known course.|  It was a cold and win-",
+                "The steam-ship left the har-|bour at six, on a well-|known course.\\271|  It was a cold and win-",
             )
             + &set(8, 50, 100, "1 So the log says."),
         furniture(2, "DAWN")
@@ -70,7 +70,7 @@ fn a_book_is_read_without_its_furniture_and_with_its_words_whole() {
     assert_eq!(
         chapters(&document),
         [
-            "Dawn|Dawn / The steam-ship left the harbour at six, on a well-known course. / It was a cold and wintry day for a steam-ship.",
+            "Dawn|Dawn / The steam-ship left the harbour at six, on a well-known course.¹ / It was a cold and wintry day for a steam-ship.",
             "Dusk|Dusk / It came back in the dark, with no lamp lit."
         ]
     );
@@ -142,4 +142,56 @@ fn what_cannot_be_read_is_refused_by_name_and_one_such_page_is_named() {
         assert!(refusal.contains(cause), "{cause}: {refusal}");
     }
     assert_eq!(read(&pdf(&[PICTURE.to_owned(), page[0].clone()], "", "")).unwrap().missing, ["page 1"]);
+}
+
+#[test]
+fn the_bodys_own_words_are_never_taken_for_furniture() {
+    let pages = |tops: [&str; 3]| {
+        tops.map(|top| set(10, 50, 540, top) + &set(10, 50, 510, "It left the harbour at six."))
+    };
+    let body = set(10, 50, 500, "He had read the whole of the long letter twice.");
+    for pages in [
+        &pages(["March 3, 1912", "March 4, 1912", "March 5, 1912"])[..],
+        &pages(["Day 1", "Day 2", "Day 3"]),
+        &pages(["Dear Theo,"; 3]),
+        &pages(["I", "II", "III"]),
+        &[body.clone() + &set(8, 50, 100, "12 Baker Street, London")],
+        &[body + &set(8, 50, 100, "* * *|The end.")],
+    ] {
+        assert_eq!(read(&pdf(pages, "", "")).unwrap().left_out, [].into(), "{pages:?}");
+    }
+    let page = set(10, 50, 400, "Dawn . . . . . 1|Dusk . . . . . 9|It was built in 1887|for 300|pounds.");
+    assert_eq!(chapters(&read(&pdf(&[page], "", "")).unwrap()), ["|It was built in 1887 for 300 pounds."]);
+}
+
+#[test]
+fn a_browsers_heads_go_and_its_hyphens_are_told_apart() {
+    let page = |number| {
+        set(8, 50, 580, "1/1/27, 9:37 AM")
+            + &set(12, 50, 565, "A blue-|eyed mother-|in-law of count")
+            + "BT /F 12 Tf 158 537 Td /Span <</ActualText<FEFF00AD2010>>> BDC (-) Tj EMC ET "
+            + &set(12, 50, 523, "less days.")
+            + &set(8, 50, 20, &format!("file:///a.html {number}/2"))
+    };
+    let file = [b"junk\n".to_vec(), pdf(&[page(1), page(2)], "", "")].concat();
+    let sentence = "A blue-eyed mother-in-law of countless days.";
+    assert_eq!(chapters(&read(&file).unwrap()), [format!("|{sentence} / {sentence}")]);
+}
+
+#[test]
+fn a_page_that_fails_its_checksum_is_not_read() {
+    let mut packer = flate2::write::ZlibEncoder::new(Vec::new(), flate2::Compression::none());
+    std::io::Write::write_all(&mut packer, set(10, 50, 300, "It left.").as_bytes()).unwrap();
+    let mut packed = packer.finish().unwrap();
+    let file = |packed: &[u8]| {
+        let blank = "@".repeat(packed.len());
+        let outline = String::from_utf8(pdf(std::slice::from_ref(&blank), "", ""))
+            .unwrap()
+            .replace("/Length", "/Filter/FlateDecode/Length");
+        let (start, end) = outline.split_once(&blank).unwrap();
+        [start.as_bytes(), packed, end.as_bytes()].concat()
+    };
+    assert_eq!(chapters(&read(&file(&packed)).unwrap()), ["|It left."]);
+    packed[40] ^= 1;
+    assert!(read(&file(&packed)).unwrap_err().contains("damaged"));
 }

@@ -80,7 +80,9 @@ fn dotted(number: &Number, value: u64, locale: &Locale) -> Option<Reading> {
     let is_heading =
         prev.is_edge() && next.is_edge() && stop.is_whole_line() && !(1100..2100).contains(&value);
     if is_heading {
-        return Some(number.first.say_through(number.last, locale.ordinal(value, Gender::Masculine, false)));
+        return Some(
+            number.first.say_through(number.last, locale.ordinal(value, Gender::Masculine, false) + "ns"),
+        );
     }
     if !(has_article || is_pair || next.is(RANKED) || next.is_lowercase() && !prev.is_edge()) {
         return None;
@@ -149,6 +151,9 @@ pub(super) fn regnal(token: Token, locale: &Locale) -> Option<Reading> {
             let said = match (gender, name.prev().is_in_any_case(PREPOSITIONS)) {
                 (Gender::Feminine, false) => format!("die {ordinal}"),
                 (Gender::Feminine, true) => format!("der {ordinal}n"),
+                (_, false) if name.prev().is_in_any_case("für gegen durch ohne um") => {
+                    format!("den {ordinal}n")
+                }
                 (_, false) => format!("der {ordinal}"),
                 (_, true) => format!("dem {ordinal}n"),
             };

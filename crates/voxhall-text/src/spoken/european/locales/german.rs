@@ -71,7 +71,7 @@ pub(super) const GERMAN: Locale = Locale {
         ("Jh.", "Jahrhundert"), ("MwSt.", "Mehrwertsteuer"),
     ],
     before_roman: "kapitel band teil akt",
-    kings: "Benedikt Charles Friedrich Georg Heinrich Johannes Joseph Karl Leo Ludwig Napoleon Otto Paul \
+    kings: "Benedikt Charles Franz Friedrich Georg Heinrich Johannes Joseph Karl Leo Ludwig Napoleon Otto Paul \
         Pius Ramses Wilhelm",
     queens: "Elisabeth Elizabeth Katharina Maria",
 };
