@@ -1,4 +1,4 @@
-"""Measures Voxhall beside llama.cpp on one Orpheus 3B file of random Q8_0 weights, and beside snac."""
+"""Measures Voxhall beside llama.cpp on one Orpheus 3B file of random weights, and beside snac."""
 
 from __future__ import annotations
 
@@ -6,10 +6,12 @@ import argparse
 import math
 import time
 from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
 
+import gguf
 import llama_cpp
 import numpy as np
 import torch
@@ -31,32 +33,52 @@ FRAMES = 24
 CODEC_FRAMES = 117
 FRAMES_PER_SECOND = 24_000 / 2048
 TOKENS_PER_SECOND = 7 * FRAMES_PER_SECOND
-# All layers and one slot's head. In int8, a weight is a byte.
+# All layers and one slot's head.
 WEIGHTS = 2.83e9
+BYTES_PER_WEIGHT = {"q8_0": 1.0, "q4_k_m": 0.63}
+Kind = gguf.GGMLQuantizationType
+# Where each block has its factors, and the spread of the integers that they multiply.
+FACTORS = {Kind.Q8_0: ([0], 74), Kind.Q4_K: ([0, 2], 300), Kind.Q6_K: ([208], 1370)}
 CODEC_MULTIPLY_ADDS_PER_TOKEN = 4.8e9 / TOKENS_PER_SECOND
 # Next to no work, so that what is measured is the codec.
 TINY = checkpoint.SMALL | {"hidden_size": 16, "intermediate_size": 16, "num_hidden_layers": 1}
 
 
-def random_tensors() -> Iterator[tuple[str, NDArray[Any]]]:
-    """A block of Q8_0 is a scale and 32 bytes."""
+def block_kind(file: str, name: str) -> gguf.GGMLQuantizationType:
+    """Q4_K_M has six bits for the embedding, and for v_proj and down_proj in half the layers."""
+    if file == "q8_0":
+        return Kind.Q8_0
+    if "layers" not in name:
+        return Kind.Q6_K
+    layer, count = int(name.split(".")[2]), checkpoint.OFFICIAL["num_hidden_layers"]
+    is_spared = not count // 8 <= layer < 7 * count // 8 or (layer - count // 8) % 3 == 2
+    return Kind.Q6_K if is_spared and ("v_proj" in name or "down_proj" in name) else Kind.Q4_K
+
+
+def random_tensors(file: str) -> Iterator[tuple[str, NDArray[Any]]]:
     generator = np.random.default_rng(0)
     for name, tensor in checkpoint.outline(checkpoint.OFFICIAL).named_parameters():
         if tensor.ndim == 1:
             yield name, np.ones(tensor.shape, np.float32)
-        else:
-            rows, width = tensor.shape
-            blocks = generator.integers(0, 256, (rows, width // 32, 34), np.uint8)
-            blocks[blocks == 128] = 0
-            blocks[..., :2] = np.array([1 / (74 * math.sqrt(width))], np.float16).view(np.uint8)
-            yield name, blocks.reshape(rows, -1)
+            continue
+        (rows, width), kind = tensor.shape, block_kind(file, name)
+        (weights, size), (places, spread) = gguf.GGML_QUANT_SIZES[kind], FACTORS[kind]
+        blocks = generator.integers(0, 256, (rows, width // weights, size), np.uint8)
+        blocks[blocks == 128] = 0
+        # The second factor is that of the minima, which centre the codes.
+        for place, share in zip(places, [1, 7.5], strict=False):
+            factor = share / (spread * math.sqrt(width))
+            blocks[..., place : place + 2] = np.array([factor], np.float16).view(np.uint8)
+        yield name, blocks.reshape(rows, -1)
 
 
-def prepare(folder: Path) -> None:
-    if not (folder / "tiny/tokenizer.json").exists():
+def prepare(model: Path) -> None:
+    folder, file = model.parent, model.stem
+    if not (model.exists() and (folder / "tiny/tokenizer.json").exists()):
         codes = checkpoint.save_codec(folder / "snac", checkpoint.OFFICIAL_CODEC).codebook_size
         tokenizer = checkpoint.make_tokenizer(checkpoint.OFFICIAL_WORDS, codes)
-        checkpoint.write_gguf(folder / "q8_0.gguf", checkpoint.OFFICIAL, tokenizer, random_tensors())
+        kind_of = partial(block_kind, file)
+        checkpoint.write_gguf(model, checkpoint.OFFICIAL, tokenizer, random_tensors(file), kind_of)
         checkpoint.save_model(folder / "tiny", TINY, tokenizer)
 
 
@@ -107,12 +129,12 @@ def snac_speed(folder: Path) -> float:
     return max(speeds)
 
 
-def limit(streams: int) -> float:
+def limit(streams: int, file: str) -> float:
     """Tokens a second, if reading weights and multiplying were all that there was to do."""
     rates = machine_limits()
     multiplying = streams * WEIGHTS / (INTEGER_SPEEDUP * rates["multiply_adds"])
     codec = streams * CODEC_MULTIPLY_ADDS_PER_TOKEN / rates["multiply_adds"]
-    return streams / (max(WEIGHTS / rates["bytes"], multiplying) + codec)
+    return streams / (max(WEIGHTS * BYTES_PER_WEIGHT[file] / rates["bytes"], multiplying) + codec)
 
 
 def compare(name: str, rounds: int, *measures: Callable[[], float]) -> None:
@@ -125,14 +147,14 @@ def compare(name: str, rounds: int, *measures: Callable[[], float]) -> None:
     print(line.format(name, "Median", *map(median, zip(*rows, strict=True))), flush=True)
 
 
-def compare_tokens(folder: Path, streams: int, rounds: int) -> None:
-    model, flags = folder / "q8_0.gguf", ["--codec", str(folder / "snac"), "--kv-memory", "1024"]
+def compare_tokens(model: Path, streams: int, rounds: int) -> None:
+    flags = ["--codec", str(model.parent / "snac")]
     compare(
         f"Tokens a second, {streams} at once",
         rounds,
         lambda: TOKENS_PER_SECOND * bench(model, streams, FRAMES, flags)[0],
         lambda: in_new_process(llama_cpp_speed, model, streams),
-        lambda: limit(streams),
+        lambda: limit(streams, model.stem),
     )
 
 
@@ -141,9 +163,11 @@ if __name__ == "__main__":
     parser.add_argument("folder", type=Path, help="where the checkpoints are kept between runs")
     parser.add_argument("--streams", type=int, nargs="*", default=[1, 16])
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--file", choices=BYTES_PER_WEIGHT, default="q4_k_m")
     arguments = parser.parse_args()
     folder, codec_flags = arguments.folder, ["--codec", str(arguments.folder / "snac")]
-    in_new_process(prepare, folder)
+    model = folder / f"{arguments.file}.gguf"
+    in_new_process(prepare, model)
     print("| Figure | Round | Voxhall | Peer | Ratio | Limit | Share of it |\n|---|---|---|---|---|---|---|")
     compare(
         "SNAC, multiples of real time",
@@ -153,8 +177,12 @@ if __name__ == "__main__":
         lambda: machine_limits()["multiply_adds"] / CODEC_MULTIPLY_ADDS_PER_TOKEN / TOKENS_PER_SECOND,
     )
     for count in arguments.streams:
-        compare_tokens(folder, count, arguments.rounds)
-    # A large KV pool, which is allocated last, would hide the peak.
-    with serving([*voxhall(str(folder / "q8_0.gguf")), *codec_flags, "--kv-memory", "32"]) as server:
-        peak, loaded = server.peak_memory_mb(), server.memory_mb()
-    print(f"\nMemory: {peak:.0f} MB at the peak of loading, {loaded:.0f} MB after: {peak / loaded:.2f}")
+        compare_tokens(model, count, arguments.rounds)
+    start = time.perf_counter()
+    with serving([*voxhall(str(model)), *codec_flags]) as server:
+        seconds, peak, loaded = time.perf_counter() - start, server.peak_memory_mb(), server.memory_mb()
+    speaking, size = 1000 * bench(model, 1, FRAMES, codec_flags)[1], model.stat().st_size / 1e6
+    print(f"\nThe file has {size:.0f} MB, and is ready in {seconds:.1f} s.")
+    print(
+        f"Memory: {peak:.0f} MB at the peak of loading, {loaded:.0f} after, {speaking:.0f} with one stream."
+    )

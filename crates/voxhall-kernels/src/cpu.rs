@@ -71,6 +71,52 @@ impl Cpu {
             InstructionSet::Neon(isa) => op.eval(isa),
         }
     }
+
+    /// Whether it has an instruction for dot products of bytes.
+    pub(crate) fn has_dot(self) -> bool {
+        match self.0 {
+            #[cfg(target_arch = "x86_64")]
+            InstructionSet::Avx512(_) => is_x86_feature_detected!("avx512vnni"),
+            #[cfg(target_arch = "x86_64")]
+            InstructionSet::Avx2(_) => is_x86_feature_detected!("avxvnni"),
+            #[cfg(target_arch = "aarch64")]
+            InstructionSet::Neon(_) => std::arch::is_aarch64_feature_detected!("dotprod"),
+        }
+    }
+
+    /// As [`run`](Self::run), with that instruction too.
+    pub(crate) fn run_with_dot<Op: SimdOp>(self, op: Op) -> Op::Output {
+        assert!(self.has_dot());
+        // SAFETY: As in `run`, and the further feature has just been checked.
+        unsafe {
+            match self.0 {
+                #[cfg(target_arch = "x86_64")]
+                InstructionSet::Avx512(isa) => run_avx512_vnni(isa, op),
+                #[cfg(target_arch = "x86_64")]
+                InstructionSet::Avx2(isa) => run_avx_vnni(isa, op),
+                #[cfg(target_arch = "aarch64")]
+                InstructionSet::Neon(isa) => run_dotprod(isa, op),
+            }
+        }
+    }
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512f,avx512vl,avx512bw,avx512dq,f16c,avx512vnni")]
+fn run_avx512_vnni<Op: SimdOp>(isa: Avx512Isa, op: Op) -> Op::Output {
+    op.eval(isa)
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx2,avx,fma,f16c,avxvnni")]
+fn run_avx_vnni<Op: SimdOp>(isa: Avx2Isa, op: Op) -> Op::Output {
+    op.eval(isa)
+}
+
+#[cfg(target_arch = "aarch64")]
+#[target_feature(enable = "dotprod")]
+fn run_dotprod<Op: SimdOp>(isa: ArmNeonIsa, op: Op) -> Op::Output {
+    op.eval(isa)
 }
 
 #[cfg(target_arch = "x86_64")]

@@ -7,6 +7,7 @@ use sysinfo::System;
 use voxhall_engine::model::NoRoom;
 use voxhall_nn::Backend;
 use voxhall_nn::backend::Accelerator;
+use voxhall_nn::kv::KvPool;
 
 use crate::options::LoadOptions;
 
@@ -83,7 +84,8 @@ fn available() -> Option<usize> {
     // A container's own use includes cached files, which give way when memory is needed.
     let in_container = system.cgroup_limits().map(|limits| limits.total_memory.saturating_sub(limits.rss));
     let bytes = system.available_memory().min(in_container.unwrap_or(u64::MAX));
-    (system.total_memory() > 0).then(|| usize::try_from(bytes).unwrap_or(usize::MAX))
+    (system.total_memory() > 0)
+        .then(|| usize::try_from(bytes).unwrap_or(usize::MAX).saturating_sub(KvPool::uncommitted_bytes()))
 }
 
 #[cfg(test)]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -80,9 +80,13 @@ def save_model(folder: Path, settings: Settings, tokenizer: Tokenizer) -> LlamaF
 
 
 def write_gguf(
-    path: Path, settings: Settings, tokenizer: Tokenizer, tensors: Iterable[tuple[str, NDArray[Any]]]
+    path: Path,
+    settings: Settings,
+    tokenizer: Tokenizer,
+    tensors: Iterable[tuple[str, NDArray[Any]]],
+    kind_of: Callable[[str], gguf.GGMLQuantizationType] = lambda _: gguf.GGMLQuantizationType.Q8_0,
 ) -> None:
-    """The tensors have transformers' names. Bytes are taken for Q8_0."""
+    """The tensors have transformers' names. Bytes are blocks of the kind that their name has."""
     writer = gguf.GGUFWriter(path, "llama")
     writer.add_block_count(settings["num_hidden_layers"])
     writer.add_context_length(131_072)
@@ -117,7 +121,7 @@ def write_gguf(
             # llama.cpp turns neighbouring channels together.
             halves = values.reshape(-1, 2, settings["head_dim"] // 2, values.shape[1])
             values = halves.swapaxes(1, 2).reshape(values.shape)
-        kind = gguf.GGMLQuantizationType.Q8_0 if values.dtype == np.uint8 else None
+        kind = kind_of(name) if values.dtype == np.uint8 else None
         writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), values, raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()

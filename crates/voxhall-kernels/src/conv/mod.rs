@@ -142,15 +142,13 @@ impl PackedConv {
     }
 
     /// Whether [`rounded`](Self::rounded) would make a layer of this shape faster on this processor.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
     pub fn can_round(cpu: Cpu, spec: &ConvSpec) -> bool {
         #[cfg(target_arch = "x86_64")]
-        let has_instructions = int16::is_available();
+        let has_instructions = int16::is_available(cpu);
         #[cfg(not(target_arch = "x86_64"))]
         let has_instructions = false;
-        has_instructions
-            && cpu.vector_len() == LINE
-            && spec.inputs <= 1 << 16
-            && spec.inputs.min(spec.outputs) >= FEWEST_ROUNDED
+        has_instructions && spec.inputs <= 1 << 16 && spec.inputs.min(spec.outputs) >= FEWEST_ROUNDED
     }
 
     /// Makes a layer from [`new`](Self::new) multiply in 16-bit integers, if it [can](Self::can_round). Its results
@@ -161,14 +159,17 @@ impl PackedConv {
         {
             let ((points, taps), blocks) = (self.points_and_taps(), self.spec.input_blocks());
             let mut weights =
-                vec![Line([0.0; LINE]); self.panels() * points * tile::rounded_lines(blocks, taps)];
+                vec![
+                    Line([0.0; LINE]);
+                    self.panels() * points * tile::rounded_lines(blocks, taps, self.cpu.vector_len())
+                ];
             let mut parts: Vec<_> = self
                 .weights
                 .chunks(self.panel_lines() / points)
-                .zip(weights.chunks_mut(tile::rounded_lines(blocks, taps)))
+                .zip(weights.chunks_mut(tile::rounded_lines(blocks, taps, self.cpu.vector_len())))
                 .collect();
             team::for_each(&mut parts, |_, (floats, rounded)| {
-                int16::round_weights(floats, blocks, taps, rounded)
+                int16::round_weights(floats, blocks, taps, self.panel_columns(), rounded)
             });
             return Self { weights, is_rounded: true, ..self };
         }
@@ -302,7 +303,7 @@ impl PackedConv {
         let blocks = self.spec.input_blocks();
         points
             * if self.is_rounded {
-                tile::rounded_lines(blocks, taps)
+                tile::rounded_lines(blocks, taps, self.cpu.vector_len())
             } else {
                 blocks * taps * self.panel_columns()
             }

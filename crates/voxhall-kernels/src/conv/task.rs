@@ -55,8 +55,13 @@ impl SimdOp for Task<'_> {
             };
             #[cfg(target_arch = "x86_64")]
             if conv.is_rounded {
-                // SAFETY: Weights are rounded only for AVX-512.
-                unsafe { super::int16::round_rows(&mut staged, spec.input_blocks()) };
+                // SAFETY: A vector's length says whose it is.
+                unsafe {
+                    match isa.f32().len() {
+                        16 => super::int16::avx512::round_rows(&mut staged, spec.input_blocks()),
+                        _ => super::int16::avx2::round_rows(&mut staged, spec.input_blocks()),
+                    }
+                }
             }
             runs.push((run, staged));
         }

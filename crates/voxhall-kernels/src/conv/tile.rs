@@ -82,8 +82,8 @@ pub(super) struct Product<'a, const NARROW: bool> {
 }
 
 /// The lines of one point's weights, in `int16`'s layout.
-pub(super) fn rounded_lines(blocks: usize, taps: usize) -> usize {
-    taps * (2 + blocks.div_ceil(2) * 2 * LINE)
+pub(super) fn rounded_lines(blocks: usize, taps: usize, vector_len: usize) -> usize {
+    taps * (1 + blocks.div_ceil(2) * LINE) * 2 * vector_len / LINE
 }
 
 impl<const NARROW: bool> Product<'_, NARROW> {
@@ -119,9 +119,15 @@ impl<const NARROW: bool> Product<'_, NARROW> {
     ) -> usize {
         let (ops, len) = (isa.f32(), isa.f32().len());
         #[cfg(target_arch = "x86_64")]
-        if len == LINE && !self.steps.is_empty() {
-            // SAFETY: There are steps only with VNNI. Vectors of this length are AVX-512's.
-            unsafe { self.rounded_tile::<HEIGHT>(first, ahead, &mut *result[..HEIGHT].as_mut_ptr().cast()) };
+        if !self.steps.is_empty() {
+            let result = result[..HEIGHT].as_mut_ptr();
+            // SAFETY: A vector's length says whose it is, and AVX-512 has steps only with VNNI.
+            unsafe {
+                match len {
+                    LINE => self.avx512_tile::<HEIGHT>(first, ahead, &mut *result.cast()),
+                    _ => self.avx2_tile::<HEIGHT>(first, ahead, &mut *result.cast()),
+                }
+            }
             return HEIGHT;
         }
         let words = if NARROW { len } else { 2 * len };

@@ -7,6 +7,8 @@
 //! batch.
 
 mod dot;
+#[cfg(target_arch = "aarch64")]
+pub(crate) mod neon;
 mod quantise;
 #[cfg(test)]
 mod tests;
@@ -20,8 +22,8 @@ use half::bf16;
 use crate::vector::LINE;
 use crate::{Cpu, team};
 use dot::Unit;
-pub(crate) use quantise::rotation_run;
 use quantise::{Quantise, Quantised};
+pub(crate) use quantise::{peak, rotation_run};
 use tile::Task;
 
 /// The most inputs whose products cannot overflow a 32-bit sum.

@@ -1,6 +1,7 @@
-//! Keys and values in pages, allocated once and leased to streams.
+//! Keys and values in pages, leased to streams. On a CPU, a page takes memory from its first use on.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::Result;
 use candle_core::{DType, Device, Tensor};
@@ -8,6 +9,9 @@ use voxhall_kernels::gpu::{Buffer, Dtype};
 
 use super::{Lease, Leases, PAGE};
 use crate::{Backend, Precision, read_back};
+
+/// What all pools may yet take of the host's memory.
+static UNCOMMITTED_BYTES: AtomicUsize = AtomicUsize::new(0);
 
 #[derive(Clone, Copy)]
 pub struct KvShape {
@@ -21,6 +25,8 @@ pub struct KvPool {
     capacity: usize,
     page_bytes: usize,
     pages: Leases,
+    /// How many of them have never been leased, and take no memory yet.
+    uncommitted: AtomicUsize,
 }
 
 /// The layout within a page is the attention kernel's own.
@@ -52,9 +58,9 @@ impl KvPool {
             }
             Ok(LayerCache::Tensor(if backend.tuned().is_some() {
                 let words = page_bytes / (layers * key_heads * size_of::<f32>());
-                // Any value but zero makes the system commit the memory now, and not in the middle of a step.
+                // The system commits zeros only when they are written, and the pages used last are leased first.
                 Tensor::from_vec(
-                    vec![1_f32; key_heads * pages * words],
+                    vec![0_f32; key_heads * pages * words],
                     (key_heads, pages, words),
                     &Device::Cpu,
                 )?
@@ -64,7 +70,19 @@ impl KvPool {
             }))
         };
         let layers = (0..layers).map(layer).collect::<Result<_>>()?;
-        Ok(Self { layers, capacity: pages, page_bytes, pages: Leases::new(pages)? })
+        let (leases, uncommitted) = (Leases::new(pages)?, if backend.tuned().is_some() { pages } else { 0 });
+        UNCOMMITTED_BYTES.fetch_add(uncommitted * page_bytes, Ordering::Relaxed);
+        Ok(Self { layers, capacity: pages, page_bytes, pages: leases, uncommitted: uncommitted.into() })
+    }
+
+    /// The system counts these as free, but another model must not.
+    pub fn uncommitted_bytes() -> usize {
+        UNCOMMITTED_BYTES.load(Ordering::Relaxed)
+    }
+
+    fn commit_all_but(&self, pages: usize) {
+        let fresh = self.uncommitted.fetch_min(pages, Ordering::Relaxed).saturating_sub(pages);
+        UNCOMMITTED_BYTES.fetch_sub(fresh * self.page_bytes, Ordering::Relaxed);
     }
 
     /// In pages.
@@ -81,7 +99,9 @@ impl KvPool {
     }
 
     pub fn lease(&self, count: usize) -> Result<BlockTable> {
-        Ok(self.pages.take(count)?.into_iter().map(Arc::new).collect())
+        let table = self.pages.take(count)?.into_iter().map(Arc::new).collect();
+        self.commit_all_but(self.pages.free());
+        Ok(table)
     }
 
     /// Copies some pages out.
@@ -110,5 +130,26 @@ impl KvPool {
     fn page_of(&self, layer: &Buffer, page: usize) -> Result<Buffer> {
         let rows = layer.height() / self.capacity;
         layer.rows(page * rows, rows)
+    }
+}
+
+impl Drop for KvPool {
+    fn drop(&mut self) {
+        self.commit_all_but(0);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn pages_that_have_been_used_are_leased_before_any_other() {
+        let shape = KvShape { layers: 1, key_heads: 1, head_width: 32 };
+        let pool = KvPool::new(Backend::fastest(), shape, Precision::Bf16, 10).unwrap();
+        drop(pool.lease(4).unwrap());
+        let tables = [2, 3].map(|count| pool.lease(count).unwrap());
+        assert!(tables.iter().flatten().all(|page| page.index < 5));
+        assert_eq!(pool.uncommitted.load(Ordering::Relaxed), 5);
     }
 }

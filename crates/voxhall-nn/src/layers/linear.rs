@@ -2,8 +2,8 @@
 
 use anyhow::{Result, bail, ensure};
 use candle_core::{Device, Tensor};
-use voxhall_kernels::Int8Matrix;
 use voxhall_kernels::gpu::{Buffer, Dtype, Matrix};
+use voxhall_kernels::{Int8Matrix, KQuantMatrix};
 
 use super::{Activation, Conv, Fused};
 use crate::backend::reference::select_rows;
@@ -19,6 +19,7 @@ pub enum Linear {
         inputs: usize,
         outputs: usize,
     },
+    KQuant(KQuantMatrix),
     Cuda {
         matrix: Matrix,
         bias: Option<Buffer>,
@@ -83,7 +84,7 @@ impl Linear {
         match self {
             Self::Cuda { matrix, .. } => Some(matrix),
             Self::Float(conv) => conv.matrix().ok(),
-            Self::Int8 { .. } => None,
+            Self::Int8 { .. } | Self::KQuant(_) => None,
         }
     }
 
@@ -91,13 +92,27 @@ impl Linear {
         match self {
             Self::Float(conv) => conv.forward(x, residual),
             Self::Int8 { matrix, inputs, outputs } => {
-                ensure!(x.dims2()?.1 == *inputs, "a layer of {inputs} channels was given {:?}", x.dims());
-                let residual = residual.map(Values::of).transpose()?;
-                from_rows(matrix.multiply(&Values::of(x)?, residual.as_deref()), *outputs)
+                on_slices(x, residual, [*inputs, *outputs], |x, residual| matrix.multiply(x, residual))
+            }
+            Self::KQuant(matrix) => {
+                on_slices(x, residual, [matrix.inputs(), matrix.outputs()], |x, residual| {
+                    matrix.multiply(x, residual)
+                })
             }
             Self::Cuda { .. } => bail!("this layer is on the GPU"),
         }
     }
+}
+
+fn on_slices(
+    x: &Tensor,
+    residual: Option<&Tensor>,
+    [inputs, outputs]: [usize; 2],
+    multiply: impl FnOnce(&[f32], Option<&[f32]>) -> Vec<f32>,
+) -> Result<Tensor> {
+    ensure!(x.dims2()?.1 == inputs, "a layer of {inputs} channels was given {:?}", x.dims());
+    let residual = residual.map(Values::of).transpose()?;
+    from_rows(multiply(&Values::of(x)?, residual.as_deref()), outputs)
 }
 
 impl GroupedLinear {

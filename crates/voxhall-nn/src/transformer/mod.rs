@@ -89,12 +89,29 @@ impl Transformer {
 }
 
 impl TransformerConfig {
+    /// How many bytes less than their precision implies its layers take, where they keep a GGUF file's blocks.
+    pub fn saved_bytes(&self, weights: &Weights) -> usize {
+        let names = self.names();
+        let of_layer = |index| {
+            let layer = weights.at("layers").at(index);
+            let attention = layer.at(names.attention);
+            let parts = [
+                (&attention, names.projections),
+                (&attention, &[names.merge]),
+                (&layer, names.expand),
+                (&layer, &[names.contract]),
+            ];
+            parts.into_iter().map(|(weights, names)| weights.k_quant_saving(names)).sum::<usize>()
+        };
+        (0..self.layers).map(of_layer).sum()
+    }
+
     /// `weights` have its norms, if it has any.
     pub fn attention(&self, weights: &Weights) -> Result<PagedAttention> {
         let norm = |name| {
             let mut scale = weights.tensor(name)?;
             if self.features.has_adjacent_pairs {
-                scale = scale.index_select(&split_pairs(self, 1, 0)?, 0)?;
+                scale = scale.index_select(&Tensor::new(split_pairs(self, 1, 0), &Device::Cpu)?, 0)?;
             }
             weights.backend.place(&scale)
         };
@@ -115,45 +132,54 @@ impl Layer {
     fn load(weights: &Weights, config: &TransformerConfig) -> Result<Self> {
         let (backend, features, names) = (weights.backend, config.features, config.names());
         let attention = weights.at(names.attention);
-        let stacked = |weights: &Weights, names: &[&str]| {
-            let layers = names.iter().map(|name| weights.layer(name)).collect::<Result<Vec<_>>>()?;
-            let stack = ConvWeights::stack(&layers)?;
-            anyhow::Ok(if layers[0].bias.is_some() { stack } else { stack.without_bias() })
-        };
-        let scaled = |mut layer: ConvWeights, scale: &str, has_spikes| {
-            if features.has_layer_scales {
-                layer = layer.scale_outputs(&weights.tensor(scale)?)?;
-            }
-            Linear::with_spikes(backend, weights.precision, layer, has_spikes)
-        };
-        let mut project = stacked(&attention, names.projections)?;
-        if features.has_adjacent_pairs {
-            let rotated = config.heads + config.key_heads;
-            project = project.select_outputs(&split_pairs(config, rotated, config.key_heads)?)?;
-        }
+        let linear =
+            |weights: &Weights, names: &[&str], order: Option<&[u32]>, scale: Option<&Tensor>, has_spikes| {
+                if scale.is_none()
+                    && let Some(matrix) = weights.k_quant_matrix(names, order)?
+                {
+                    return Ok(Linear::KQuant(matrix));
+                }
+                let mut layers = names.iter().map(|name| weights.layer(name)).collect::<Result<Vec<_>>>()?;
+                let has_bias = layers[0].bias.is_some();
+                let mut layer =
+                    if layers.len() == 1 { layers.remove(0) } else { ConvWeights::stack(&layers)? };
+                drop(layers);
+                layer.bias = layer.bias.filter(|_| has_bias);
+                if let Some(order) = order {
+                    layer = layer.select_outputs(&Tensor::new(order, &Device::Cpu)?)?;
+                }
+                if let Some(scale) = scale {
+                    layer = layer.scale_outputs(scale)?;
+                }
+                Linear::with_spikes(backend, weights.precision, layer, has_spikes)
+            };
+        let scale =
+            |index: usize| features.has_layer_scales.then(|| weights.tensor(names.scales[index])).transpose();
+        let rotated = config.heads + config.key_heads;
+        let order = features.has_adjacent_pairs.then(|| split_pairs(config, rotated, config.key_heads));
         Ok(Self {
             attention_norm: norm(&weights.at(names.norms[0]), config)?,
-            project: Linear::new(backend, weights.precision, project)?,
+            project: linear(&attention, names.projections, order.as_deref(), None, false)?,
             attention: config.attention(&attention)?,
-            merge: scaled(attention.layer(names.merge)?, names.scales[0], false)?,
+            merge: linear(&attention, &[names.merge], None, scale(0)?.as_ref(), false)?,
             feed_norm: norm(&weights.at(names.norms[1]), config)?,
-            expand: Linear::new(backend, weights.precision, stacked(weights, names.expand)?)?,
+            expand: linear(weights, names.expand, None, None, false)?,
             activation: match features.is_classic {
                 true => RowFunction::activation(backend, Activation::Gelu),
                 false => RowFunction::swiglu(backend),
             },
-            contract: scaled(weights.layer(names.contract)?, names.scales[1], features.has_spikes)?,
+            contract: linear(weights, &[names.contract], None, scale(1)?.as_ref(), features.has_spikes)?,
         })
     }
 }
 
 /// The order of channels that has the even ones of each rotated head in its first half, and the odd ones in its
 /// second. The heads that follow keep theirs.
-fn split_pairs(config: &TransformerConfig, rotated: usize, others: usize) -> Result<Tensor> {
+fn split_pairs(config: &TransformerConfig, rotated: usize, others: usize) -> Vec<u32> {
     let (width, half) = (config.head_width(), config.head_width() / 2);
     let moved = (0..rotated * width).map(|at| at / width * width + at % half * 2 + at % width / half);
     let order = moved.chain(rotated * width..(rotated + others) * width);
-    Ok(Tensor::from_iter(order.map(|at| at as u32), &Device::Cpu)?)
+    order.map(|at| at as u32).collect()
 }
 
 fn norm(weights: &Weights, config: &TransformerConfig) -> Result<RowFunction> {

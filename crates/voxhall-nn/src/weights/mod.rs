@@ -2,6 +2,7 @@
 
 mod conv;
 mod gguf;
+mod k_quant;
 mod listing;
 mod manifest;
 mod pickle;

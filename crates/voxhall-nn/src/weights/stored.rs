@@ -16,6 +16,7 @@ use candle_core::quantized::GgmlDType;
 use candle_core::quantized::ggml_file::qtensor_from_ggml;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
+use voxhall_kernels::KQuant;
 
 use crate::read_back;
 
@@ -71,6 +72,22 @@ impl Stored {
         &self.file.path
     }
 
+    /// Its kind, if the tuned kernels can multiply its blocks as they are.
+    pub fn k_quant(&self) -> Option<KQuant> {
+        match self.kind {
+            GgmlDType::Q4K => Some(KQuant::Q4),
+            GgmlDType::Q5K => Some(KQuant::Q5),
+            GgmlDType::Q6K => Some(KQuant::Q6),
+            _ => None,
+        }
+    }
+
+    /// The blocks that hold some whole rows.
+    pub fn blocks(&self, range: Range<usize>) -> Result<Vec<u8>> {
+        let bytes = |values: usize| values / self.kind.block_size() * self.kind.type_size();
+        self.read_as(bytes(range.start)..bytes(range.end))
+    }
+
     /// `range` must be of whole rows.
     pub fn read(&self, range: Range<usize>) -> Result<Vec<f32>> {
         Ok(match self.kind {
@@ -78,8 +95,7 @@ impl Stored {
             GgmlDType::BF16 => self.read_as::<bf16>(range)?.to_f32_vec(),
             GgmlDType::F16 => self.read_as::<f16>(range)?.to_f32_vec(),
             kind => {
-                let bytes = |values: usize| values / kind.block_size() * kind.type_size();
-                let blocks = self.read_as(bytes(range.start)..bytes(range.end))?;
+                let blocks = self.blocks(range.clone())?;
                 read_back(
                     &qtensor_from_ggml(kind, &blocks, vec![range.len()], &Device::Cpu)?
                         .dequantize(&Device::Cpu)?,

@@ -1,14 +1,14 @@
-//! The register tile in 16-bit integers, which AVX-512's VNNI multiplies twice as fast as floats.
+//! The register tile in 16-bit integers, which x86 multiplies up to twice as fast as floats. NEON does not.
 //!
 //! Each staged row, and each output's weights for one tap, is scaled to a fixed length. By the Cauchy-Schwarz
 //! inequality no sum can then overflow, and a row's rounding depends on nothing but that row. Channels 16 apart
 //! share a word, so a line holds two blocks.
 
-use std::arch::x86_64::*;
-use std::mem::transmute;
+pub(super) mod avx2;
+pub(super) mod avx512;
 
 use super::Line;
-use super::tile::{Prefetch, Product, Staged, rounded_lines};
+use crate::Cpu;
 use crate::vector::LINE;
 
 /// Their product leaves room below 2³¹ for rounding, with up to 2¹⁶ inputs.
@@ -17,18 +17,25 @@ const WEIGHTS_LENGTH: f32 = 65_000.0;
 /// Adding this to a small float leaves the nearest integer in its low bits.
 const ROUNDER: f32 = (3 << 22) as f32;
 
-pub(super) fn is_available() -> bool {
-    is_x86_feature_detected!("avx512vnni")
+pub(super) fn is_available(cpu: Cpu) -> bool {
+    cpu.vector_len() < LINE || cpu.has_dot()
 }
 
-/// Rewrites one point's floats, `[block][tap][input][two lines]`, as `[tap]`: two lines of scales, and then
-/// `[pair of blocks][input][two lines]`.
-pub(super) fn round_weights(floats: &[Line], blocks: usize, taps: usize, rounded: &mut [Line]) {
+/// Rewrites one point's floats, `[block][tap][input][column]`, as `[tap]`: a scale for each column, and then
+/// `[pair of blocks][input][column]`.
+pub(super) fn round_weights(
+    floats: &[Line],
+    blocks: usize,
+    taps: usize,
+    columns: usize,
+    rounded: &mut [Line],
+) {
     for (tap, lines) in rounded.chunks_mut(rounded.len() / taps).enumerate() {
-        for (half, lane) in (0..2 * LINE).map(|column| (column / LINE, column % LINE)) {
+        for column in 0..columns {
+            let (line, lane, stride) = (column / LINE, column % LINE, columns / LINE);
             let weight = |input: usize| match input / LINE {
                 block if block < blocks => {
-                    floats[((block * taps + tap) * LINE + input % LINE) * 2 + half].0[lane]
+                    floats[((block * taps + tap) * LINE + input % LINE) * stride + line].0[lane]
                 }
                 _ => 0.0,
             };
@@ -36,140 +43,12 @@ pub(super) fn round_weights(floats: &[Line], blocks: usize, taps: usize, rounded
                 .map(weight)
                 .fold((0.0, 1e-30_f32), |(energy, peak), x| (energy + x * x, peak.max(x.abs())));
             let step = (f32::sqrt(energy) / WEIGHTS_LENGTH).max(peak / f32::from(i16::MAX));
-            lines[half].0[lane] = step;
-            for (word, line) in lines[2 + half..].iter_mut().step_by(2).enumerate() {
+            lines[line].0[lane] = step;
+            for (word, line) in lines[stride + line..].iter_mut().step_by(stride).enumerate() {
                 let bits = |input| u32::from((weight(input) / step).round_ties_even() as i16 as u16);
                 let input = word / LINE * 2 * LINE + word % LINE;
                 line.0[lane] = f32::from_bits(bits(input + LINE) << 16 | bits(input));
             }
         }
     }
-}
-
-/// Rounds each point's rows where they are, into the first half of its blocks.
-#[target_feature(enable = "avx512f")]
-pub(super) fn round_rows(staged: &mut Staged, blocks: usize) {
-    let (rows, zero) = (staged.rows, _mm512_setzero_ps());
-    // SAFETY: A line is one aligned vector.
-    let load = |line: &Line| unsafe { _mm512_load_ps(line.0.as_ptr()) };
-    staged.steps = Vec::with_capacity(staged.lines.len() / blocks);
-    for lines in staged.lines.chunks_exact_mut(blocks * rows) {
-        for first in (0..rows).step_by(LINE) {
-            let (count, mut energies) = (LINE.min(rows - first), [zero; LINE]);
-            for (row, energy) in (first..first + count).zip(&mut energies) {
-                *energy = (0..blocks)
-                    .map(|block| load(&lines[block * rows + row]))
-                    .fold(zero, |sum, x| _mm512_fmadd_ps(x, x, sum));
-            }
-            let lengths = _mm512_sqrt_ps(_mm512_max_ps(_mm512_set1_ps(1e-30), sum_each(energies)));
-            let vectors = [
-                _mm512_mul_ps(lengths, _mm512_set1_ps(ROW_LENGTH.recip())),
-                _mm512_div_ps(_mm512_set1_ps(ROW_LENGTH), lengths),
-            ];
-            // SAFETY: Any bits are sixteen floats.
-            let [steps, factors] = unsafe { transmute::<[__m512; 2], [[f32; LINE]; 2]>(vectors) };
-            staged.steps.extend_from_slice(&steps[..count]);
-
-            for pair in 0..blocks.div_ceil(2) {
-                for (row, &factor) in (first..first + count).zip(&factors) {
-                    let round = |block: usize| {
-                        let x = if block < blocks { load(&lines[block * rows + row]) } else { zero };
-                        _mm512_castps_si512(_mm512_fmadd_ps(
-                            x,
-                            _mm512_set1_ps(factor),
-                            _mm512_set1_ps(ROUNDER),
-                        ))
-                    };
-                    let (low, high) = (round(2 * pair), _mm512_slli_epi32::<16>(round(2 * pair + 1)));
-                    // `low & mask | high`.
-                    let words = _mm512_ternarylogic_epi32::<0xea>(low, _mm512_set1_epi32(0xffff), high);
-                    // SAFETY: As above.
-                    lines[pair * rows + row] = unsafe { transmute::<__m512i, Line>(words) };
-                }
-            }
-        }
-    }
-}
-
-/// The sum of each vector's lanes, in the same order of additions for each.
-#[inline]
-#[target_feature(enable = "avx512f")]
-fn sum_each(mut vectors: [__m512; LINE]) -> __m512 {
-    let even = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
-    let odd = _mm512_add_epi32(even, _mm512_set1_epi32(1));
-    for count in [8, 4, 2, 1] {
-        for at in 0..count {
-            let (x, y) = (vectors[2 * at], vectors[2 * at + 1]);
-            vectors[at] =
-                _mm512_add_ps(_mm512_permutex2var_ps(x, even, y), _mm512_permutex2var_ps(x, odd, y));
-        }
-    }
-    vectors[0]
-}
-
-impl<const NARROW: bool> Product<'_, NARROW> {
-    /// Writes two vectors for each of `HEIGHT` rows.
-    #[target_feature(enable = "avx512f,avx512vnni")]
-    pub(super) fn rounded_tile<const HEIGHT: usize>(
-        self,
-        first: usize,
-        ahead: &mut Prefetch,
-        result: &mut [[__m512; 2]; HEIGHT],
-    ) {
-        let (pairs, last_row) = (self.blocks.div_ceil(2), first + HEIGHT + (self.taps - 1) * self.dilation);
-        assert!(last_row <= self.rows.min(self.steps.len()) && pairs * self.rows <= self.lines.len());
-        assert!(rounded_lines(self.blocks, self.taps) <= self.weights.len());
-        let (mut weights, mut next) = (self.weights.as_ptr().cast::<__m512i>(), ahead.next);
-        for tap in 0..self.taps {
-            let (top, mut sums) = (first + tap * self.dilation, [[_mm512_setzero_si512(); 2]; HEIGHT]);
-            // SAFETY: The assertions above cover every line, step and weight that these loops read.
-            unsafe {
-                let scales = weights.cast::<[__m512; 2]>();
-                weights = weights.add(2);
-                for pair in 0..pairs {
-                    let line = self.lines.as_ptr().add(pair * self.rows + top).cast::<[i32; LINE]>();
-                    for word in 0..LINE {
-                        let both = [*weights, *weights.add(1)];
-                        weights = weights.add(2);
-                        _mm_prefetch::<_MM_HINT_T0>(next.cast());
-                        next = next.wrapping_byte_add(ahead.step);
-                        for (row, sum) in sums.iter_mut().enumerate() {
-                            let x = _mm512_set1_epi32((*line.add(row))[word]);
-                            *sum = [multiply_add(sum[0], x, both[0]), multiply_add(sum[1], x, both[1])];
-                        }
-                    }
-                }
-                for (row, (sum, result)) in sums.iter().zip(result.iter_mut()).enumerate() {
-                    let step = _mm512_set1_ps(*self.steps.get_unchecked(top + row));
-                    for half in 0..2 {
-                        let (value, earlier) =
-                            (_mm512_mul_ps(_mm512_cvtepi32_ps(sum[half]), step), result[half]);
-                        result[half] = if tap == 0 {
-                            _mm512_mul_ps(value, (*scales)[half])
-                        } else {
-                            _mm512_fmadd_ps(value, (*scales)[half], earlier)
-                        };
-                    }
-                }
-            }
-        }
-        ahead.next = next;
-    }
-}
-
-/// LLVM may split the intrinsic into two instructions, which halves the rate.
-#[inline]
-#[target_feature(enable = "avx512f,avx512vnni")]
-fn multiply_add(mut sums: __m512i, x: __m512i, weights: __m512i) -> __m512i {
-    // SAFETY: The instruction touches only these registers, and its feature is enabled.
-    unsafe {
-        std::arch::asm!(
-            "vpdpwssd {sums}, {x}, {weights}",
-            sums = inout(zmm_reg) sums,
-            x = in(zmm_reg) x,
-            weights = in(zmm_reg) weights,
-            options(pure, nomem, nostack, preserves_flags),
-        );
-    }
-    sums
 }

@@ -60,8 +60,11 @@ pub(crate) fn load(name: &str, options: &LoadOptions) -> Result<ChatDriver<Llama
     let dialogue = files.dialogue(&vocabulary)?;
     let precisions = options.precisions()?;
     let table = config.tokens * config.shape.width;
+    let checkpoint = files.checkpoint(&config)?;
+    let weights = checkpoint.root(options.backend, precisions.weights);
     let needs = Needs {
         weights: (config.shape.weight_count() + table) * precisions.weights.bytes()
+            - config.shape.saved_bytes(&weights.at("model"))
             + TextTable::resident_bytes(table, precisions.weights),
         // The head is whole in f32 while it is being packed.
         state: options.backend.if_on_host(table * size_of::<f32>()),
@@ -71,8 +74,6 @@ pub(crate) fn load(name: &str, options: &LoadOptions) -> Result<ChatDriver<Llama
     };
     let pages = kv_pages(options, &config.shape, needs)?;
 
-    let checkpoint = files.checkpoint(&config)?;
-    let weights = checkpoint.root(options.backend, precisions.weights);
     let network = Llama {
         head: Linear::new(
             weights.backend,

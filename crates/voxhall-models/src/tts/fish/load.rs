@@ -103,8 +103,12 @@ pub(super) fn load(name: &str, options: &LoadOptions, is_for_chat: bool) -> Resu
     let text_bytes = if is_for_chat { TextTable::resident_bytes(head, precisions.weights) } else { 0 };
     let fast_state = streams.saturating_mul(config.fast.kv_shape().page_bytes(precisions.kv));
     let positions = (streams.min(USUAL_STREAMS) * USUAL_POSITIONS).max(LEAST_POSITIONS);
+    let [model, codec] = &checkpoints;
+    let weights = &model.root(options.backend, precisions.weights);
     let needs = Needs {
         weights: weight_bytes(&config.manifest(), &design.manifest(), precisions.weights)
+            - config.slow.saved_bytes(weights)
+            - config.fast.saved_bytes(&weights.starting("fast_"))
             + head * precisions.weights.bytes()
             + text_bytes,
         state: design
@@ -120,9 +124,7 @@ pub(super) fn load(name: &str, options: &LoadOptions, is_for_chat: bool) -> Resu
 
     let licence = if config.is_s2 { "the Fish Audio Research License" } else { "CC-BY-NC-SA-4.0" };
     tracing::warn!("the weights of {} are for non-commercial use only, under {licence}", location.name());
-    let [model, codec] = &checkpoints;
     let codec = design.load(&codec.root(options.backend, precisions.codec), streams)?.into();
-    let weights = &model.root(options.backend, precisions.weights);
     let network = Fish::load(weights, &config, framing, (codes, codebooks), options)?;
     let table = weights.entry(EMBEDDINGS)?;
     let fast_passes = config.codebooks - usize::from(!is_for_chat);

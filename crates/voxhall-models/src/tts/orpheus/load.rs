@@ -46,9 +46,15 @@ pub(super) fn load(name: &str, options: &LoadOptions) -> Result<SpeechDriver<Orp
     let shape = &config.shape;
     let options = &options.in_real_time(TOKENS_PER_SECOND * shape.weight_count() as f64);
     let precisions = options.precisions()?;
+    let checkpoint = match files.filter(|_| !options.random_weights) {
+        Some(files) => files.checkpoint(&config)?,
+        None => Checkpoint::random_for(options.backend, &config.manifest()),
+    };
+    let weights = checkpoint.root(options.backend, precisions.weights);
     let custom_weights = framing.custom_tokens().len() * shape.width;
     let needs = Needs {
         weights: (shape.weight_count() + custom_weights) * precisions.weights.bytes()
+            - shape.saved_bytes(&weights.at("model"))
             + TextTable::resident_bytes(custom_weights, precisions.weights)
             + codec_config.manifest().count(|_| true) * size_of::<f32>(),
         state: options.streams().saturating_mul(CODEC_STATE_BYTES),
@@ -64,12 +70,7 @@ pub(super) fn load(name: &str, options: &LoadOptions) -> Result<SpeechDriver<Orp
         Some(path) => Checkpoint::from_files(&[path], &codec_config.manifest())?,
         None => Checkpoint::random_for(options.backend, &codec_config.manifest()),
     };
-    let checkpoint = match files.filter(|_| !options.random_weights) {
-        Some(files) => files.checkpoint(&config)?,
-        None => Checkpoint::random_for(options.backend, &config.manifest()),
-    };
     let codec = snac::load(codec_checkpoint, codec_config, options)?;
-    let weights = checkpoint.root(options.backend, precisions.weights);
     let parts = BackboneParts {
         weights: &weights.at("model"),
         config: shape,

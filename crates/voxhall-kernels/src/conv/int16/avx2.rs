@@ -1,0 +1,145 @@
+//! With AVX2, where the multiplication and the addition are two instructions that run side by side.
+
+use std::arch::x86_64::*;
+use std::mem::transmute;
+
+use super::{ROUNDER, ROW_LENGTH};
+use crate::conv::Line;
+use crate::conv::tile::{Prefetch, Product, Staged, rounded_lines};
+use crate::vector::LINE;
+
+const LANES: usize = 8;
+
+/// Rounds each point's rows where they are, into the first half of its blocks.
+#[target_feature(enable = "avx2,fma")]
+pub(in crate::conv) fn round_rows(staged: &mut Staged, blocks: usize) {
+    let (rows, zero) = (staged.rows, _mm256_setzero_ps());
+    // SAFETY: A line is two aligned vectors.
+    let load = |line: &Line| unsafe { transmute::<Line, [__m256; 2]>(*line) };
+    staged.steps = Vec::with_capacity(staged.lines.len() / blocks);
+    for lines in staged.lines.chunks_exact_mut(blocks * rows) {
+        for first in (0..rows).step_by(LANES) {
+            let (count, mut energies) = (LANES.min(rows - first), [zero; LANES]);
+            for block in 0..blocks {
+                for (line, energy) in lines[block * rows + first..][..count].iter().zip(&mut energies) {
+                    let [low, high] = load(line);
+                    *energy = _mm256_add_ps(*energy, _mm256_fmadd_ps(low, low, _mm256_mul_ps(high, high)));
+                }
+            }
+            let lengths = _mm256_sqrt_ps(_mm256_max_ps(_mm256_set1_ps(1e-30), sum_each(energies)));
+            let vectors = [
+                _mm256_mul_ps(lengths, _mm256_set1_ps(ROW_LENGTH.recip())),
+                _mm256_div_ps(_mm256_set1_ps(ROW_LENGTH), lengths),
+            ];
+            // SAFETY: Any bits are eight floats.
+            let [steps, factors] = unsafe { transmute::<[__m256; 2], [[f32; LANES]; 2]>(vectors) };
+            staged.steps.extend_from_slice(&steps[..count]);
+
+            for pair in 0..blocks.div_ceil(2) {
+                for (row, &factor) in (first..first + count).zip(&factors) {
+                    let round = |x| {
+                        _mm256_castps_si256(_mm256_fmadd_ps(
+                            x,
+                            _mm256_set1_ps(factor),
+                            _mm256_set1_ps(ROUNDER),
+                        ))
+                    };
+                    let join = |low, high| {
+                        _mm256_blend_epi16::<0xaa>(round(low), _mm256_slli_epi32::<16>(round(high)))
+                    };
+                    let low = load(&lines[2 * pair * rows + row]);
+                    let high = if 2 * pair + 1 < blocks {
+                        load(&lines[(2 * pair + 1) * rows + row])
+                    } else {
+                        [zero; 2]
+                    };
+                    let words = [join(low[0], high[0]), join(low[1], high[1])];
+                    // SAFETY: As above.
+                    lines[pair * rows + row] = unsafe { transmute::<[__m256i; 2], Line>(words) };
+                }
+            }
+        }
+    }
+}
+
+/// The sum of each vector's lanes, in the same order of additions for each.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn sum_each(x: [__m256; LANES]) -> __m256 {
+    let of_four =
+        |at: usize| _mm256_hadd_ps(_mm256_hadd_ps(x[at], x[at + 1]), _mm256_hadd_ps(x[at + 2], x[at + 3]));
+    let (first, second) = (of_four(0), of_four(4));
+    _mm256_add_ps(
+        _mm256_permute2f128_ps::<0x20>(first, second),
+        _mm256_permute2f128_ps::<0x31>(first, second),
+    )
+}
+
+impl<const NARROW: bool> Product<'_, NARROW> {
+    /// Writes two vectors for each of `HEIGHT` rows.
+    #[target_feature(enable = "avx2,fma")]
+    pub(in crate::conv) fn avx2_tile<const HEIGHT: usize>(
+        self,
+        first: usize,
+        ahead: &mut Prefetch,
+        result: &mut [[__m256; 2]; HEIGHT],
+    ) {
+        let (pairs, last_row) = (self.blocks.div_ceil(2), first + HEIGHT + (self.taps - 1) * self.dilation);
+        assert!(last_row <= self.rows.min(self.steps.len()) && pairs * self.rows <= self.lines.len());
+        assert!(rounded_lines(self.blocks, self.taps, LANES) <= self.weights.len());
+        let (mut weights, mut next) = (self.weights.as_ptr().cast::<[__m256i; 2]>(), ahead.next);
+        for tap in 0..self.taps {
+            let (top, mut sums) = (first + tap * self.dilation, [[_mm256_setzero_si256(); 2]; HEIGHT]);
+            // SAFETY: The assertions above cover every line, step and weight that these loops read.
+            unsafe {
+                let scales = weights.cast::<[__m256; 2]>();
+                weights = weights.add(1);
+                for pair in 0..pairs {
+                    let line = self.lines.as_ptr().add(pair * self.rows + top).cast::<[i32; LINE]>();
+                    for word in 0..LINE {
+                        let both = *weights;
+                        weights = weights.add(1);
+                        _mm_prefetch::<_MM_HINT_T0>(next.cast());
+                        next = next.wrapping_byte_add(ahead.step);
+                        for (row, sum) in sums.iter_mut().enumerate() {
+                            multiply_add(sum, _mm256_set1_epi32((*line.add(row))[word]), both);
+                        }
+                    }
+                }
+                for (row, (sum, result)) in sums.iter().zip(result.iter_mut()).enumerate() {
+                    let step = _mm256_set1_ps(*self.steps.get_unchecked(top + row));
+                    for half in 0..2 {
+                        let value = _mm256_mul_ps(_mm256_cvtepi32_ps(sum[half]), step);
+                        result[half] = match tap {
+                            0 => _mm256_mul_ps(value, (*scales)[half]),
+                            _ => _mm256_fmadd_ps(value, (*scales)[half], result[half]),
+                        };
+                    }
+                }
+            }
+        }
+        ahead.next = next;
+    }
+}
+
+/// The tallest tile needs all sixteen registers, and LLVM spills its sums if it may reorder these.
+#[inline]
+#[target_feature(enable = "avx2")]
+fn multiply_add(sums: &mut [__m256i; 2], x: __m256i, weights: [__m256i; 2]) {
+    // SAFETY: The instructions touch only these registers, and their feature is enabled.
+    unsafe {
+        std::arch::asm!(
+            "vpmaddwd {product}, {x}, {first}",
+            "vpaddd {low}, {low}, {product}",
+            "vpmaddwd {x}, {x}, {second}",
+            "vpaddd {high}, {high}, {x}",
+            low = inout(ymm_reg) sums[0],
+            high = inout(ymm_reg) sums[1],
+            x = inout(ymm_reg) x => _,
+            product = out(ymm_reg) _,
+            first = in(ymm_reg) weights[0],
+            second = in(ymm_reg) weights[1],
+            options(pure, nomem, nostack, preserves_flags),
+        );
+    }
+}

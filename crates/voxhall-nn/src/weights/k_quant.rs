@@ -1,0 +1,109 @@
+//! Layers that keep a GGUF file's own blocks of 4, 5 or 6 bits, and so are not rounded a second time.
+
+use anyhow::{Context, Result, ensure};
+use voxhall_kernels::{KQuant, KQuantMatrix};
+
+use super::stored::Stored;
+use super::{Entry, Source, Weights};
+use crate::Precision;
+
+impl Entry {
+    fn k_quant(&self) -> Option<(KQuant, &Stored)> {
+        let Source::Stored(stored) = &self.source else { return None };
+        let fits = self.shape.len() == 2 && self.shape[0].is_multiple_of(KQuantMatrix::OUTPUT_STEP);
+        Some((stored.k_quant().filter(|_| fits)?, stored))
+    }
+}
+
+impl Weights<'_> {
+    /// `None` unless all these layers can keep their blocks.
+    fn k_quant_layers(&self, names: &[&str]) -> Option<Vec<(&Entry, KQuant, &Stored)>> {
+        self.backend.tuned().filter(|_| self.precision == Precision::Int8)?;
+        let layer = |name: &&str| {
+            let entry = self.entry(&format!("{name}.weight")).ok()?;
+            let (kind, stored) = entry.k_quant().filter(|_| self.entry(&format!("{name}.bias")).is_err())?;
+            Some((entry, kind, stored))
+        };
+        names.iter().map(layer).collect()
+    }
+
+    /// How much less than a byte for each weight these layers take.
+    pub(crate) fn k_quant_saving(&self, names: &[&str]) -> usize {
+        let saving = |(entry, kind, _): (&Entry, KQuant, _)| {
+            entry.shape[0] * entry.width() / 256 * (256 - kind.packed_bytes())
+        };
+        self.k_quant_layers(names).into_iter().flatten().map(saving).sum()
+    }
+
+    /// Layers with one input, as one matrix with their outputs side by side, or in `order`. That must move outputs
+    /// only within their layer.
+    pub(crate) fn k_quant_matrix(
+        &self,
+        names: &[&str],
+        order: Option<&[u32]>,
+    ) -> Result<Option<KQuantMatrix>> {
+        let Some((layers, cpu)) = self.k_quant_layers(names).zip(self.backend.tuned()) else {
+            return Ok(None);
+        };
+        let read = |&(entry, kind, stored): &(&Entry, KQuant, &Stored)| {
+            let blocks = stored.blocks(0..entry.shape[0] * entry.width());
+            let blocks = blocks.with_context(|| format!("{entry} cannot be read"))?;
+            ensure!(kind.is_finite(&blocks), "{entry} is damaged: some of its values are not finite");
+            Ok((kind, blocks.len() / entry.shape[0], blocks))
+        };
+        let read = layers.iter().map(read).collect::<Result<Vec<_>>>()?;
+        let mut rows: Vec<_> =
+            read.iter().flat_map(|(kind, len, blocks)| blocks.chunks(*len).map(|row| (*kind, row))).collect();
+        if let Some(order) = order {
+            rows = order.iter().map(|&output| rows[output as usize]).collect();
+        }
+        Ok(Some(KQuantMatrix::new(cpu, layers[0].0.width(), &rows)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use candle_core::quantized::{GgmlDType, QTensor, gguf_file};
+    use candle_core::{Device, Tensor};
+
+    use crate::weights::{Checkpoint, Gguf};
+    use crate::{Backend, Precision, read_back};
+
+    #[test]
+    fn a_files_blocks_are_multiplied_as_candle_reads_them() {
+        let (mut rng, mut file) = (fastrand::Rng::with_seed(1), tempfile::NamedTempFile::new().unwrap());
+        let kinds = [
+            ("a.weight", GgmlDType::Q4K),
+            ("b.weight", GgmlDType::Q6K),
+            ("c.weight", GgmlDType::Q5K),
+            ("d.weight", GgmlDType::Q8_0),
+        ];
+        let tensors = kinds.map(|(name, kind)| {
+            let values = (0..16 * 512).map(|at| (rng.f32() - 0.4) * (1 + at / 16 % 7) as f32).collect();
+            (
+                name,
+                QTensor::quantize(&Tensor::from_vec(values, (16, 512), &Device::Cpu).unwrap(), kind).unwrap(),
+            )
+        });
+        gguf_file::write(&mut file, &[], &tensors.each_ref().map(|(name, tensor)| (*name, tensor))).unwrap();
+        let gguf = Gguf::open(file.path()).unwrap();
+        let checkpoint = Checkpoint {
+            tensors: kinds.map(|(name, _)| (name.to_owned(), gguf.entry(name).unwrap().unwrap())).into(),
+        };
+
+        let rows = tensors.each_ref().map(|(_, tensor)| tensor.dequantize(&Device::Cpu).unwrap());
+        let wanted: Vec<f32> = read_back(&Tensor::cat(&rows[..3], 0).unwrap().t().unwrap()).unwrap();
+        let units: Vec<_> = (0..512 * 512).map(|at| f32::from(at / 512 == at % 512)).collect();
+        for backend in Backend::available().into_iter().filter(|backend| backend.tuned().is_some()) {
+            let weights = checkpoint.root(backend, Precision::Int8);
+            let found =
+                weights.k_quant_matrix(&["a", "b", "c"], None).unwrap().unwrap().multiply(&units, None);
+            assert!(
+                found.len() == wanted.len() && found.iter().zip(&wanted).all(|(a, b)| (a - b).abs() < 1e-5)
+            );
+            assert_eq!(weights.k_quant_saving(&["a", "b"]), 32 * (104 + 40));
+            assert!(weights.k_quant_matrix(&["a", "d"], None).unwrap().is_none());
+            assert!(checkpoint.root(backend, Precision::F32).k_quant_matrix(&["a"], None).unwrap().is_none());
+        }
+    }
+}
