@@ -219,7 +219,9 @@ pub(super) fn markup(text: Ahead, follows_space: bool, expects_noun: bool, tags:
     let name = start.up_to(name_end).to_ascii_lowercase();
     let is = |names: &[&str]| names.contains(&name.as_str());
     let is_bare = rest.trim_matches([' ', '/']).is_empty();
-    let has_attributes = rest.starts_with(' ') && (rest.contains("=\"") || rest.contains("='"));
+    let has_attributes = rest.starts_with(' ') && (rest.contains("=\"") || rest.contains("='"))
+        // As in `<pitch=-2>`, but not `a<b=c>d`.
+        || rest.starts_with('=') && !rest.contains(' ') && name.len() > 3;
     let effect = match () {
         _ if !is_bare && !has_attributes => {
             // An address or a placeholder, unless it is more like `a<b and c>d`.

@@ -124,7 +124,8 @@ fn follows_name(word: Token) -> bool {
 
 fn after_name(word: Token) -> Option<Reading> {
     let company = || (word.is("Co") && word.then(".").is_some()).then_some("Company");
-    let said = look_up(AFTER_NAMES, |written| word.is(written)).or_else(company)?;
+    let street = || (word.is("st") && word.prev().is_attached()).then_some("Street");
+    let said = look_up(AFTER_NAMES, |written| word.is(written)).or_else(company).or_else(street)?;
     (follows_name(word) || word.prev().is("&")).then(|| word.say_through(with_own_stop(word), said))
 }
 

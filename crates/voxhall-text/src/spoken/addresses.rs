@@ -68,6 +68,8 @@ pub(super) fn address(first: Token, language: &str) -> Option<Reading> {
 fn scheme(first: Token) -> Option<Token> {
     let colon = first.then(":").filter(|_| first.is_word())?;
     let last = if first.is("mailto") { colon } else { colon.then("/")?.then("/")? };
+    // A file's address has no host.
+    let last = last.then("/").filter(|_| first.is("file")).unwrap_or(last);
     last.runs_on().then_some(last)
 }
 

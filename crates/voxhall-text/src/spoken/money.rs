@@ -132,7 +132,8 @@ fn currency_last(first: Token) -> Option<Reading> {
 
 fn scale<'a>(number: &Number<'a>) -> Option<(&'static str, Token<'a>)> {
     let word = number.last.next();
-    let may_be_short = word.touches_prev() || word.is("bn mn M B K");
+    let may_be_short =
+        word.touches_prev() || word.is("bn mn M B K") || word.is("b k") && word.then("/ )").is_none();
     let is_written = |(name, short): &&(&str, &str)| {
         word.is_in_any_case(name) || may_be_short && word.is_in_any_case(short)
     };

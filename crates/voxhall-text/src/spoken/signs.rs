@@ -160,7 +160,8 @@ fn dash(dash: Token, is_between_amounts: bool) -> Option<&'static str> {
         let is_negative = is_free && dash.touches_next() && starts_amount(next);
         let is_difference =
             dash.is_in_equation() && !dash.touches_prev() && !dash.touches_next() && prev.width() == 1;
-        return (is_negative || is_difference).then_some("minus");
+        let is_sum = dash.is_in_equation() && prev.is_digits() && next.is_digits();
+        return (is_negative || is_difference || is_sum).then_some("minus");
     }
     if dash.is_in_equation() {
         return Some("minus");
@@ -168,7 +169,9 @@ fn dash(dash: Token, is_between_amounts: bool) -> Option<&'static str> {
     // `4-4-2` and `GPT-4-32` are names, and `2-2` is said as it stands.
     let head = if prev.prev().is(".") && prev.prev().is_attached() { prev.prev().prev() } else { prev };
     let is_chain = head.touches_prev() && head.prev().is("-") && head.prev().is_attached()
-        || next.then("-").and_then(Token::then_digits).is_some()
+        || next
+            .then("-")
+            .is_some_and(|hyphen| hyphen.then_digits().is_some() || next.width() > prev.width() + 1)
         || head.is_digits() && head.is_attached();
     let is_part_of_number = prev.prev().is(": . ,") && prev.prev().is_attached() && prev.touches_prev();
     let is_plain = prev.is_digits() && next.is_digits() && !is_part_of_number;

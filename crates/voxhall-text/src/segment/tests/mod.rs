@@ -72,6 +72,7 @@ fn other_programs_markup_gives_its_words_alone() {
     assert_read(&[
         ("\n<think>Let me see.\n\nIt is <b>four</b>.</think>\n\nFour.", "Four."),
         ("It wrote <think> and went on.", "It wrote|and went on."),
+        ("<pitch=-.3>Say so.</pitch>", "Say so."),
         ("[Say](+2) [it](-1) [so](/sˈO/).", "Say it so."),
         (
             "<speak><say-as interpret-as='date'>May</say-as> <phoneme ph='ɹeɪn'>rain</phoneme></speak>",
