@@ -35,7 +35,7 @@ pub(crate) fn pass_cost(backend: Backend, weights: usize, precision: Precision) 
         return Cost { shared: bytes / bandwidth, own: weights as f64 / rate };
     }
     let rate = match precision {
-        Precision::Int8 => INTEGER_MULTIPLY_ADDS_PER_SECOND,
+        Precision::Int4 | Precision::Int8 => INTEGER_MULTIPLY_ADDS_PER_SECOND,
         _ => FLOAT_MULTIPLY_ADDS_PER_SECOND,
     };
     Cost { shared: bytes / BYTES_PER_SECOND, own: weights as f64 / rate }

@@ -76,6 +76,7 @@ pub enum Precision {
     F32,
     Bf16,
     Int8,
+    Int4,
 }
 
 /// Where the user's own voices are.
@@ -173,6 +174,7 @@ impl Loading {
             None | Some(Precision::Auto) => None,
             Some(Precision::F32) => Some(voxhall_models::Precision::F32),
             Some(Precision::Bf16) => Some(voxhall_models::Precision::Bf16),
+            Some(Precision::Int4) => Some(voxhall_models::Precision::Int4),
             Some(Precision::Int8) => Some(voxhall_models::Precision::Int8),
         };
         Ok(options)

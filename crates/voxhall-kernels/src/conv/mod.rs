@@ -20,6 +20,8 @@ use task::Task;
 
 /// With fewer channels, rounding the input costs more than it saves.
 const FEWEST_ROUNDED: usize = 32;
+/// AVX2 gains less by it, so each sum must have this many products.
+const FEWEST_ROUNDED_PRODUCTS: usize = 256;
 
 /// Input channels are handled in blocks of one line.
 #[derive(Clone, Copy)]
@@ -148,7 +150,10 @@ impl PackedConv {
         let has_instructions = int16::is_available(cpu);
         #[cfg(not(target_arch = "x86_64"))]
         let has_instructions = false;
-        has_instructions && spec.inputs <= 1 << 16 && spec.inputs.min(spec.outputs) >= FEWEST_ROUNDED
+        has_instructions
+            && spec.inputs <= 1 << 16
+            && spec.inputs.min(spec.outputs) >= FEWEST_ROUNDED
+            && (cpu.vector_len() == LINE || spec.inputs * spec.taps >= FEWEST_ROUNDED_PRODUCTS)
     }
 
     /// Makes a layer from [`new`](Self::new) multiply in 16-bit integers, if it [can](Self::can_round). Its results

@@ -145,7 +145,10 @@ fn int8_raises_perplexity_by_under_one_percent() {
     let text = std::env::var_os("VOXHALL_PERPLEXITY_TEXT")
         .map_or(own.concat(), |path| std::fs::read_to_string(path).unwrap());
     let perplexity = |precision| Llama::load(precision).unwrap().perplexity(&text).unwrap();
-    let [exact, half, bytes] = [Precision::F32, Precision::Bf16, Precision::Int8].map(perplexity);
-    println!("perplexity: {exact:.3} in f32, {half:.3} in bf16, {bytes:.3} in int8");
+    let [exact, half, bytes, nibbles] =
+        [Precision::F32, Precision::Bf16, Precision::Int8, Precision::Int4].map(perplexity);
+    println!("perplexity: {exact:.3} in f32, {half:.3} in bf16, {bytes:.3} in int8, {nibbles:.3} in int4");
+    // This model is 576 wide, so only its last projections are of whole blocks.
+    assert!(nibbles != bytes && nibbles / exact < 1.06);
     assert!(exact < 50.0 && (half / exact - 1.0).abs() < 0.002 && (bytes / exact - 1.0).abs() < 0.01);
 }

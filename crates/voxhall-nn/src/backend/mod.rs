@@ -20,6 +20,8 @@ pub use voxhall_kernels::gpu::Card;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 #[non_exhaustive]
 pub enum Precision {
+    /// Mostly four bits in a transformer's layers, and int8 elsewhere. Only the tuned CPU kernels have it.
+    Int4,
     Int8,
     Bf16,
     F32,
@@ -47,7 +49,7 @@ pub struct Accelerator {
     /// The most rows in a step, and so in its largest graph.
     pub most_rows: usize,
     /// For each precision, from the coarsest: why it is not to be used.
-    pub faults: [OnceLock<String>; 3],
+    pub faults: [OnceLock<String>; 4],
 }
 
 impl Accelerator {
@@ -82,16 +84,17 @@ impl Precision {
     /// As `--precision` has it.
     pub fn name(self) -> &'static str {
         match self {
+            Self::Int4 => "int4",
             Self::Int8 => "int8",
             Self::Bf16 => "bf16",
             Self::F32 => "f32",
         }
     }
 
-    /// For each weight.
+    /// For each weight, at most.
     pub fn bytes(self) -> usize {
         match self {
-            Self::Int8 => 1,
+            Self::Int4 | Self::Int8 => 1,
             Self::Bf16 => 2,
             Self::F32 => 4,
         }
@@ -215,9 +218,13 @@ impl Backend {
     /// The precision asked for, or else the usual one; or a finer one, if that has failed on this device.
     pub fn precision(self, wanted: Option<Precision>) -> Result<Precision> {
         Ok(match (self.accelerator, wanted) {
-            (Some(_), Some(Precision::Int8)) if self.gpu().is_none() => {
-                tracing::warn!("the portable kernels have no int8, so bf16 is used");
+            (Some(_), Some(wanted @ (Precision::Int4 | Precision::Int8))) if self.gpu().is_none() => {
+                tracing::warn!("the portable kernels have no {}, so bf16 is used", wanted.name());
                 Precision::Bf16
+            }
+            (Some(_), Some(Precision::Int4)) => {
+                tracing::warn!("the CUDA kernels have no int4, so int8 is used");
+                return self.precision(Some(Precision::Int8));
             }
             (Some(accelerator), _) => accelerator
                 .sound_precision(wanted.unwrap_or(Precision::Bf16))

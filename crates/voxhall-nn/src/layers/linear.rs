@@ -61,14 +61,14 @@ impl Linear {
             (Some(gpu), ..) => {
                 let dtype = match precision {
                     Precision::F32 => Dtype::F32,
-                    Precision::Int8 if !has_spikes => Dtype::I8,
+                    Precision::Int4 | Precision::Int8 if !has_spikes => Dtype::I8,
                     _ => Dtype::Bf16,
                 };
                 let bias =
                     bias.map(|bias| gpu.upload::<f32>(Dtype::F32, outputs, &read_back(bias)?)).transpose()?;
                 Self::Cuda { matrix: Matrix::new(gpu, dtype, 1, inputs, &Values::of(&matrix()?)?)?, bias }
             }
-            (_, Some(cpu), Precision::Int8) => {
+            (_, Some(cpu), Precision::Int4 | Precision::Int8) => {
                 let weight = matrix()?;
                 let (values, bias) = (Values::of(&weight)?, bias.map_or(Ok(Vec::new()), read_back)?);
                 let matrix = Int8Matrix::new(cpu, inputs, &values).with_bias(bias);

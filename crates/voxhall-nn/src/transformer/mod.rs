@@ -6,6 +6,7 @@
 mod config;
 mod depth;
 mod names;
+mod projection;
 
 use anyhow::Result;
 use candle_core::{Device, Tensor};
@@ -14,9 +15,10 @@ use crate::Backend;
 use crate::kv::{KvPool, Positions};
 use crate::layers::{Activation, Linear, PagedAttention, Rope, RowFunction};
 use crate::ops::{Eager, Ops};
-use crate::weights::{ConvWeights, Weights};
+use crate::weights::Weights;
 pub use config::{Features, TransformerConfig};
 pub use depth::DepthTransformer;
+use projection::Projection;
 pub use voxhall_kernels::HEAD_STEP;
 
 pub struct Transformer {
@@ -41,7 +43,8 @@ struct Layer {
 impl Transformer {
     /// Takes the tensors that [`TransformerConfig::list`] names.
     pub fn load(weights: &Weights, config: &TransformerConfig) -> Result<Self> {
-        let layers = (0..config.layers).map(|index| Layer::load(&weights.at("layers").at(index), config));
+        let layers =
+            (0..config.layers).map(|index| Layer::load(&weights.at("layers").at(index), config, index));
         let frequencies = Tensor::from_iter(config.frequencies(), weights.backend.device())?.unsqueeze(0)?;
         Ok(Self {
             backend: weights.backend,
@@ -89,23 +92,6 @@ impl Transformer {
 }
 
 impl TransformerConfig {
-    /// How many bytes less than their precision implies its layers take, where they keep a GGUF file's blocks.
-    pub fn saved_bytes(&self, weights: &Weights) -> usize {
-        let names = self.names();
-        let of_layer = |index| {
-            let layer = weights.at("layers").at(index);
-            let attention = layer.at(names.attention);
-            let parts = [
-                (&attention, names.projections),
-                (&attention, &[names.merge]),
-                (&layer, names.expand),
-                (&layer, &[names.contract]),
-            ];
-            parts.into_iter().map(|(weights, names)| weights.k_quant_saving(names)).sum::<usize>()
-        };
-        (0..self.layers).map(of_layer).sum()
-    }
-
     /// `weights` have its norms, if it has any.
     pub fn attention(&self, weights: &Weights) -> Result<PagedAttention> {
         let norm = |name| {
@@ -129,46 +115,35 @@ impl TransformerConfig {
 }
 
 impl Layer {
-    fn load(weights: &Weights, config: &TransformerConfig) -> Result<Self> {
+    fn load(weights: &Weights, config: &TransformerConfig, index: usize) -> Result<Self> {
         let (backend, features, names) = (weights.backend, config.features, config.names());
         let attention = weights.at(names.attention);
-        let linear =
-            |weights: &Weights, names: &[&str], order: Option<&[u32]>, scale: Option<&Tensor>, has_spikes| {
-                if scale.is_none()
-                    && let Some(matrix) = weights.k_quant_matrix(names, order)?
-                {
-                    return Ok(Linear::KQuant(matrix));
-                }
-                let mut layers = names.iter().map(|name| weights.layer(name)).collect::<Result<Vec<_>>>()?;
-                let has_bias = layers[0].bias.is_some();
-                let mut layer =
-                    if layers.len() == 1 { layers.remove(0) } else { ConvWeights::stack(&layers)? };
-                drop(layers);
-                layer.bias = layer.bias.filter(|_| has_bias);
-                if let Some(order) = order {
-                    layer = layer.select_outputs(&Tensor::new(order, &Device::Cpu)?)?;
-                }
-                if let Some(scale) = scale {
-                    layer = layer.scale_outputs(scale)?;
-                }
-                Linear::with_spikes(backend, weights.precision, layer, has_spikes)
-            };
         let scale =
             |index: usize| features.has_layer_scales.then(|| weights.tensor(names.scales[index])).transpose();
         let rotated = config.heads + config.key_heads;
         let order = features.has_adjacent_pairs.then(|| split_pairs(config, rotated, config.key_heads));
+        // In int4, the values suffer most, and then the last projection of the first and last layers.
+        let values = config.key_heads * config.head_width();
+        let is_outer = !(config.layers / 8..config.layers * 7 / 8).contains(&index);
+        let plain = Projection::default;
+        let contract = Projection {
+            scale: scale(1)?,
+            has_spikes: features.has_spikes,
+            spared: if is_outer { config.width } else { 0 },
+            ..plain()
+        };
         Ok(Self {
             attention_norm: norm(&weights.at(names.norms[0]), config)?,
-            project: linear(&attention, names.projections, order.as_deref(), None, false)?,
+            project: Projection { order, spared: values, ..plain() }.load(&attention, names.projections)?,
             attention: config.attention(&attention)?,
-            merge: linear(&attention, &[names.merge], None, scale(0)?.as_ref(), false)?,
+            merge: Projection { scale: scale(0)?, ..plain() }.load(&attention, &[names.merge])?,
             feed_norm: norm(&weights.at(names.norms[1]), config)?,
-            expand: linear(weights, names.expand, None, None, false)?,
+            expand: plain().load(weights, names.expand)?,
             activation: match features.is_classic {
                 true => RowFunction::activation(backend, Activation::Gelu),
                 false => RowFunction::swiglu(backend),
             },
-            contract: linear(weights, &[names.contract], None, scale(1)?.as_ref(), features.has_spikes)?,
+            contract: contract.load(weights, &[names.contract])?,
         })
     }
 }

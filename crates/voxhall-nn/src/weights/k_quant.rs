@@ -1,11 +1,16 @@
-//! Layers that keep a GGUF file's own blocks of 4, 5 or 6 bits, and so are not rounded a second time.
+//! Layers in blocks of 4, 5 or 6 bits: a GGUF file's own, which are not rounded a second time, or those of int4.
 
 use anyhow::{Context, Result, ensure};
+use candle_core::quantized::{GgmlDType, QTensor};
+use rayon::prelude::*;
 use voxhall_kernels::{KQuant, KQuantMatrix};
 
 use super::stored::Stored;
-use super::{Entry, Source, Weights};
+use super::{ConvWeights, Entry, Source, Weights};
 use crate::Precision;
+
+/// Weights in a block.
+pub(crate) const BLOCK: usize = 256;
 
 impl Entry {
     fn k_quant(&self) -> Option<(KQuant, &Stored)> {
@@ -18,7 +23,7 @@ impl Entry {
 impl Weights<'_> {
     /// `None` unless all these layers can keep their blocks.
     fn k_quant_layers(&self, names: &[&str]) -> Option<Vec<(&Entry, KQuant, &Stored)>> {
-        self.backend.tuned().filter(|_| self.precision == Precision::Int8)?;
+        self.backend.tuned().filter(|_| self.precision <= Precision::Int8)?;
         let layer = |name: &&str| {
             let entry = self.entry(&format!("{name}.weight")).ok()?;
             let (kind, stored) = entry.k_quant().filter(|_| self.entry(&format!("{name}.bias")).is_err())?;
@@ -30,7 +35,7 @@ impl Weights<'_> {
     /// How much less than a byte for each weight these layers take.
     pub(crate) fn k_quant_saving(&self, names: &[&str]) -> usize {
         let saving = |(entry, kind, _): (&Entry, KQuant, _)| {
-            entry.shape[0] * entry.width() / 256 * (256 - kind.packed_bytes())
+            entry.shape[0] * entry.width() / BLOCK * (BLOCK - kind.packed_bytes())
         };
         self.k_quant_layers(names).into_iter().flatten().map(saving).sum()
     }
@@ -59,6 +64,29 @@ impl Weights<'_> {
         }
         Ok(Some(KQuantMatrix::new(cpu, layers[0].0.width(), &rows)))
     }
+
+    /// Rounds a layer to four bits, and its last `spared` outputs to six. `None` unless the precision is int4 and the
+    /// layer is of whole blocks.
+    pub(crate) fn int4_matrix(&self, layer: &ConvWeights, spared: usize) -> Result<Option<KQuantMatrix>> {
+        const STEP: usize = KQuantMatrix::OUTPUT_STEP;
+        let (outputs, inputs, _) = layer.weight.dims3()?;
+        let fits = layer.bias.is_none() && inputs.is_multiple_of(BLOCK) && outputs.is_multiple_of(STEP);
+        let Some(cpu) = self.backend.tuned().filter(|_| fits && self.precision == Precision::Int4) else {
+            return Ok(None);
+        };
+        let round = |first: usize| {
+            let is_spared = first + STEP > outputs.saturating_sub(spared);
+            let (kind, ggml) =
+                if is_spared { (KQuant::Q6, GgmlDType::Q6K) } else { (KQuant::Q4, GgmlDType::Q4K) };
+            let rows = layer.weight.narrow(0, first, STEP)?.squeeze(2)?.force_contiguous()?;
+            anyhow::Ok((kind, QTensor::quantize(&rows, ggml)?.data()?.into_owned()))
+        };
+        let runs =
+            (0..outputs / STEP).into_par_iter().map(|run| round(run * STEP)).collect::<Result<Vec<_>>>()?;
+        let rows =
+            runs.iter().flat_map(|(kind, blocks)| blocks.chunks(blocks.len() / STEP).map(|row| (*kind, row)));
+        Ok(Some(KQuantMatrix::new(cpu, inputs, &rows.collect::<Vec<_>>())))
+    }
 }
 
 #[cfg(test)]
@@ -66,8 +94,36 @@ mod tests {
     use candle_core::quantized::{GgmlDType, QTensor, gguf_file};
     use candle_core::{Device, Tensor};
 
-    use crate::weights::{Checkpoint, Gguf};
+    use crate::weights::{Checkpoint, ConvWeights, Gguf};
     use crate::{Backend, Precision, read_back};
+
+    #[test]
+    fn int4_rounds_to_four_bits_and_spares_the_last_outputs() {
+        let mut rng = fastrand::Rng::with_seed(2);
+        let values: Vec<_> = (0..32 * 256).map(|_| rng.f32() + rng.f32() - 1.0).collect();
+        let matrix = Tensor::from_vec(values, (32, 256), &Device::Cpu).unwrap();
+        let checkpoint = Checkpoint { tensors: Default::default() };
+        let round = |precision, matrix: &Tensor| {
+            checkpoint
+                .root(Backend::fastest(), precision)
+                .int4_matrix(&ConvWeights::of_matrix(matrix).unwrap(), 16)
+                .unwrap()
+        };
+        let units: Vec<_> = (0..256 * 256).map(|at| f32::from(at / 256 == at % 256)).collect();
+        let found = round(Precision::Int4, &matrix).unwrap().multiply(&units, None);
+        let found = Tensor::from_vec(found, (256, 32), &Device::Cpu).unwrap().t().unwrap();
+        let [four, six] = [0, 16].map(|first| {
+            let energy = |x: &Tensor| {
+                read_back::<f32>(&x.narrow(0, first, 16).unwrap()).unwrap().iter().map(|x| x * x).sum::<f32>()
+            };
+            10.0 * (energy(&matrix) / energy(&(&found - &matrix).unwrap())).log10()
+        });
+        assert!((21.0..26.0).contains(&four) && six > 33.0, "{four} {six}");
+        assert!(
+            round(Precision::Int8, &matrix).is_none()
+                && round(Precision::Int4, &matrix.narrow(1, 0, 64).unwrap()).is_none()
+        );
+    }
 
     #[test]
     fn a_files_blocks_are_multiplied_as_candle_reads_them() {

@@ -26,6 +26,7 @@ use crate::backend::from_rows;
 use crate::{Backend, Precision};
 pub use conv::ConvWeights;
 pub use gguf::Gguf;
+pub(crate) use k_quant::BLOCK;
 pub use listing::Listing;
 pub use manifest::Manifest;
 use manifest::{DIRECTION, MAGNITUDE};

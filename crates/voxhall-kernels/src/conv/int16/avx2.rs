@@ -6,7 +6,6 @@ use std::mem::transmute;
 use super::{ROUNDER, ROW_LENGTH};
 use crate::conv::Line;
 use crate::conv::tile::{Prefetch, Product, Staged, rounded_lines};
-use crate::vector::LINE;
 
 const LANES: usize = 8;
 
@@ -95,16 +94,8 @@ impl<const NARROW: bool> Product<'_, NARROW> {
                 let scales = weights.cast::<[__m256; 2]>();
                 weights = weights.add(1);
                 for pair in 0..pairs {
-                    let line = self.lines.as_ptr().add(pair * self.rows + top).cast::<[i32; LINE]>();
-                    for word in 0..LINE {
-                        let both = *weights;
-                        weights = weights.add(1);
-                        _mm_prefetch::<_MM_HINT_T0>(next.cast());
-                        next = next.wrapping_byte_add(ahead.step);
-                        for (row, sum) in sums.iter_mut().enumerate() {
-                            multiply_add(sum, _mm256_set1_epi32((*line.add(row))[word]), both);
-                        }
-                    }
+                    let line = self.lines.as_ptr().add(pair * self.rows + top);
+                    multiply_lines::<HEIGHT>(&mut sums, line, &mut weights, (&mut next, ahead.step));
                 }
                 for (row, (sum, result)) in sums.iter().zip(result.iter_mut()).enumerate() {
                     let step = _mm256_set1_ps(*self.steps.get_unchecked(top + row));
@@ -122,24 +113,62 @@ impl<const NARROW: bool> Product<'_, NARROW> {
     }
 }
 
-/// The tallest tile needs all sixteen registers, and LLVM spills its sums if it may reorder these.
+/// Adds a line of inputs times their weights to each row's sums, and moves `weights` and `next` on.
+///
+/// The tallest tile needs all sixteen registers, and LLVM spills its sums, which halves the rate.
+///
+/// # Safety
+/// There must be `HEIGHT` lines from `line` on, and a pair of vectors of weights for each word of one.
 #[inline]
 #[target_feature(enable = "avx2")]
-fn multiply_add(sums: &mut [__m256i; 2], x: __m256i, weights: [__m256i; 2]) {
-    // SAFETY: The instructions touch only these registers, and their feature is enabled.
+unsafe fn multiply_lines<const HEIGHT: usize>(
+    sums: &mut [[__m256i; 2]],
+    line: *const Line,
+    weights: &mut *const [__m256i; 2],
+    (next, step): (&mut *const f32, usize),
+) {
+    macro_rules! with_rows {
+        ($($row:literal: $low:ident $high:ident),*) => {{
+            $(let [mut $low, mut $high] = sums[$row];)*
+            std::arch::asm!(
+                "2:",
+                "vmovdqa {first}, [{weights}]",
+                "vmovdqa {second}, [{weights} + 32]",
+                "prefetcht0 [{next}]",
+                $(
+                    concat!("vpbroadcastd {x}, [{word} + 64 * ", $row, "]"),
+                    "vpmaddwd {product}, {x}, {first}",
+                    concat!("vpaddd {", stringify!($low), "}, {", stringify!($low), "}, {product}"),
+                    "vpmaddwd {x}, {x}, {second}",
+                    concat!("vpaddd {", stringify!($high), "}, {", stringify!($high), "}, {x}"),
+                )*
+                "add {weights}, 64",
+                "add {next}, {step}",
+                "add {word}, 4",
+                // Lines are aligned, so the last word is followed by an address that is.
+                "test {word:l}, 63",
+                "jnz 2b",
+                $($low = inout(ymm_reg) $low, $high = inout(ymm_reg) $high,)*
+                first = out(ymm_reg) _,
+                second = out(ymm_reg) _,
+                x = out(ymm_reg) _,
+                product = out(ymm_reg) _,
+                word = inout(reg) line => _,
+                weights = inout(reg) *weights,
+                next = inout(reg) *next,
+                step = in(reg) step,
+                options(readonly, nostack),
+            );
+            $(sums[$row] = [$low, $high];)*
+        }};
+    }
+    // SAFETY: As the caller promises.
     unsafe {
-        std::arch::asm!(
-            "vpmaddwd {product}, {x}, {first}",
-            "vpaddd {low}, {low}, {product}",
-            "vpmaddwd {x}, {x}, {second}",
-            "vpaddd {high}, {high}, {x}",
-            low = inout(ymm_reg) sums[0],
-            high = inout(ymm_reg) sums[1],
-            x = inout(ymm_reg) x => _,
-            product = out(ymm_reg) _,
-            first = in(ymm_reg) weights[0],
-            second = in(ymm_reg) weights[1],
-            options(pure, nomem, nostack, preserves_flags),
-        );
+        match HEIGHT {
+            2 => with_rows!(0: a b, 1: c d),
+            4 => with_rows!(0: a b, 1: c d, 2: e f, 3: g h),
+            6 => with_rows!(0: a b, 1: c d, 2: e f, 3: g h, 4: i j, 5: k l),
+            _ => unreachable!("AVX2 has no registers for such a tile"),
+        }
     }
 }

@@ -127,7 +127,7 @@ fn weight_bytes([model, codec]: &[Manifest; 2], precision: Precision, clones: bo
     let quantised = model.count(is_quantised);
     let others = model.count(|name| !is_quantised(name) && name != TEXT_TABLE);
     let spiky = model.count(|name| {
-        precision == Precision::Int8 && name.contains("predictor") && name.contains("down_proj")
+        precision <= Precision::Int8 && name.contains("predictor") && name.contains("down_proj")
     });
     let codec = codec.count(|name| clones || name.starts_with("decoder."));
     // Winograd's method stores more weights than it is given.
