@@ -144,7 +144,6 @@ impl PackedConv {
     }
 
     /// Whether [`rounded`](Self::rounded) would make a layer of this shape faster on this processor.
-    #[cfg_attr(not(target_arch = "x86_64"), expect(unused_variables))]
     pub fn can_round(cpu: Cpu, spec: &ConvSpec) -> bool {
         #[cfg(target_arch = "x86_64")]
         let has_instructions = int16::is_available(cpu);

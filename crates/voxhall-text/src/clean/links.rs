@@ -5,6 +5,8 @@ use super::style::{MAX_TAG_BYTES, Tags};
 use super::{Cleaner, Effect, Gap, MAX_ADDRESS, Step, phonetics};
 
 const MAX_LABEL: usize = 40;
+/// Of round brackets in an address. Without it, each of many openers would be searched to the limit.
+const MAX_NESTING: i32 = 8;
 const MAX_CITATIONS: usize = 16;
 
 impl Cleaner {
@@ -79,7 +81,7 @@ fn target(text: Ahead, follows_label: bool) -> Option<Ahead> {
     let (start, mut depth) = (text.strip("(")?, 0);
     let end = start.skip(MAX_ADDRESS, |c| {
         depth += i32::from(c == '(') - i32::from(c == ')');
-        depth >= 0 && !c.is_whitespace()
+        (0..=MAX_NESTING).contains(&depth) && !c.is_whitespace()
     });
     let address = start.up_to(end);
     let has_ending = address.split('.').skip(1).any(|ending| ending.starts_with(char::is_alphabetic));
