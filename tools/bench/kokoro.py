@@ -62,6 +62,13 @@ def first_audio(server: Server, text: str) -> float:
         return wait + silence(from_pcm(first + reply.read()))
 
 
+def whole_time(server: Server, text: str) -> float:
+    body, start = json.dumps({"input": text, "response_format": "pcm", "stream": False}).encode(), time.monotonic()
+    with urllib.request.urlopen(f"{server.url}/v1/audio/speech", body) as reply:
+        reply.read()
+    return time.monotonic() - start
+
+
 def main(rounds: int) -> None:
     cores = os.cpu_count() or 1
     whole, divided, rows = Peer(), Peer(threads=1), []
@@ -70,8 +77,8 @@ def main(rounds: int) -> None:
     for peer in (whole, divided):
         peer.speak(long_ids[0])
     print(f"| Round | Voxhall | ONNX Runtime, 1 worker | {cores} workers | Ratio to the better ", end="")
-    print("| First audio | ONNX Runtime | Share |\n|---|---|---|---|---|---|---|---|")
-    row = "| {} | {:.1f} | {:.1f} | {:.1f} | {:.2f} | {:.0f} ms | {:.0f} ms | {:.2f} |"
+    print("| First audio | The whole sentence | Share | ONNX Runtime |\n|---|---|---|---|---|---|---|---|---|")
+    row = "| {} | {:.1f} | {:.1f} | {:.1f} | {:.2f} | {:.0f} ms | {:.0f} ms | {:.2f} | {:.0f} ms |"
     with serving(voxhall("kokoro")) as server:
         for number in range(1, rounds + 1):
             serial = peer_throughput(whole, 1)
@@ -79,9 +86,9 @@ def main(rounds: int) -> None:
             parallel = peer_throughput(divided, cores)
             wait = 1000 * median(first_audio(server, text) for text in LONG_SENTENCES)
             their_wait = 1000 * median(peer_first_audio(whole, ids) for ids in long_ids)
-            rows.append(
-                (ours, serial, parallel, ours / max(serial, parallel), wait, their_wait, wait / their_wait)
-            )
+            all_of_it = 1000 * median(whole_time(server, text) for text in LONG_SENTENCES)
+            ratio = ours / max(serial, parallel)
+            rows.append((ours, serial, parallel, ratio, wait, all_of_it, wait / all_of_it, their_wait))
             print(row.format(number, *rows[-1]), flush=True)
         print(row.format("Median", *map(median, zip(*rows, strict=True))))
         run = bench_server(server, 4, 30, "--only", "listeners")

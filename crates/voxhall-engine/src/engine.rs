@@ -4,10 +4,13 @@ use std::sync::Arc;
 
 use crate::api::names::find;
 use crate::api::{Error, Limits, ModelInfo, ModelKind, Occupancy, Stats};
-use crate::executor::{Executors, Preprocessor};
+use crate::executor::{Executors, Preprocessor, worker_count};
 use crate::model::{Device, Model, Placement};
 use crate::registry::{ModelHandle, Registry, SpeechModel};
 use crate::sync::lock;
+
+/// Preparing a text takes a few hundredths of the time that speaking it does.
+const WORKERS_PER_TEXT_THREAD: usize = 8;
 
 /// Dropping the engine stops its threads and fails the requests in progress.
 pub struct Engine {
@@ -22,7 +25,7 @@ impl Engine {
         let engine = Self {
             registry: Arc::default(),
             executors: Executors::new(limits),
-            text_thread: Preprocessor::default(),
+            text_thread: Preprocessor::new(worker_count().div_ceil(WORKERS_PER_TEXT_THREAD)),
         };
         engine.executors.start(&Device::CPU)?;
         models.into_iter().try_for_each(|model| engine.register(model))?;
@@ -100,7 +103,7 @@ impl Engine {
 
     /// Whether a step has outlasted [`Limits::step_timeout`]. New requests are refused meanwhile.
     pub fn is_stuck(&self) -> bool {
-        self.executors.is_stuck() || self.text_thread.watchdog.is_stuck(self.limits().step_timeout)
+        self.executors.is_stuck() || self.text_thread.is_stuck(self.limits().step_timeout)
     }
 
     pub(crate) fn ensure_running(&self) -> Result<(), Error> {

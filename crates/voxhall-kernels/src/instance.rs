@@ -13,10 +13,44 @@ const TASK_VALUES: usize = 8192;
 /// Rows that go through Snake together, which hides the sine's latency.
 const ROWS: usize = 4;
 
+/// Those of one channel.
+#[derive(Clone, Copy, Debug)]
+pub struct Moments {
+    pub mean: f64,
+    pub variance: f64,
+}
+
+impl Moments {
+    /// For each of a signal's `width` columns.
+    pub fn of_columns(cpu: Cpu, input: &[f32], width: usize) -> Vec<Self> {
+        assert!(!input.is_empty() && input.len().is_multiple_of(width));
+        let piece = piece_len(width);
+        // Sums about the first row lose little to cancellation, and the pieces' are added in a fixed order.
+        let (centre, mut sums) = (&input[..width], vec![0.0; input.len().div_ceil(piece) * 2 * width]);
+        let mut pieces: Vec<_> = input.chunks(piece).zip(sums.chunks_mut(2 * width)).collect();
+        team::for_each(&mut pieces, |_, (rows, sums)| cpu.run(Sums { rows, centre, sums }));
+        let mut totals = vec![0.0; 2 * width];
+        for sums in sums.chunks(2 * width) {
+            totals.iter_mut().zip(sums).for_each(|(total, &sum)| *total += f64::from(sum));
+        }
+        let of_channel = |channel: usize| {
+            let [mean, square] =
+                [channel, width + channel].map(|at| totals[at] / (input.len() / width) as f64);
+            Self { mean: mean + f64::from(centre[channel]), variance: (square - mean * mean).max(0.0) }
+        };
+        (0..width).map(of_channel).collect()
+    }
+}
+
+fn piece_len(width: usize) -> usize {
+    TASK_VALUES.div_ceil(ROWS * width) * ROWS * width
+}
+
 /// `snake(after(normalised(column) · scale + shift))`, for each column.
 #[derive(Clone, Copy)]
 pub struct InstanceNorm<'a> {
     pub input: &'a [f32],
+    pub moments: &'a [Moments],
     pub scale: &'a [f32],
     pub shift: &'a [f32],
     pub epsilon: f32,
@@ -27,25 +61,12 @@ pub struct InstanceNorm<'a> {
 impl InstanceNorm<'_> {
     pub fn run(self, cpu: Cpu) -> Vec<f32> {
         let (width, len) = (self.scale.len(), self.input.len());
-        assert!(len > 0 && len.is_multiple_of(width) && self.shift.len() == width);
-        let piece = TASK_VALUES.div_ceil(ROWS * width) * ROWS * width;
-
-        // Sums about the first row lose little to cancellation, and the pieces' are added in a fixed order.
-        let (centre, mut moments) = (&self.input[..width], vec![0.0; len.div_ceil(piece) * 2 * width]);
-        let mut pieces: Vec<_> = self.input.chunks(piece).zip(moments.chunks_mut(2 * width)).collect();
-        team::for_each(&mut pieces, |_, (rows, sums)| cpu.run(Moments { rows, centre, sums }));
-        let mut totals = vec![0.0; 2 * width];
-        for sums in moments.chunks(2 * width) {
-            totals.iter_mut().zip(sums).for_each(|(total, &sum)| *total += f64::from(sum));
-        }
+        assert!(len.is_multiple_of(width) && self.shift.len() == width && self.moments.len() == width);
+        let piece = piece_len(width);
         let line = |channel: usize| {
-            let [mean, square] = [channel, width + channel].map(|at| totals[at] / (len / width) as f64);
-            let factor = f64::from(self.scale[channel])
-                / ((square - mean * mean).max(0.0) + f64::from(self.epsilon)).sqrt();
-            (
-                factor as f32,
-                (f64::from(self.shift[channel]) - factor * (mean + f64::from(centre[channel]))) as f32,
-            )
+            let Moments { mean, variance } = self.moments[channel];
+            let factor = f64::from(self.scale[channel]) / (variance + f64::from(self.epsilon)).sqrt();
+            (factor as f32, (f64::from(self.shift[channel]) - factor * mean) as f32)
         };
         let (scale, shift): (Vec<_>, Vec<_>) = (0..width).map(line).unzip();
 
@@ -61,14 +82,14 @@ impl InstanceNorm<'_> {
     }
 }
 
-struct Moments<'a> {
+struct Sums<'a> {
     rows: &'a [f32],
     centre: &'a [f32],
     /// Of each column, and then of its squares.
     sums: &'a mut [f32],
 }
 
-impl SimdOp for Moments<'_> {
+impl SimdOp for Sums<'_> {
     type Output = ();
 
     #[inline(always)]

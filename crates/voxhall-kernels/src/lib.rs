@@ -30,7 +30,7 @@ pub use conv::{ConvSpec, Lane, PackedConv, Rows};
 pub use cpu::Cpu;
 pub use depthwise::Depthwise;
 pub use full_attention::{FixedKv, Sampled};
-pub use instance::InstanceNorm;
+pub use instance::{InstanceNorm, Moments};
 pub use int8::Int8Matrix;
 pub use k_quant::{KQuant, KQuantMatrix};
 pub use lstm::Lstm;

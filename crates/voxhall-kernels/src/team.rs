@@ -1,8 +1,9 @@
 //! Fork and join for work that lasts tens of microseconds.
 //!
 //! A token step is hundreds of such pieces, and rayon's workers fall asleep between them. So a thread that
-//! has work hires the others of its pool, and they keep watching for its next piece for a moment. Nobody
-//! waits for a helper to arrive: tasks go to whoever claims them first.
+//! has work hires the others of its pool, and they keep watching for its next piece for a moment. Each has a queue of
+//! its own, so that no counter passes between all the cores, and it gets the same part of each piece, which its cache
+//! may still hold. Nobody waits for a helper to arrive: an absent one's tasks are stolen.
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -20,22 +21,32 @@ const MAX_REMINDERS: usize = 16;
 
 type Work<'a> = &'a (dyn Fn(usize) + Sync);
 
-#[derive(Default)]
 struct Team {
-    /// A `Work` on the leader's stack, valid while any task is unfinished.
-    work: AtomicPtr<()>,
-    unclaimed: AtomicUsize,
-    unfinished: AtomicUsize,
+    /// The leader's is the first.
+    queues: Vec<Queue>,
     /// Helpers who are here, and invitations that nobody has picked up.
     present: AtomicUsize,
     invited: AtomicUsize,
-    rounds: AtomicUsize,
     has_panicked: AtomicBool,
 }
 
+/// One thread's tasks. Cores fetch cache lines in pairs.
+#[derive(Default)]
+#[repr(align(128))]
+struct Queue {
+    /// A `Work` on the leader's stack, valid while any task is unfinished.
+    work: AtomicPtr<()>,
+    /// The index after its last task.
+    end: AtomicUsize,
+    unclaimed: AtomicUsize,
+    unfinished: AtomicUsize,
+    has_helper: AtomicBool,
+}
+
 thread_local! {
-    static TEAM: Arc<Team> = Arc::default();
+    static TEAM: Arc<Team> = Arc::new(Team::new(rayon::current_num_threads()));
     static IS_IN_TASK: Cell<bool> = const { Cell::new(false) };
+    static ROUNDS: Cell<usize> = const { Cell::new(0) };
 }
 
 /// Calls `work` with each item and its index, on the threads of the current rayon pool.
@@ -47,25 +58,45 @@ pub fn for_each<T: Send>(items: &mut [T], work: impl Fn(usize, &mut T) + Sync) {
 
 /// Calls `work` once with each index below `tasks`.
 pub(crate) fn run(tasks: usize, work: Work) {
-    let wanted = tasks.min(rayon::current_num_threads()).saturating_sub(1);
-    if wanted == 0 || IS_IN_TASK.get() {
+    if tasks.min(rayon::current_num_threads()) <= 1 || IS_IN_TASK.get() {
         return (0..tasks).for_each(work);
     }
     TEAM.with(|team| {
-        team.work.store((&raw const work).cast_mut().cast(), Ordering::Relaxed);
-        team.unfinished.store(tasks, Ordering::Relaxed);
-        team.unclaimed.store(tasks, Ordering::Release);
-        team.invite(wanted);
-        while team.take_task() {}
-        while !spin_until(|| team.unfinished.load(Ordering::Acquire) == 0) {}
-        assert!(!team.has_panicked.swap(false, Ordering::Relaxed), "a kernel panicked");
+        let queues = &team.queues[..tasks.min(team.queues.len())];
+        // A helper watches the next queue too, and so must find its own filled first.
+        for index in (1..queues.len()).chain([0]) {
+            let [start, end] = [index, index + 1].map(|edge| edge * tasks / queues.len());
+            let queue = &queues[index];
+            queue.work.store((&raw const work).cast_mut().cast(), Ordering::Relaxed);
+            queue.end.store(end, Ordering::Relaxed);
+            queue.unfinished.store(end - start, Ordering::Relaxed);
+            queue.unclaimed.store(end - start, Ordering::Release);
+        }
+        team.invite(queues.len() - 1);
+        queues.iter().for_each(|queue| while team.take_task(queue) {});
+        queues
+            .iter()
+            .for_each(|queue| while !spin_until(|| queue.unfinished.load(Ordering::Acquire) == 0) {});
+        if team.has_panicked.load(Ordering::Relaxed) {
+            team.has_panicked.store(false, Ordering::Relaxed);
+            panic!("a kernel panicked");
+        }
     });
 }
 
 impl Team {
+    fn new(threads: usize) -> Self {
+        Self {
+            queues: (0..threads).map(|_| Queue::default()).collect(),
+            present: AtomicUsize::new(0),
+            invited: AtomicUsize::new(0),
+            has_panicked: AtomicBool::new(false),
+        }
+    }
+
     fn invite(self: &Arc<Self>, wanted: usize) {
         let (present, invited) = (self.present.load(Ordering::Relaxed), self.invited.load(Ordering::Relaxed));
-        let is_due = self.rounds.fetch_add(1, Ordering::Relaxed).is_multiple_of(ROUNDS_BETWEEN_REMINDERS);
+        let is_due = ROUNDS.replace(ROUNDS.get() + 1).is_multiple_of(ROUNDS_BETWEEN_REMINDERS);
         let reminder = usize::from(is_due && present < wanted && invited < wanted + MAX_REMINDERS);
         for _ in 0..wanted.saturating_sub(present + invited).max(reminder) {
             self.invited.fetch_add(1, Ordering::Relaxed);
@@ -78,28 +109,38 @@ impl Team {
     fn help(self: Arc<Self>) {
         self.present.fetch_add(1, Ordering::Relaxed);
         self.invited.fetch_sub(1, Ordering::Relaxed);
-        let is_needed =
-            self.unfinished.load(Ordering::Relaxed) > 0 && !TEAM.with(|own| Arc::ptr_eq(own, &self));
-        let mut last_task = Instant::now();
-        while is_needed && last_task.elapsed() < LINGER {
-            if spin_until(|| self.take_task()) {
-                last_task = Instant::now();
+        let is_needed = self.queues.iter().any(|queue| queue.unfinished.load(Ordering::Relaxed) > 0)
+            && !TEAM.with(|own| Arc::ptr_eq(own, &self));
+        let threads = self.queues.len();
+        let take_queue = |&index: &usize| !self.queues[index].has_helper.swap(true, Ordering::Relaxed);
+        if is_needed && let Some(own) = (1..threads).find(take_queue) {
+            let mut last_task = Instant::now();
+            while last_task.elapsed() < LINGER {
+                // With everyone here, each steals only from the next, or all would read every queue.
+                let reach = if self.present.load(Ordering::Relaxed) + 1 >= threads { 2 } else { threads };
+                if spin_until(|| {
+                    (own..own + reach).any(|index| self.take_task(&self.queues[index % threads]))
+                }) {
+                    last_task = Instant::now();
+                }
             }
+            self.queues[own].has_helper.store(false, Ordering::Relaxed);
         }
         self.present.fetch_sub(1, Ordering::Relaxed);
     }
 
-    fn take_task(&self) -> bool {
-        let claim = self.unclaimed.fetch_update(Ordering::Acquire, Ordering::Relaxed, |n| n.checked_sub(1));
+    fn take_task(&self, queue: &Queue) -> bool {
+        let claim = queue.unclaimed.fetch_update(Ordering::Acquire, Ordering::Relaxed, |n| n.checked_sub(1));
         let Ok(left) = claim else { return false };
         // SAFETY: the leader set `work` before it offered this task, and waits until the task is finished.
-        let work = unsafe { *self.work.load(Ordering::Relaxed).cast::<Work>() };
+        let work = unsafe { *queue.work.load(Ordering::Relaxed).cast::<Work>() };
+        let index = queue.end.load(Ordering::Relaxed) - left;
         let was_in_task = IS_IN_TASK.replace(true);
-        if catch_unwind(AssertUnwindSafe(|| work(left - 1))).is_err() {
+        if catch_unwind(AssertUnwindSafe(|| work(index))).is_err() {
             self.has_panicked.store(true, Ordering::Relaxed);
         }
         IS_IN_TASK.set(was_in_task);
-        self.unfinished.fetch_sub(1, Ordering::Release);
+        queue.unfinished.fetch_sub(1, Ordering::Release);
         true
     }
 }

@@ -27,6 +27,7 @@ pub use encoding_rs::{Encoding, UTF_8};
 pub use keys::{RepeatedKey, snake_case_keys};
 pub use phonemes::{
     Lexicons, MisakiPhonemizer, PhonemeError, Phonemizer, Phonetic, isolate_espeak, start_espeak,
+    use_own_espeak,
 };
 pub use segment::{Boundary, Piece, Segment, Segmenter, words_to_read};
 pub use subtitles::{Cue, Subtitles, cues};

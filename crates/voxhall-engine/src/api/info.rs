@@ -45,7 +45,8 @@ pub struct ModelInfo {
     pub takes_any_voice: bool,
     /// Whether it can mix its voices. See [`Options::blend`](crate::model::Options::blend).
     pub blends_voices: bool,
-    /// Whether it gives no audio until it has made a whole segment, so that a listener's first should be short.
+    /// Whether it makes a segment all at once, with at most a draft of its start to play meanwhile. Its first
+    /// sentence is not cut short for speed.
     pub speaks_whole_segments: bool,
     /// Empty if unknown, in which case any language is accepted.
     pub languages: Vec<Language>,

@@ -4,6 +4,7 @@ mod preprocessor;
 mod runner;
 pub(crate) mod worker_job;
 
+use std::num::NonZeroUsize;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver, SyncSender, TrySendError};
 use std::sync::{Arc, Mutex};
@@ -20,6 +21,13 @@ use crate::sync::{Waker, Watchdog, lock};
 
 /// Jobs that may arrive during one turn.
 const INBOX_CAPACITY: usize = 1024;
+
+/// The threads that compute a device's steps: one for each physical core, within the process's quota. Two threads of
+/// one core share its vector units, and a step waits for its slowest.
+pub(crate) fn worker_count() -> usize {
+    let asked = std::env::var("RAYON_NUM_THREADS").ok().and_then(|count| count.parse().ok());
+    asked.map_or_else(|| num_cpus::get().min(num_cpus::get_physical()), NonZeroUsize::get)
+}
 
 /// How a job enters a scheduler.
 pub(crate) enum Arrival {
@@ -71,8 +79,9 @@ impl Executors {
         // An executor is one of the pool that its models compute on, so a step begins with no hand-over. No two
         // share a pool, or a GPU's work on the host would wait for the CPU's.
         let name = device.name().to_owned();
-        let pool =
-            rayon::ThreadPoolBuilder::new().thread_name(move |index| format!("voxhall-{name}-{index}"));
+        let pool = rayon::ThreadPoolBuilder::new()
+            .num_threads(worker_count())
+            .thread_name(move |index| format!("voxhall-{name}-{index}"));
         let pool = pool.panic_handler(drop).build().map_err(|_| Error::Unavailable)?;
         let (inbox, arrivals) = mpsc::sync_channel(INBOX_CAPACITY);
         let executor = Arc::new(Executor {

@@ -42,8 +42,8 @@ impl<Input: Send + 'static, Output: Send + 'static> Runner<Input, Output> {
             replicas: replicas.into_iter().map(|(loader, device)| (loader, Target::new(&device))).collect(),
             on_cpu: Target::new(&Device::CPU),
             executors: executors.clone(),
-            preprocessor: Preprocessor::default(),
-            long_preprocessor: Preprocessor::default(),
+            preprocessor: Preprocessor::new(1),
+            long_preprocessor: Preprocessor::new(1),
         })
     }
 

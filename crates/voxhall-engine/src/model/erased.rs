@@ -149,6 +149,10 @@ impl<F: Family> Family for Erased<F> {
         self.0.backlog(own(stream))
     }
 
+    fn after_drafts(&self, stream: &AnyState) -> Option<(usize, Cost)> {
+        self.0.after_drafts(own(stream))
+    }
+
     fn cost_of_segment(&self, segment: &Opaque) -> Option<Cost> {
         self.0.cost_of_segment(segment.get())
     }

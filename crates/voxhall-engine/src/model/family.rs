@@ -7,7 +7,7 @@ use crate::api::{Codes, ModelInfo, PoolUse, Reference, Request, Sampling};
 
 /// A loaded speech model. Tokens, logits and tensors stay behind this trait.
 ///
-/// [`prepare`](Self::prepare) runs on the text thread, [`encode_reference`](Self::encode_reference) on the CPU's
+/// [`prepare`](Self::prepare) runs on a text thread, [`encode_reference`](Self::encode_reference) on the CPU's
 /// executor, and everything else on that of the model's device, where only `advance` and `render` may take
 /// noticeable time. Steps may use rayon, whose pool an executor belongs to. An error from one fails its whole
 /// batch. A fault that is an [`Error`](crate::Error) reaches the caller as it is.
@@ -85,6 +85,12 @@ pub trait Family: Send + Sync + 'static {
         Cost::default()
     }
 
+    /// For a stream whose next audio is a draft of its start: the samples of such drafts still to come, and the cost
+    /// of all the steps beyond its [backlog](Self::backlog), which are due when those have been played.
+    fn after_drafts(&self, _stream: &Self::Stream) -> Option<(usize, Cost)> {
+        None
+    }
+
     /// The cost of a segment's steps of [encoding](Self::encoding_cost) after the next, where that is known.
     fn encoding_backlog(&self, _segment: &Self::Segment) -> Cost {
         Cost::default()
@@ -139,6 +145,9 @@ pub struct Options {
     pub text_first: Option<bool>,
     /// Whether the words of each segment will be asked for.
     pub wants_words: bool,
+    /// Whether a listener is waiting for the segment, with little or nothing to play meanwhile. Only
+    /// [`Family::open`] is told.
+    pub is_awaited: bool,
     /// The phonemes that were given for some of the text. Only [`Family::prepare`] is given them.
     pub phonetics: Vec<voxhall_text::Phonetic>,
 }
@@ -159,6 +168,7 @@ impl Request {
             sampling: self.sampling,
             text_first: self.text_first,
             wants_words: self.timestamps || self.verify,
+            is_awaited: false,
         }
     }
 }

@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Class, Job, Resumption, Scheduler, Time, cpu_load_of, load_of, policy};
+use super::{Class, Job, Resumption, Scheduler, Time, claim_of, cpu_load_of, policy};
 use crate::api::error::contain;
 use crate::api::{Error, Owner};
 
@@ -61,7 +61,7 @@ impl Scheduler {
                 continue;
             }
             if !barred.contains(&(class, None)) && !barred.contains(&(class, owner)) {
-                match self.obstacle(waiting.job.as_ref()) {
+                match self.obstacle(waiting.job.as_ref(), now) {
                     Some(Obstacle::Full) => barred.push((class, None)),
                     Some(Obstacle::ShareUsed) => barred.push((class, owner)),
                     None => {
@@ -87,14 +87,14 @@ impl Scheduler {
         is_short(job) && peers().count() < slots && own().count() < policy::share(slots)
     }
 
-    fn obstacle(&self, job: &dyn Job) -> Option<Obstacle> {
+    fn obstacle(&self, job: &dyn Job, now: Time) -> Option<Obstacle> {
         let active = self.active.iter().map(Box::as_ref);
         let rivals = active.filter(|other| job.class() == Class::Batch || other.class() == Class::Live);
         let fits = |jobs: &[&dyn Job], slots: usize, most_load: f64| {
             let before = jobs.iter().copied();
             let after = before.clone().chain([job]);
             jobs.len() < slots
-                && policy::admits(load_of(before.clone()), load_of(after.clone()), most_load)
+                && policy::admits(claim_of(before.clone(), now), claim_of(after.clone(), now), most_load)
                 && policy::admits(cpu_load_of(before), cpu_load_of(after), most_load)
         };
         let mut jobs: Vec<_> = rivals.collect();

@@ -69,6 +69,13 @@ pub(crate) struct Sequel {
     pub cost: f64,
 }
 
+impl Sequel {
+    /// Both as one, due when the later is.
+    pub fn then(self, later: Self) -> Self {
+        Self { after: self.after + later.after, cost: self.cost + later.cost }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Class {
     /// Someone is playing its audio, or is waiting for its output.
@@ -129,6 +136,11 @@ pub(crate) trait Job: Any + Send {
 
     /// The estimated cost of each second that the job must keep up with. Zero if it has no listener.
     fn demand(&self) -> Cost;
+
+    /// The seconds of audio that its listener has in hand.
+    fn lead(&self, _now: Time) -> f64 {
+        0.0
+    }
 
     /// For a job on a GPU: the share that it also needs of the CPU's time, of which each replica has an equal part.
     fn cpu_demand(&self) -> f64 {

@@ -21,7 +21,6 @@ pub(crate) use timing::Timing;
 use crate::api::error::contain;
 use crate::api::{Error, Limits, Occupancy};
 use crate::model::{Cost, Device};
-use crate::sync::lock;
 
 pub(crate) enum Turn {
     Worked,
@@ -105,7 +104,8 @@ impl Scheduler {
             }
             let (jobs, tickets): (Vec<_>, Vec<_>) = tickets.into_iter().unzip();
             let timing = self.steps.timing();
-            let reserve = policy::reserve(timing, load, self.has_live_queue());
+            let claim = claim_of(self.active.iter().map(Box::as_ref), now);
+            let reserve = policy::reserve(timing, claim, self.has_live_queue());
             let batch = policy::next_batch(now, timing, &tickets, self.limits.max_batch, reserve);
             let Some(cost) = batch.iter().map(|&index| tickets[index].cost).reduce(Cost::with) else {
                 let deadlines = [wake_at, parked_deadline, self.queue_deadline()];
@@ -185,7 +185,7 @@ impl Scheduler {
         let started = clock.now();
         contain(|| first.step(key.verb, jobs.collect(), clock))?;
         let ended = clock.now();
-        lock(&first.target().pace).record(cost.alone(), started..ended);
+        first.target().record(cost.alone(), started..ended);
         self.steps.record(ended - started);
         if has_batch_work {
             self.last_batch_step = ended;
@@ -196,6 +196,12 @@ impl Scheduler {
 
 fn load_of<'a>(jobs: impl Iterator<Item = &'a dyn Job>) -> f64 {
     policy::load(jobs.map(|job| (job.target().number, job.demand().scaled(job.target().pace()))))
+}
+
+/// The same as admission counts it.
+fn claim_of<'a>(jobs: impl Iterator<Item = &'a dyn Job>, now: Time) -> f64 {
+    let claim = |job: &dyn Job| policy::claim(job.demand().scaled(job.target().pace()), job.lead(now));
+    policy::load(jobs.map(|job| (job.target().number, claim(job))))
 }
 
 fn cpu_load_of<'a>(jobs: impl Iterator<Item = &'a dyn Job>) -> f64 {

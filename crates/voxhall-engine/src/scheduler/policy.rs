@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::{BatchKey, Ticket, Time, Timing};
+use super::{BatchKey, Sequel, Ticket, Time, Timing};
 use crate::model::Cost;
 
 /// Below this load, listeners get ahead in the time that is left over, and need no reserve.
@@ -11,6 +11,9 @@ const EASY_LOAD: f64 = 0.6;
 pub(crate) const SENTENCE_ALLOWANCE: f64 = 1.25;
 /// The rest of the device is for starting new streams, for getting ahead and for dips in its speed.
 pub(crate) const MAX_LOAD: f64 = 0.7;
+/// Listeners with [`SAFE_LEAD`] seconds in hand have got ahead and can ride out a dip, so they may fill this much.
+const MAX_LOAD_AHEAD: f64 = 0.9;
+const SAFE_LEAD: f64 = 1.0;
 /// The most of the slots, the queue and the load that one owner may take.
 pub(crate) const OWNER_SHARE: f64 = 0.75;
 /// How far behind real time a whole file may fall, and how long any job may go without a step.
@@ -138,6 +141,11 @@ fn sequel_fits(ticket: &Ticket, dues: &[(Time, f64)], spare: f64, timing: Timing
     })
 }
 
+/// Whether a listener who starts now, with the device to themselves, has this work done before they need it.
+pub(crate) fn can_follow(timing: Timing, sequel: Sequel) -> bool {
+    sequel.cost * SENTENCE_ALLOWANCE + timing.margin() <= sequel.after
+}
+
 /// The earliest deadline that work with nobody to keep up with may have.
 pub(crate) fn background_deadline(now: Time, last_step: Time) -> Time {
     (last_step + SLACK).min(now + COURTESY)
@@ -162,6 +170,15 @@ pub(crate) fn load(demands: impl Iterator<Item = (usize, Cost)>) -> f64 {
         by_model.entry(model).and_modify(|cost| *cost = cost.with(demand)).or_insert(demand);
     }
     by_model.values().fold(0.0, |load, cost| load + cost.alone())
+}
+
+/// What a listener's demand counts for against [`MAX_LOAD`], given the seconds of audio that they have in hand. The
+/// shared part always counts as little as it can, since turning a newcomer away would save none of it.
+pub(crate) fn claim(demand: Cost, lead: f64) -> Cost {
+    let weight =
+        |lead: f64| MAX_LOAD / (MAX_LOAD + (MAX_LOAD_AHEAD - MAX_LOAD) * (lead / SAFE_LEAD).min(1.0));
+    let claim = Cost { shared: demand.shared * weight(SAFE_LEAD), own: demand.own * weight(lead) };
+    if is_real_time(demand) { claim } else { Cost::default() }
 }
 
 /// Whether a job that would take the load from `before` to `after` may start.
@@ -304,6 +321,12 @@ mod tests {
         let gpu = Timing { turn: 0.005 };
         let chunks = [first_chunk(CPU, 0.2, 0.01), first_chunk(gpu, 0.0, 0.08), first_chunk(gpu, 0.25, 0.08)];
         assert_eq!(chunks.map(|seconds| (seconds * 1000.0).round()), [50.0, 10.0, 30.0]);
+    }
+
+    #[test]
+    fn listeners_who_are_ahead_leave_room_for_more() {
+        let room = |lead| MAX_LOAD / claim(Cost { shared: 0.0, own: 0.01 }, lead).own;
+        assert_eq!([0.0, 0.5, 1.0, 60.0].map(|lead| room(lead).round()), [70.0, 80.0, 90.0, 90.0]);
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! What a job's steps run on, and how its cost estimates compare with the clock.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex};
 
 use super::Time;
@@ -23,7 +23,9 @@ pub(crate) struct Target {
     /// Never used again, so that a model's jobs share no batch with those of one that replaces it.
     pub number: usize,
     pub device: Device,
-    pub(super) pace: Mutex<Pace>,
+    pace: Mutex<Pace>,
+    /// The bits of that pace's factor, which every turn reads for every job.
+    factor: AtomicU64,
 }
 
 impl Target {
@@ -33,17 +35,25 @@ impl Target {
             number: NEXT.fetch_add(1, Ordering::Relaxed),
             device: device.clone(),
             pace: Mutex::default(),
+            factor: Pace::default().factor().to_bits().into(),
         })
     }
 
     /// Multiplies its estimates into seconds on this hardware.
     pub fn pace(&self) -> f64 {
-        lock(&self.pace).factor()
+        f64::from_bits(self.factor.load(Ordering::Relaxed))
+    }
+
+    /// Records a step for which its pace predicted `expected` seconds.
+    pub(super) fn record(&self, expected: f64, step: Range<Time>) {
+        let mut pace = lock(&self.pace);
+        pace.record(expected, step);
+        self.factor.store(pace.factor().to_bits(), Ordering::Relaxed);
     }
 }
 
 #[derive(Clone, Copy)]
-pub(super) struct Pace {
+struct Pace {
     measured: f64,
     estimated: f64,
     last_step: Time,
@@ -57,12 +67,11 @@ impl Default for Pace {
 }
 
 impl Pace {
-    pub fn factor(self) -> f64 {
+    fn factor(self) -> f64 {
         self.measured / self.estimated
     }
 
-    /// Records a step for which this pace predicted `expected` seconds.
-    pub fn record(&mut self, expected: f64, step: Range<Time>) {
+    fn record(&mut self, expected: f64, step: Range<Time>) {
         let measured = (step.end - step.start).clamp(expected / OUTLIER, expected * OUTLIER);
         let estimated = expected / self.factor();
         let idle = (step.start - self.last_step - IDLE_MEMORY).max(0.0);

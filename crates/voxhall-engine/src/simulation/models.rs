@@ -33,7 +33,7 @@ pub struct Profile {
     /// What is wrong with the first so many takes of each segment.
     pub flaw: Option<(Flaw, u64)>,
     pub takes_vary: bool,
-    /// Whether a segment has no audio until it is all made.
+    /// Whether a segment has no audio until it is all made, but for a draft of its start if that is awaited.
     pub is_whole: bool,
     pub is_on_gpu: bool,
     /// For a model that clones: the steps of encoding a voice.
@@ -77,6 +77,8 @@ pub struct Stream {
     prefill_steps: usize,
     tokens: usize,
     frames: usize,
+    /// The frames that are made first by themselves, and then again with the rest.
+    drafted: usize,
     rendered: usize,
     /// Samples in the request's earlier segments.
     offset: usize,
@@ -195,6 +197,11 @@ impl Family for TokenModel {
                 Some(Flaw::NeverStops) => usize::MAX,
                 _ => words * FRAMES_PER_WORD,
             },
+            drafted: if self.profile.is_whole && options.is_awaited {
+                words * FRAMES_PER_WORD / 4
+            } else {
+                0
+            },
             rendered: 0,
             offset: carry.unwrap_or(0),
             _lease: self.pool.clone(),
@@ -206,11 +213,13 @@ impl Family for TokenModel {
     }
 
     fn progress(&self, stream: &Stream) -> Progress {
-        let frames = stream.tokens / self.profile.tokens_per_frame;
+        let made = stream.tokens / self.profile.tokens_per_frame;
+        let frames = made.saturating_sub(stream.drafted);
         let limit = (frames == self.profile.max_frames).then_some(End::Runaway);
         let end = (frames == stream.frames).then_some(End::Stop).or(limit);
         let is_withheld = self.profile.is_whole && end.is_none();
-        Progress { ready: if is_withheld { 0 } else { frames * FRAME - stream.rendered }, end }
+        let playable = if is_withheld { made.min(stream.drafted) } else { frames };
+        Progress { ready: playable * FRAME - stream.rendered, end }
     }
 
     fn cost(&self, stream: &Stream, step: Step) -> Cost {
@@ -225,7 +234,17 @@ impl Family for TokenModel {
     }
 
     fn backlog(&self, stream: &Stream) -> Cost {
-        self.cost_of_whole(stream.frames, stream.tokens + 1).unwrap_or_default()
+        let tokens = (stream.tokens + 1).checked_sub(stream.drafted * self.profile.tokens_per_frame);
+        tokens
+            .filter(|&made| made > 0)
+            .and_then(|made| self.cost_of_whole(stream.frames, made))
+            .unwrap_or_default()
+    }
+
+    fn after_drafts(&self, stream: &Stream) -> Option<(usize, Cost)> {
+        let made = stream.tokens / self.profile.tokens_per_frame;
+        let left = stream.drafted.checked_sub(made).filter(|&left| left > 0)?;
+        Some((left * FRAME, self.cost_of_whole(left - 1 + stream.frames, 0)?))
     }
 
     fn cost_of_segment(&self, Segment { words, .. }: &Segment) -> Option<Cost> {

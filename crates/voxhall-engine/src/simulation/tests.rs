@@ -254,20 +254,27 @@ fn a_listener_keeps_playing_by_preempting_a_whole_file_or_else_by_the_reserve() 
 }
 
 #[test]
-fn a_brief_opening_is_not_played_until_the_rest_of_its_sentence_can_follow() {
+fn a_draft_is_not_played_until_the_rest_of_its_sentence_can_follow() {
     for seed in 0..20 {
         let mut world = World::new(&[BY_SENTENCE], Limits::default());
         let mut rng = fastrand::Rng::with_seed(seed);
         for _ in 0..12 {
-            world.call(0, rng.f64() * 12.0, 1, 1).request.text =
-                format!("When the rain had stopped,{} home.", " onward".repeat(rng.usize(10..24)));
+            world.call(0, rng.f64() * 18.0, 1, rng.usize(16..30));
         }
         world.run();
         assert_no_gaps(&world);
-        assert!(world.callers.iter().all(|caller| caller.result().is_ok()));
-        let first = world.callers.iter().min_by(|a, b| a.arrives.total_cmp(&b.arrives)).unwrap();
-        assert!(first.first_audio() < 0.6, "{}", first.first_audio());
+        world.callers.iter().for_each(assert_whole);
     }
+    let alone = |slowness| {
+        let mut world = World::new(&[Profile { slowness, ..BY_SENTENCE }], Limits::default());
+        world.call(0, 0.0, 1, 20).request.delivery = Delivery::Whole;
+        world.call(0, 10.0, 1, 20);
+        world.run();
+        assert_no_gaps(&world);
+        world.callers[1].first_audio() / world.callers[0].first_audio()
+    };
+    // On a slow machine, a draft alone would not last until the rest is made.
+    assert!(alone(0.5) < 0.1 && (0.5..1.25).contains(&alone(3.0)), "{} {}", alone(0.5), alone(3.0));
 }
 
 #[test]

@@ -171,6 +171,10 @@ impl Job for SpeechJob {
         self.member.model.family.cost_per_second().scaled(self.audio_rate())
     }
 
+    fn lead(&self, now: Time) -> f64 {
+        self.playback.lead(now)
+    }
+
     fn cpu_demand(&self) -> f64 {
         let model = &self.member.model;
         model.encoding_load() * model.devices as f64 * self.audio_rate()

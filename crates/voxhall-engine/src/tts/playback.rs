@@ -157,7 +157,17 @@ impl Playback {
     }
 
     pub fn is_playing(&self, now: Time) -> bool {
-        self.runs_dry_at.is_some_and(|dry| dry > now)
+        self.lead(now) > 0.0
+    }
+
+    /// The seconds of audio that the listener has yet to play.
+    pub fn lead(&self, now: Time) -> f64 {
+        self.runs_dry_at.map_or(0.0, |dry| (dry - now).max(0.0))
+    }
+
+    /// The seconds of audio so far, sent or not.
+    pub fn length(&self) -> f64 {
+        self.output_seconds(self.sent + self.unsent.len() + self.owed)
     }
 
     /// Notes what the reader and the clock have done, and says whether there is room for more.

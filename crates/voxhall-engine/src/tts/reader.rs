@@ -44,7 +44,7 @@ impl ScriptReader {
         let is_live = self.cast.request.delivery == Delivery::Live;
         self.segmenter = match self.cast.request.chunk_for(model) {
             Some(bytes) => segmenter.in_chunks(bytes, is_live),
-            None if model.speaks_whole_segments && is_live => segmenter.opening_briefly(),
+            None if model.speaks_whole_segments => segmenter.starting_whole(),
             None => segmenter,
         };
         self.suit_member();

@@ -23,6 +23,9 @@ const LONGEST_PIECE: usize = 4;
 /// In seconds: the pause after a take that was cut short in its quiet, which is pause enough.
 const LEAST_PAUSE: f64 = 0.01;
 
+/// In seconds: a listener who has been given less than this before a segment is taken to be waiting for it.
+const LEAST_COVER: f64 = 1.0;
+
 /// One attempt at a passage.
 pub(super) struct Take {
     passage: Passage,
@@ -126,8 +129,11 @@ impl SpeechJob {
         let CastMember { model, reviewer, .. } = self.member.as_ref();
         self.has_opened = true;
         self.playback.begin_segment(model.info.sample_rate)?;
+        // The clock plays no part, so that a seed repeats its audio.
+        let cover = self.playback.length();
         let options = Options {
             seed: self.spec.seed.wrapping_add(next.retakes * RETAKE_SEED_STEP),
+            is_awaited: !self.playback.is_whole() && reviewer.is_none() && cover < LEAST_COVER,
             ..options_of(&self.member)
         };
         self.take = Some(Take {

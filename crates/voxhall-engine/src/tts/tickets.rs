@@ -60,11 +60,24 @@ impl SpeechJob {
         let mut tickets = Vec::new();
         let samples = chunk.min(progress.ready);
         let is_complete = samples == chunk || progress.end.is_some();
-        let can_render = is_complete || samples > 0 && firm_deadline.is_some();
+        let backlog = self.member.model.family.backlog(stream).scaled(conditions.pace).alone();
+        let after_drafts = self.member.model.family.after_drafts(stream).map(|(samples, cost)| Sequel {
+            after: self.playback.seconds(samples),
+            cost: cost.scaled(conditions.pace).alone(),
+        });
+        // A draft is held back until both the next audio and the rest can follow it in time.
+        let next = (is_starting && self.member.model.info.speaks_whole_segments && progress.end.is_none())
+            .then(|| Sequel {
+                after: self.playback.seconds(progress.ready),
+                cost: cost(Step::Advance).alone() + backlog,
+            });
+        let rest = next.map(|next| after_drafts.map_or(next, |later| next.then(later)));
+        let is_held = next.into_iter().chain(rest).any(|sequel| !policy::can_follow(timing, sequel));
+        let can_render = is_complete && !is_held || samples > 0 && firm_deadline.is_some();
         if can_render {
             let leads =
                 is_complete || policy::is_urgent(timing, lead - cost(Step::Render { samples }).alone());
-            let sequel = self.sequel(progress, conditions);
+            let sequel = rest.or_else(|| self.sequel(progress, conditions));
             let is_ending = progress.end.is_some() && self.member.model.info.samples_tokens && !is_starting;
             let render =
                 Ticket { sequel, is_ending, ..ticket(RENDER, Step::Render { samples }, deadline, leads) };
@@ -80,7 +93,7 @@ impl SpeechJob {
             // For throughput, streams that can finish go first, and make way for others to fill the batch.
             let shift = if self.playback.keeps_time(conditions) { banked - making } else { timing.turn };
             let mut advance = ticket(ADVANCE, Step::Advance, deadline + shift, true);
-            advance.backlog = self.member.model.family.backlog(stream).scaled(conditions.pace).alone();
+            (advance.backlog, advance.sequel) = (backlog, after_drafts.filter(|_| advance.is_firm));
             let is_safe = !policy::is_urgent(timing, lead + shift - advance.cost.alone() - advance.backlog)
                 && self.playback.keeps_time(conditions);
             if let Some(left) = self.priority_steps.filter(|&left| is_safe && (left > 0 || !advance.is_firm))

@@ -168,7 +168,7 @@ impl<N: Network> Backbone<N> {
     fn step(&self, sequences: &mut [&mut Sequence], teacher: Option<&mut Teacher>) -> Result<()> {
         let batch = self.gather(sequences, self.slice);
         let count = self.network.picks();
-        let eager = Eager { backend: self.backend, batch: &batch, teacher };
+        let eager = Eager { teacher, ..Eager::new(self.backend, &batch) };
         let picks =
             self.run(self.graphs.as_ref(), eager, batch.tokens.len(), batch.last_rows.len() * count)?;
 

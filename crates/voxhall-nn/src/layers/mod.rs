@@ -30,6 +30,6 @@ pub use quantiser::AngleQuantiser;
 pub use relative_attention::RelativeAttention;
 pub(crate) use rowwise::Function;
 pub use rowwise::{LayerNorm, RowFunction, Snake};
-pub use styled::StyledNorm;
+pub use styled::{Moments, StyledNorm, channel_moments};
 pub use voxhall_kernels::Activation;
 pub(crate) use window::Window;

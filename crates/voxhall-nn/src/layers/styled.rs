@@ -3,13 +3,14 @@
 use ::voxhall_kernels as kernels;
 use anyhow::{Result, ensure};
 use candle_core::Tensor;
+pub use kernels::Moments;
 
 use super::rowwise::{BorrowedSnake, Snake};
 use super::{Activation, Conv, LayerNorm};
-use crate::Backend;
-use crate::backend::reference::{activate, standardise};
+use crate::backend::reference::activate;
 use crate::backend::{Values, from_rows};
 use crate::weights::ConvWeights;
+use crate::{Backend, read_back};
 
 pub struct StyledNorm {
     backend: Backend,
@@ -47,18 +48,24 @@ impl StyledNorm {
         LayerNorm::new(self.backend, scale, shift, self.after)?.forward(x, None)
     }
 
-    /// Normalises each channel over the whole signal.
-    pub fn of_channels(&self, x: &Tensor, style: &Tensor) -> Result<Tensor> {
+    /// Normalises each channel by its moments over the whole signal, unless others are `given`.
+    pub fn of_channels(&self, x: &Tensor, style: &Tensor, given: Option<&[Moments]>) -> Result<Tensor> {
         let ((scale, shift), (rows, width)) = (self.scale_and_shift(style)?, x.dims2()?);
         ensure!(rows > 0 && scale.dims() == [width], "a norm of {:?} was given {:?}", scale.dims(), x.dims());
+        let moments = given.map_or_else(|| channel_moments(self.backend, x), |given| Ok(given.to_vec()))?;
         let Some(cpu) = self.backend.tuned() else {
-            let y = standardise(x, 0, Self::EPSILON)?.broadcast_mul(&scale)?.broadcast_add(&shift)?;
-            let y = activate(&y, self.after)?;
+            let row = |of: fn(&Moments) -> f64| {
+                Tensor::from_iter(moments.iter().map(|it| of(it) as f32), x.device())
+            };
+            let spread = (row(|it| it.variance)? + f64::from(Self::EPSILON))?.sqrt()?;
+            let y = x.broadcast_sub(&row(|it| it.mean)?)?.broadcast_div(&spread)?;
+            let y = activate(&y.broadcast_mul(&scale)?.broadcast_add(&shift)?, self.after)?;
             return self.snake.as_ref().map_or(Ok(y.clone()), |snake| snake.forward_reference(&y));
         };
         let snake = self.snake.as_ref().map(Snake::borrow).transpose()?;
         let kernel = kernels::InstanceNorm {
             input: &Values::of(x)?,
+            moments: &moments,
             scale: &Values::of(&scale)?,
             shift: &Values::of(&shift)?,
             epsilon: Self::EPSILON,
@@ -67,4 +74,15 @@ impl StyledNorm {
         };
         from_rows(kernel.run(cpu), width)
     }
+}
+
+/// Those of each channel, over the whole of a signal that is not empty.
+pub fn channel_moments(backend: Backend, x: &Tensor) -> Result<Vec<Moments>> {
+    if let Some(cpu) = backend.tuned() {
+        return Ok(Moments::of_columns(cpu, &Values::of(x)?, x.dim(1)?));
+    }
+    let means = x.mean(0)?;
+    let variances = x.broadcast_sub(&means)?.sqr()?.mean(0)?;
+    let both = read_back::<f32>(&means)?.into_iter().zip(read_back::<f32>(&variances)?);
+    Ok(both.map(|(mean, variance)| Moments { mean: mean.into(), variance: variance.into() }).collect())
 }

@@ -110,7 +110,7 @@ fn the_lstm_and_the_styled_norm_equal_reference() {
         let (frequency, depth) = (random(rng, &[inputs]), random(rng, &[inputs]));
         assert_tuned_equals_reference(case, |backend| {
             let snake = (case % 2 == 0).then(|| Snake { frequency: frequency.clone(), depth: depth.clone() });
-            StyledNorm::new(backend, project.clone(), after, snake)?.of_channels(&x, &style)
+            StyledNorm::new(backend, project.clone(), after, snake)?.of_channels(&x, &style, None)
         });
     }
 }

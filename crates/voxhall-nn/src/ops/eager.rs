@@ -9,7 +9,7 @@ use super::{Gather, Input, Ops, Per};
 use crate::Backend;
 use crate::backend::reference::select_rows;
 use crate::kv::{KvPool, Positions};
-use crate::layers::{AttentionRows, GroupedLinear, Linear, PagedAttention, Rope, RowFunction};
+use crate::layers::{AttentionRows, GroupedLinear, Linear, Moments, PagedAttention, Rope, RowFunction};
 use crate::sampling::{self, Draw, FilterOrder};
 
 /// Picks in the sampler's place, to force a sequence. It is given which of the step's picks this is, and the logits.
@@ -19,11 +19,13 @@ pub struct Eager<'a, 'b, B> {
     pub backend: Backend,
     pub batch: &'a B,
     pub teacher: Option<&'a mut Teacher<'b>>,
+    /// What a norm over a whole signal takes in the place of that signal's own.
+    pub moments: Option<&'a [Moments]>,
 }
 
 impl<'a, B> Eager<'a, '_, B> {
     pub fn new(backend: Backend, batch: &'a B) -> Self {
-        Self { backend, batch, teacher: None }
+        Self { backend, batch, teacher: None, moments: None }
     }
 }
 

@@ -20,7 +20,7 @@ pub use lexicon::Lexicons;
 pub use misaki::MisakiPhonemizer;
 pub use phonetic::Phonetic;
 pub(crate) use phonetic::is_ipa;
-pub use worker::{isolate_espeak, start_espeak};
+pub use worker::{isolate_espeak, start_espeak, use_own_espeak};
 
 const INSTALL_HINT: &str = "install it with `sudo apt install espeak-ng` or `brew install espeak-ng`";
 

@@ -3,6 +3,7 @@
 //! Short, valid text can make eSpeak overwrite its stack, and no filter catches every such text. In a
 //! process of its own, that costs one request instead of the server.
 
+use std::cell::RefCell;
 use std::io::{self, BufRead, BufReader, Write};
 use std::process::{Child, ChildStdin};
 use std::sync::mpsc::{self, Receiver};
@@ -24,6 +25,11 @@ type Reply = Result<Vec<Clause>, PhonemeError>;
 /// Set once isolation is on. The worker starts on first use, and again after a crash.
 static WORKER: OnceLock<Mutex<Option<Worker>>> = OnceLock::new();
 
+thread_local! {
+    /// Set for a thread that has a worker to itself.
+    static OWN_WORKER: RefCell<Option<Option<Worker>>> = const { RefCell::new(None) };
+}
+
 /// Moves eSpeak NG into a child process. Call it first thing in `main`: the child is this program
 /// again, and never returns from the call.
 pub fn isolate_espeak() {
@@ -42,10 +48,21 @@ pub fn start_espeak() {
     }
 }
 
-/// Reads text with eSpeak, in the worker if isolation is on.
+/// With isolation on, gives this thread a process of its own, so that it waits for no other thread's text.
+pub fn use_own_espeak() {
+    OWN_WORKER.set(Some(None));
+}
+
+/// Reads text with eSpeak, in a worker if isolation is on.
 pub(super) fn clauses(voice: &str, text: &str) -> Reply {
-    let Some(slot) = WORKER.get() else { return read_here(voice, text) };
-    let mut slot = slot.lock().unwrap_or_else(PoisonError::into_inner);
+    let Some(shared) = WORKER.get() else { return read_here(voice, text) };
+    OWN_WORKER.with_borrow_mut(|own| match own {
+        Some(slot) => read_in(slot, voice, text),
+        None => read_in(&mut shared.lock().unwrap_or_else(PoisonError::into_inner), voice, text),
+    })
+}
+
+fn read_in(slot: &mut Option<Worker>, voice: &str, text: &str) -> Reply {
     // An earlier text may have damaged the worker, so a failure counts only in a fresh one.
     let answered = slot.take().and_then(|worker| worker.ask(voice, text).ok());
     let (worker, reply) = answered

@@ -13,11 +13,6 @@ pub(super) const MAX_CHARS: usize = 300;
 const MIN_CLAUSE_CHARS: usize = 40;
 /// A text's opening clause is spoken by itself only if its sentence goes on for this long.
 const MIN_REST_CHARS: usize = 16;
-/// A brief opening ends within this range of characters, or failing that at the next gap.
-const BRIEF_CHARS: std::ops::RangeInclusive<usize> = 14..=40;
-/// A speaker can draw breath before these words, each of which is shorter than [`MIN_REST_CHARS`].
-const PHRASE_STARTS: &str = "about after and as at because before but by for from if in into on or over since so that \
-    through to under until when where which while who with without";
 
 const CLAUSE_MARKS: &[char] = &[',', ';', ':', '—', '–', '…', '،', '؛'];
 const WIDE_CLAUSE_MARKS: &[char] = &['，', '、', '；', '：'];
@@ -27,8 +22,6 @@ pub(super) const GAPS: &[char] = &[' ', LINE, PARAGRAPH];
 pub(super) struct Cutter<'a> {
     /// Lets speech start without waiting for the end of a long sentence.
     pub starts_short: bool,
-    /// With `starts_short`: ends after a few words, even where there is no clause mark.
-    pub is_brief: bool,
     /// The most bytes in a segment, in place of [`MAX_CHARS`].
     pub chunk: Option<usize>,
     /// Whether a tiny sentence is joined to a neighbour on its line.
@@ -49,16 +42,13 @@ impl Cutter<'_> {
     pub fn first(self, text: &str) -> Cut {
         let (mut last_clause, mut last_word, mut last_gap) = (None, None, None);
         let mut limit = self.chunk.map_or(MAX_CHARS, |_| usize::MAX);
-        // Where a brief opening would best end, after how good a place that is.
-        let mut brief: Option<([bool; 3], usize)> = None;
         // The latest `[tag]`, and how far ahead anything has been looked for.
         let (mut tag, mut horizon) = (0..0, 0);
         for (count, (at, c)) in text.char_indices().enumerate() {
             let is_gap = GAPS.contains(&c);
             if count == limit || !is_gap && self.chunk.is_some_and(|bytes| at + c.len_utf8() > bytes) {
                 let anywhere = if tag.contains(&at) { tag.start } else { at };
-                let len =
-                    brief.map(|(_, at)| at).or(last_clause).or(last_word).or(last_gap).unwrap_or(anywhere);
+                let len = last_clause.or(last_word).or(last_gap).unwrap_or(anywhere);
                 return Cut { len, ends_sentence: false, decided_at: horizon.max(at) };
             }
             if tag.contains(&at) {
@@ -114,17 +104,6 @@ impl Cutter<'_> {
             last_gap = Some(at);
             if !has_number && !meets_number {
                 last_word = last_gap;
-            }
-            let is_in_reach =
-                count >= *BRIEF_CHARS.start() && (count <= *BRIEF_CHARS.end() || brief.is_none());
-            if self.starts_short && self.is_brief && is_in_reach && (is_clause || last_word == last_gap) {
-                let starts_phrase = PHRASE_STARTS
-                    .split(' ')
-                    .any(|word| next.strip_prefix(word).is_some_and(|rest| rest.starts_with(' ')));
-                // A phrase seldom ends with a word as short as "the" or "of".
-                let rank = [is_clause, starts_phrase, last.len() > 3];
-                brief = brief.max(Some((rank, at)));
-                limit = limit.min(count.max(*BRIEF_CHARS.end()) + MIN_REST_CHARS);
             }
         }
         Cut { len: text.len(), ends_sentence: true, decided_at: text.len() }

@@ -124,7 +124,6 @@ pub struct Segmenter {
     /// Set when nothing could be given, until something changes.
     is_starved: bool,
     starts_short: bool,
-    is_brief: bool,
     chunk: Option<usize>,
     joins_sentences: bool,
     joins_tiny: bool,
@@ -140,10 +139,9 @@ impl Segmenter {
         Self { is_open: true, ..Self::new(text, style) }
     }
 
-    /// A long first sentence is cut after its first few words, for a model that is silent until it has made a whole
-    /// segment.
-    pub fn opening_briefly(self) -> Self {
-        Self { is_brief: true, ..self }
+    /// The first sentence is not cut at a clause, however long it is.
+    pub fn starting_whole(self) -> Self {
+        Self { starts_short: false, ..self }
     }
 
     /// No segment has more than `bytes`, which must be at least 100. Unless the text is open, the whole sentences
@@ -203,13 +201,7 @@ impl Segmenter {
 
     fn cutter(&self) -> Cutter<'_> {
         let language = self.style.language.as_deref().unwrap_or_default();
-        Cutter {
-            starts_short: self.starts_short,
-            is_brief: self.is_brief,
-            chunk: self.chunk,
-            joins_tiny: self.joins_tiny,
-            language,
-        }
+        Cutter { starts_short: self.starts_short, chunk: self.chunk, joins_tiny: self.joins_tiny, language }
     }
 
     /// Keeps enough cleaned text in hand to decide any cut.

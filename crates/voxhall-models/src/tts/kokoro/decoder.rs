@@ -91,6 +91,15 @@ fn add_branch(stages: &mut Vec<Stage>, source: &Source, block: &str, rate: usize
 }
 
 impl Stage {
+    pub fn is_in_generator(&self) -> bool {
+        !matches!(self.layer, Layer::Block { .. })
+    }
+
+    /// Whether it is one of the generator's that start with a norm of `x`.
+    pub fn has_generator_norm(&self) -> bool {
+        matches!(self.layer, Layer::FirstHalf(_) | Layer::SecondHalf { .. })
+    }
+
     pub fn describe<O: SignalOps>(
         &self,
         ops: &mut O,

@@ -2,11 +2,13 @@
 
 use anyhow::{Context, Result};
 use candle_core::{Device, Tensor};
+use voxhall_nn::layers::channel_moments;
 use voxhall_nn::ops::{Eager, Extent, Graphs, Limits, Per, SignalOps};
-use voxhall_nn::{Precision, read_back};
+use voxhall_nn::{Backend, Precision, read_back};
 
 use super::FRAME;
 use super::decoder::{self, Signals, Stage};
+use super::drafts::Norms;
 use super::excitation::{BINS, HOP};
 use super::plan::{MOST_FRAMES, Plan, Size, Work};
 use super::source::Source;
@@ -55,17 +57,7 @@ pub(super) fn plan(plan: &mut Plan, source: &Source) -> Result<()> {
     let (summary, text, _) = source.weights("decoder.decoder.asr_res.0")?.weight.dims3()?;
     let limits = Limits { rows: MOST_FRAMES.div_ceil(UNIT), streams: 1 };
     let Some(graphs) = Graphs::record(backend, limits, |ops| describe(ops, &stages, [text, summary]))? else {
-        for stage in stages {
-            plan.add(Size::PerFrame(stage.frame_cost), move |work| {
-                let first = || Signals::new(work.x.clone(), work.hints.clone(), work.excitation.clone());
-                let signals = work.signals.get_or_insert_with(first);
-                stage.describe(&mut Eager::new(backend, &()), signals, &work.timbre)
-            });
-        }
-        plan.add(Size::PerFrame(0), |work| {
-            work.x = work.signals.take().context("the decoder has not run")?.x;
-            Ok(())
-        });
+        add_stages(plan, backend, stages);
         return Ok(());
     };
     plan.map(Size::PerFrame(stages.iter().map(|stage| stage.frame_cost).sum()), move |work| {
@@ -78,6 +70,34 @@ pub(super) fn plan(plan: &mut Plan, source: &Source) -> Result<()> {
         )?)
     });
     Ok(())
+}
+
+fn add_stages(plan: &mut Plan, backend: Backend, stages: Vec<Stage>) {
+    let mut norms = 0..;
+    for stage in stages {
+        if stage.is_in_generator() && !plan.can_draft() {
+            plan.begin_generator();
+        }
+        let norm = stage.has_generator_norm().then(|| norms.next()).flatten();
+        plan.add(Size::PerFrame(stage.frame_cost), move |work| {
+            let first = || Signals::new(work.x.clone(), work.hints.clone(), work.excitation.clone());
+            let signals = work.signals.get_or_insert_with(first);
+            let moments = match (&mut work.norms, norm) {
+                (Norms::Recorded(all), Some(_)) => {
+                    all.push(channel_moments(backend, &signals.x)?);
+                    all.last()
+                }
+                (Norms::Given(all), Some(norm)) => Some(&all[norm]),
+                _ => None,
+            };
+            let ops = &mut Eager { moments: moments.map(Vec::as_slice), ..Eager::new(backend, &()) };
+            stage.describe(ops, signals, &work.timbre)
+        });
+    }
+    plan.add(Size::PerFrame(0), |work| {
+        work.x = work.signals.take().context("the decoder has not run")?.x;
+        Ok(())
+    });
 }
 
 impl Inputs {

@@ -1,10 +1,11 @@
 //! Kokoro-82M: a StyleTTS 2 model that sounds natural, and still speaks several times faster than real time on a CPU.
 //!
-//! It normalises over the whole of an utterance, so none of one's audio is ready until all of it is.
+//! It normalises over the whole of an utterance, so a listener is given a draft of its start while it is made.
 
 mod blocks;
 mod decoder;
 mod decoder_steps;
+mod drafts;
 mod excitation;
 mod files;
 mod generator;
@@ -14,6 +15,7 @@ mod source;
 mod symbols;
 #[cfg(test)]
 mod tests;
+mod track;
 mod voices;
 
 use std::ops::Range;
@@ -22,7 +24,6 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Result, ensure};
 use parking_lot::Mutex;
-use voxhall_audio::ONSET;
 use voxhall_engine::ModelInfo;
 use voxhall_engine::model::{Cost, End, Family, Fault, Model, Options, Progress, Step};
 use voxhall_nn::Precision;
@@ -32,9 +33,11 @@ use crate::memory::Needs;
 use crate::options::LoadOptions;
 use crate::source::onnx::OnnxWeights;
 use crate::tts::lines::{Alphabet, Line};
+use drafts::{CALIBRATION, Calibrations, Drafts, Outlook};
 use plan::{Plan, Work};
 use source::Source;
 use symbols::Symbols;
+use track::Track;
 use voices::Voices;
 
 pub(crate) const LOADER: crate::source::Loader = crate::source::Loader {
@@ -54,9 +57,7 @@ const SAMPLE_RATE: u32 = 24_000;
 const FRAME: usize = 600;
 /// A sound is heard this many frames before its place among the durations, as the makers' timestamps have it too.
 const EARLINESS: usize = 3;
-/// The most silence that is kept at each end of an utterance, in samples. The engine adds the pauses between
-/// sentences.
-const LEAD: usize = FRAME;
+/// The most silence that is kept after an utterance, in samples. The engine adds the pauses between sentences.
 const TAIL_AFTER_MARK: usize = 6 * FRAME;
 const TAIL_IN_PHRASE: usize = FRAME;
 /// With this many ids in the making, each of which takes up to a megabyte, other sentences wait. Their own length
@@ -78,6 +79,7 @@ struct Kokoro {
     prelude: Option<Plan>,
     /// The other stages.
     plan: Plan,
+    calibrations: Calibrations,
     ids_in_making: Arc<AtomicUsize>,
 }
 
@@ -86,12 +88,22 @@ struct Segment {
     line: Line,
     ends_in_mark: bool,
     /// How far it has come through any prelude.
-    draft: Option<Arc<Mutex<Work>>>,
+    prelude: Option<Arc<Mutex<Work>>>,
 }
 
-enum Stream {
-    Making { work: Box<Work>, segment: Segment, _share: Share },
-    Made { audio: Vec<f32>, rendered: usize, words: Vec<Range<usize>> },
+struct Stream {
+    making: Option<Box<Making>>,
+    track: Track,
+    /// In samples of the untrimmed utterance, once its durations are known.
+    words: Vec<Range<usize>>,
+}
+
+struct Making {
+    work: Work,
+    /// Until they have all been made.
+    drafts: Option<Drafts>,
+    segment: Segment,
+    _share: Share,
 }
 
 /// A stream's part of [`MOST_IDS`].
@@ -134,14 +146,54 @@ impl Kokoro {
 
         let mut info = describe(found.id, voices.names().map(str::to_owned).collect());
         info.placement = crate::options::placement(backend);
-        Ok(Self { info, symbols, voices, prelude, plan, ids_in_making: Arc::default() })
+        Ok(Self {
+            info,
+            symbols,
+            voices,
+            prelude,
+            plan,
+            calibrations: Calibrations::new(),
+            ids_in_making: Arc::default(),
+        })
     }
 
     fn start(&self, ids: &[u32], options: &Options) -> Result<Work> {
-        let alone = [(options.voice, 1.0)];
-        let blend = if options.blend.is_empty() { &alone[..] } else { &options.blend };
-        Work::new(ids.to_vec(), &self.voices.style(blend, ids.len()))
+        Work::new(ids.to_vec(), &self.voices.style(&blend_of(options), ids.len()))
     }
+
+    fn outlook(&self, making: &Making) -> Option<Outlook> {
+        making.drafts.as_ref()?.outlook(&self.plan, &making.work)
+    }
+
+    /// In multiply-adds.
+    fn next_step(&self, Making { work, drafts, .. }: &Making) -> usize {
+        let draft = drafts.as_ref().and_then(|drafts| drafts.position(&self.plan, work));
+        self.plan.next_step(draft.unwrap_or_else(|| work.position())).1
+    }
+
+    fn step(&self, Stream { making: slot, track, words }: &mut Stream) -> Result<()> {
+        let Some(Making { work, drafts, segment, .. }) = slot.as_deref_mut() else { return Ok(()) };
+        let mut whole = None;
+        match drafts.as_mut().filter(|_| self.plan.is_at_generator(work)) {
+            Some(drafts) => drafts.step(&self.plan, work, track)?,
+            None => whole = self.plan.speak(work)?,
+        }
+        drafts.take_if(|drafts| drafts.are_done(work));
+        if words.is_empty() && !work.durations.is_empty() {
+            let place =
+                |id: usize| work.durations[..id].iter().sum::<usize>().saturating_sub(EARLINESS) * FRAME;
+            *words = segment.line.words.iter().map(|ids| place(ids.start)..place(ids.end)).collect();
+        }
+        if let Some(audio) = whole {
+            track.add_whole(&audio, if segment.ends_in_mark { TAIL_AFTER_MARK } else { TAIL_IN_PHRASE });
+            *slot = None;
+        }
+        Ok(())
+    }
+}
+
+fn blend_of(options: &Options) -> Vec<(usize, f32)> {
+    if options.blend.is_empty() { vec![(options.voice, 1.0)] } else { options.blend.clone() }
 }
 
 fn describe(id: String, names: Vec<String>) -> ModelInfo {
@@ -162,23 +214,6 @@ pub(crate) fn describe_official() -> ModelInfo {
     describe(files::ID.to_owned(), files::VOICES.split(' ').map(str::to_owned).collect())
 }
 
-/// Trims the silence, and finds the words.
-fn finish(work: &Work, mut audio: Vec<f32>, segment: &Segment) -> Stream {
-    let is_loud = |sample: &f32| sample.abs() >= ONSET;
-    let tail = if segment.ends_in_mark { TAIL_AFTER_MARK } else { TAIL_IN_PHRASE };
-    let start = audio.iter().position(is_loud).unwrap_or(0).saturating_sub(LEAD) / FRAME * FRAME;
-    let end =
-        audio.iter().rposition(is_loud).map_or(audio.len(), |last| (last + tail).next_multiple_of(FRAME));
-    audio.truncate(end);
-    audio.drain(..start);
-    let time = |id: usize| {
-        let frame = work.durations[..id].iter().sum::<usize>().saturating_sub(EARLINESS);
-        (frame * FRAME).saturating_sub(start).min(audio.len())
-    };
-    let words = segment.line.words.iter().map(|ids| time(ids.start)..time(ids.end)).collect();
-    Stream::Made { audio, rendered: 0, words }
-}
-
 impl Family for Kokoro {
     type Segment = Segment;
     type Stream = Stream;
@@ -192,28 +227,30 @@ impl Family for Kokoro {
         let language = options.language.map(|index| self.info.languages[index].code.as_str());
         let reader = self.symbols.reader(&self.info.voices[options.voice], language)?;
         let segment = |line: Line| {
-            let draft = self.prelude.as_ref().map(|_| self.start(&line.ids, options)).transpose()?;
-            let draft = draft.map(|work| Arc::new(Mutex::new(work)));
-            Ok(Segment { ends_in_mark: self.symbols.ends_in_mark(&line.ids), line, draft })
+            let work = self.prelude.as_ref().map(|_| self.start(&line.ids, options)).transpose()?;
+            let prelude = work.map(|work| Arc::new(Mutex::new(work)));
+            Ok(Segment { ends_in_mark: self.symbols.ends_in_mark(&line.ids), line, prelude })
         };
         reader.lines(text, &options.phonetics, options.wants_words)?.into_iter().map(segment).collect()
     }
 
     fn encoding_cost(&self, segment: &Segment) -> Option<Cost> {
-        let (prelude, work) = (self.prelude.as_ref()?, segment.draft.as_ref()?.lock());
+        let (prelude, work) = (self.prelude.as_ref()?, segment.prelude.as_ref()?.lock());
         (!prelude.is_done(&work)).then(|| prelude.cost_of_next_step(&work))
     }
 
     fn encoding_backlog(&self, segment: &Segment) -> Cost {
-        let Some((prelude, draft)) = self.prelude.as_ref().zip(segment.draft.as_ref()) else {
+        let Some((prelude, work)) = self.prelude.as_ref().zip(segment.prelude.as_ref()) else {
             return Cost::default();
         };
-        prelude.cost_after_next_step(&draft.lock())
+        prelude.cost_after_next_step(&work.lock())
     }
 
     fn encode_reference(&self, segment: &Segment) -> Result<(), Fault> {
-        let Some((prelude, draft)) = self.prelude.as_ref().zip(segment.draft.as_ref()) else { return Ok(()) };
-        Ok(prelude.step(&mut draft.lock())?)
+        let Some((prelude, work)) = self.prelude.as_ref().zip(segment.prelude.as_ref()) else {
+            return Ok(());
+        };
+        Ok(prelude.step(&mut work.lock())?)
     }
 
     fn words_of(&self, segment: &Segment) -> Option<Range<usize>> {
@@ -221,7 +258,9 @@ impl Family for Kokoro {
     }
 
     fn word_times(&self, stream: &Stream) -> Option<Vec<Range<usize>>> {
-        if let Stream::Made { words, .. } = stream { Some(words.clone()) } else { None }
+        let trimmed =
+            |word: &Range<usize>| Some(stream.track.trimmed(word.start)?..stream.track.trimmed(word.end)?);
+        stream.words.iter().map(trimmed).collect()
     }
 
     fn can_open(&self, _: &Segment, _: Option<&()>) -> bool {
@@ -234,42 +273,50 @@ impl Family for Kokoro {
 
     fn open(&self, segment: Segment, options: &Options, _: Option<()>) -> Result<Stream, Fault> {
         let ids = &segment.line.ids;
-        let mut work = Box::new(self.start(ids, options)?);
+        let mut work = self.start(ids, options)?;
         if self.encoding_cost(&segment).is_some() {
             return Err("a sentence was opened before its prosody was known".into());
         }
-        if let Some(draft) = &segment.draft {
+        if let Some(prelude) = &segment.prelude {
             // The segment lasts as long as it is played, and must not keep megabytes of input for that long.
-            *work = std::mem::replace(&mut *draft.lock(), *work).passed_on();
+            work = std::mem::replace(&mut *prelude.lock(), work).passed_on();
         }
+        let calibration = || self.start(&self.symbols.ids_of(CALIBRATION), options);
+        let drafts = || self.calibrations.drafts(&blend_of(options), calibration);
+        let drafts = (options.is_awaited && self.plan.can_draft()).then(drafts).transpose()?;
         self.ids_in_making.fetch_add(ids.len(), Ordering::Relaxed);
-        Ok(Stream::Making { work, _share: Share(self.ids_in_making.clone(), ids.len()), segment })
+        let making = Making { work, drafts, _share: Share(self.ids_in_making.clone(), ids.len()), segment };
+        Ok(Stream { making: Some(Box::new(making)), track: Track::default(), words: Vec::new() })
     }
 
     fn close(&self, _: Stream) -> Result<(), Fault> {
         Ok(())
     }
 
-    fn progress(&self, stream: &Stream) -> Progress {
-        match stream {
-            Stream::Making { .. } => Progress { ready: 0, end: None },
-            Stream::Made { audio, rendered, .. } => {
-                Progress { ready: audio.len() - rendered, end: Some(End::Stop) }
-            }
-        }
+    fn progress(&self, Stream { track, .. }: &Stream) -> Progress {
+        Progress { ready: track.ready(), end: track.is_whole().then_some(End::Stop) }
     }
 
     fn cost(&self, stream: &Stream, step: Step) -> Cost {
-        match (step, stream) {
-            (Step::Advance, Stream::Making { work, .. }) => self.plan.cost_of_next_step(work),
-            (Step::Advance, Stream::Made { .. }) => Cost::default(),
-            (Step::Render { samples }, _) => copying_cost(samples),
+        match step {
+            Step::Advance => {
+                self.plan.estimate(stream.making.as_ref().map_or(0, |making| self.next_step(making)))
+            }
+            Step::Render { samples } => copying_cost(samples),
         }
     }
 
     fn backlog(&self, stream: &Stream) -> Cost {
-        let Stream::Making { work, .. } = stream else { return Cost::default() };
-        self.plan.cost_after_next_step(work)
+        let Some(making) = &stream.making else { return Cost::default() };
+        let left = self
+            .outlook(making)
+            .map_or_else(|| self.plan.left(making.work.position()), |outlook| outlook.next);
+        self.plan.estimate(left.saturating_sub(self.next_step(making)))
+    }
+
+    fn after_drafts(&self, stream: &Stream) -> Option<(usize, Cost)> {
+        let Outlook { later, frames, .. } = self.outlook(stream.making.as_ref()?)?;
+        Some((frames * FRAME, self.plan.estimate(later)))
     }
 
     fn cost_of_segment(&self, segment: &Segment) -> Option<Cost> {
@@ -287,22 +334,10 @@ impl Family for Kokoro {
     }
 
     fn advance(&self, streams: &mut [&mut Stream]) -> Result<(), Fault> {
-        for stream in streams {
-            if let Stream::Making { work, segment, .. } = stream
-                && let Some(audio) = self.plan.speak(work)?
-            {
-                **stream = finish(work, audio, segment);
-            }
-        }
-        Ok(())
+        Ok(streams.iter_mut().try_for_each(|stream| self.step(stream))?)
     }
 
     fn render(&self, streams: &mut [(&mut Stream, usize)]) -> Result<Vec<Vec<f32>>, Fault> {
-        let next = |(stream, samples): &mut (&mut Stream, usize)| {
-            let Stream::Made { audio, rendered, .. } = stream else { return Vec::new() };
-            *rendered += *samples;
-            audio[*rendered - *samples..*rendered].iter().map(|sample| sample.clamp(-1.0, 1.0)).collect()
-        };
-        Ok(streams.iter_mut().map(next).collect())
+        Ok(streams.iter_mut().map(|(stream, samples)| stream.track.render(*samples)).collect())
     }
 }

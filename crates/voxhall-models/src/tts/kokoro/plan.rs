@@ -7,6 +7,7 @@ use voxhall_nn::read_back;
 
 use super::decoder::Signals;
 use super::decoder_steps::Inputs;
+use super::drafts::Norms;
 use super::voices::STYLE_WIDTH;
 use crate::cost::fill_step;
 
@@ -23,6 +24,8 @@ pub(super) fn usual_frames(ids: usize) -> usize {
 
 pub(super) struct Plan {
     stages: Vec<Stage>,
+    /// The first stage of the generator, if that runs in stages. No step goes past it.
+    generator: Option<usize>,
     /// A nominal rate, which the engine scales to the hardware.
     multiply_adds_per_second: f64,
 }
@@ -39,6 +42,14 @@ struct Stage {
 pub(super) enum Size {
     PerId(usize),
     PerFrame(usize),
+}
+
+/// All that decides what the rest of an utterance will cost.
+#[derive(Clone, Copy)]
+pub(super) struct Position {
+    stage: usize,
+    ids: usize,
+    pub frames: usize,
 }
 
 /// An utterance in the making. Signals are empty until a stage gives them.
@@ -62,6 +73,7 @@ pub(super) struct Work {
     pub excitation: Tensor,
     /// While the decoder runs on the CPU.
     pub signals: Option<Signals<Tensor>>,
+    pub norms: Norms,
     /// While it waits for a GPU.
     pub inputs: Option<Inputs>,
 }
@@ -84,6 +96,7 @@ impl Work {
             hints,
             excitation,
             signals: None,
+            norms: Norms::Own,
             inputs: None,
         })
     }
@@ -93,14 +106,27 @@ impl Work {
         Self { stages_done: 0, ..self }
     }
 
+    /// So many frames in the same voice, whose signals are still to be given.
+    pub fn at_same_stage(&self, frames: usize) -> Result<Self> {
+        let (stages_done, timbre) = (self.stages_done, self.timbre.clone());
+        Ok(Self {
+            stages_done,
+            timbre,
+            durations: vec![frames],
+            ..Self::new(Vec::new(), &[0.0; STYLE_WIDTH])?
+        })
+    }
+
     /// Repeats each id's row for as long as it lasts.
     pub fn spread(&self, rows: &Tensor) -> Result<Tensor> {
         let ids = (0..).zip(&self.durations).flat_map(|(id, &frames)| std::iter::repeat_n::<u32>(id, frames));
         Ok(rows.index_select(&Tensor::from_iter(ids, &Device::Cpu)?, 0)?)
     }
 
-    fn frames(&self) -> usize {
-        if self.durations.is_empty() { usual_frames(self.ids.len()) } else { self.durations.iter().sum() }
+    pub fn position(&self) -> Position {
+        let ids = self.ids.len();
+        let frames = if self.durations.is_empty() { usual_frames(ids) } else { self.durations.iter().sum() };
+        Position { stage: self.stages_done, ids, frames }
     }
 }
 
@@ -115,7 +141,7 @@ impl Size {
 
 impl Plan {
     pub fn new(multiply_adds_per_second: f64) -> Self {
-        Self { stages: Vec::new(), multiply_adds_per_second }
+        Self { stages: Vec::new(), generator: None, multiply_adds_per_second }
     }
 
     pub fn add(&mut self, size: Size, run: impl Fn(&mut Work) -> Result<()> + Send + Sync + 'static) {
@@ -127,30 +153,54 @@ impl Plan {
         self.add(size, move |work| run(work).map(|x| work.x = x));
     }
 
-    fn costs_left(&self, work: &Work) -> impl Iterator<Item = usize> {
-        let (ids, frames) = (work.ids.len(), work.frames());
-        self.stages[work.stages_done..].iter().map(move |stage| stage.size.cost(ids, frames))
+    /// The stages that are added from now on are the generator's.
+    pub fn begin_generator(&mut self) {
+        self.generator = Some(self.stages.len());
     }
 
-    /// How many stages the next step takes, and their cost.
-    fn next_step(&self, work: &Work) -> (usize, usize) {
-        fill_step(self.costs_left(work), STEP_COST)
+    pub fn can_draft(&self) -> bool {
+        self.generator.is_some()
     }
 
-    fn estimate(&self, multiply_adds: usize) -> Cost {
+    pub fn is_at_generator(&self, work: &Work) -> bool {
+        self.generator == Some(work.stages_done)
+    }
+
+    /// That of so many frames which only need the generator.
+    pub fn window(&self, frames: usize) -> Position {
+        Position { stage: self.generator.unwrap_or(self.stages.len()), ids: 0, frames }
+    }
+
+    fn costs_left(&self, Position { stage, ids, frames }: Position) -> impl Iterator<Item = usize> {
+        self.stages[stage..].iter().map(move |stage| stage.size.cost(ids, frames))
+    }
+
+    /// In multiply-adds.
+    pub fn left(&self, from: Position) -> usize {
+        self.costs_left(from).sum()
+    }
+
+    /// How many stages the next step takes, and their multiply-adds.
+    pub fn next_step(&self, from: Position) -> (usize, usize) {
+        let most =
+            self.generator.filter(|&first| first > from.stage).map_or(usize::MAX, |first| first - from.stage);
+        fill_step(self.costs_left(from).take(most), STEP_COST)
+    }
+
+    pub fn estimate(&self, multiply_adds: usize) -> Cost {
         Cost { shared: 0.0, own: multiply_adds as f64 / self.multiply_adds_per_second }
     }
 
     pub fn cost_of_next_step(&self, work: &Work) -> Cost {
-        self.estimate(self.next_step(work).1)
+        self.estimate(self.next_step(work.position()).1)
     }
 
     pub fn cost_after_next_step(&self, work: &Work) -> Cost {
-        self.estimate(self.costs_left(work).skip(self.next_step(work).0).sum())
+        self.estimate(self.left(work.position()) - self.next_step(work.position()).1)
     }
 
     pub fn cost_of_all(&self, ids: usize, frames: usize) -> Cost {
-        self.estimate(self.stages.iter().map(|stage| stage.size.cost(ids, frames)).sum())
+        self.estimate(self.left(Position { stage: 0, ids, frames }))
     }
 
     pub fn is_done(&self, work: &Work) -> bool {
@@ -158,7 +208,7 @@ impl Plan {
     }
 
     pub fn step(&self, work: &mut Work) -> Result<()> {
-        (0..self.next_step(work).0).try_for_each(|_| self.run_stage(work))
+        (0..self.next_step(work.position()).0).try_for_each(|_| self.run_stage(work))
     }
 
     /// Gives the samples after the last step.

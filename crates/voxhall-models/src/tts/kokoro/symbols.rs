@@ -80,6 +80,12 @@ impl Symbols {
         })
     }
 
+    /// Those of an utterance, less any phonemes that the model lacks.
+    pub fn ids_of(&self, phonemes: &str) -> Vec<u32> {
+        let ids = phonemes.split_inclusive(|_| true).filter_map(|symbol| self.vocab.get(symbol).copied());
+        EDGE.into_iter().chain(ids).chain(EDGE).collect()
+    }
+
     pub fn ends_in_mark(&self, ids: &[u32]) -> bool {
         MARKS.split_inclusive(|_| true).any(|mark| self.vocab.get(mark) == ids.iter().nth_back(EDGE.len()))
     }

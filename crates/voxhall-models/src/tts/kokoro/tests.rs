@@ -164,6 +164,59 @@ fn every_sentences_spectrum_matches() {
     }
 }
 
+/// The audio, the start of its first word, and the share of the estimated work that came before any of it.
+fn stream(voice: usize, text: &str, is_awaited: bool) -> (Vec<f32>, usize, f64) {
+    let model = &*ROUNDED;
+    let options = Options { is_awaited, wants_words: true, ..Request::default().options(voice, None) };
+    let mut stream = model.open(model.prepare(text, &options).unwrap().remove(0), &options, None).unwrap();
+    let (mut audio, mut silent_work, mut work) = (Vec::new(), 0.0, 0.0);
+    while model.progress(&stream).end.is_none() {
+        work += model.cost(&stream, Step::Advance).own;
+        silent_work = if audio.is_empty() { work } else { silent_work };
+        model.advance(&mut [&mut stream]).unwrap();
+        let ready = model.progress(&stream).ready;
+        audio.extend(model.render(&mut [(&mut stream, ready)]).unwrap().remove(0));
+    }
+    (audio, model.word_times(&stream).unwrap()[1].start, silent_work / work)
+}
+
+/// Its log-mel distance from the whole sentence, and the share of the work that comes before any audio.
+fn streamed_beside_whole(name: &str, text: &str) -> (f64, f64) {
+    let voice = voice(&ROUNDED, name);
+    // A voice's first draft also waits for its calibration.
+    let [(first, ..), (streamed, streamed_word, wait), (whole, whole_word, whole_wait)] =
+        [true, true, false].map(|is_awaited| stream(voice, text, is_awaited));
+    assert!(first == streamed && whole_wait == 1.0);
+    // The two may find the onset a frame apart.
+    assert!(streamed_word.abs_diff(whole_word) <= FRAME);
+    let word = streamed_word.min(whole_word);
+    let (streamed, whole) = (&streamed[streamed_word - word..], &whole[whole_word - word..]);
+    assert_eq!(streamed[whole.len() / 2..], whole[whole.len() / 2..]);
+    (mel_distance(streamed, whole), wait)
+}
+
+#[test]
+fn a_listener_hears_a_draft_and_then_the_exact_sentence() {
+    let (distance, wait) =
+        streamed_beside_whole("af_heart", "Please leave the parcel with a neighbour if I am out.");
+    assert!(distance > 0.0 && distance < MEL_BOUND && wait < 0.25, "{distance} {wait}");
+    assert_eq!(streamed_beside_whole("af_heart", "Go on."), (0.0, 1.0));
+}
+
+#[test]
+#[ignore = "run by `make parity-kokoro`"]
+fn every_voices_stream_is_close_to_its_whole_sentence() {
+    let texts = [
+        "Sorry, is that right?",
+        "Several small boats were drifting past the old harbour wall when the storm finally broke over the town.",
+    ];
+    for (name, text) in ROUNDED.info.voices.iter().flat_map(|name| texts.map(|text| (name, text))) {
+        let (distance, wait) = streamed_beside_whole(name, text);
+        println!("{name}: streamed log-mel {distance:.2} dB from the whole, after {wait:.2} of the work");
+        assert!(distance < MEL_BOUND);
+    }
+}
+
 #[test]
 fn a_blend_weighs_the_styles_for_the_utterances_length() {
     let (voices, [bella, sky]) = (&ROUNDED.voices, ["af_bella", "af_sky"].map(|name| voice(&ROUNDED, name)));

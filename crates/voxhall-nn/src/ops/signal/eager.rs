@@ -54,7 +54,7 @@ impl<B: 'static> SignalOps for Eager<'_, '_, B> {
     }
 
     fn normalise_channels(&mut self, norm: &StyledNorm, x: &Tensor, style: &Tensor) -> Result<Tensor> {
-        norm.of_channels(x, style)
+        norm.of_channels(x, style, self.moments)
     }
 
     fn scale(&mut self, x: &Tensor, factor: f64) -> Result<Tensor> {

@@ -290,30 +290,10 @@ fn only_a_long_opening_clause_with_more_to_come_is_spoken_by_itself() {
 }
 
 #[test]
-fn a_brief_opening_ends_where_a_speaker_could_breathe() {
-    for (opening, rest) in [
-        ("When the rain stopped,", "we all went out to look at the river and the bridge."),
-        ("The old lighthouse keeper climbed", "to the top of the tower every single evening."),
-        (
-            "Seventeen extraordinarily large",
-            "elephants' trunks swayed gently. So did the trees beside the river and the road.",
-        ),
-        ("The parcel weighed exactly 12 kilograms", "and nobody wanted to carry it."),
-    ] {
-        let found =
-            segments(Segmenter::new(format!("{opening} {rest}"), as_written(Tags::None)).opening_briefly());
-        assert_eq!(
-            [found[0].text.as_str(), &found[1].text],
-            [opening, rest.split_inclusive('.').next().unwrap()]
-        );
-    }
-    assert_eq!(
-        segments(
-            Segmenter::new("This sentence is short enough to be said whole.", english()).opening_briefly()
-        )
-        .len(),
-        1
-    );
+fn a_first_sentence_can_be_kept_whole() {
+    let text = "When the rain had stopped and the sun was out, we all went to look at the river.";
+    let segmenter = || Segmenter::new(text, english());
+    assert_eq!([segments(segmenter()).len(), segments(segmenter().starting_whole()).len()], [2, 1]);
 }
 
 #[test]

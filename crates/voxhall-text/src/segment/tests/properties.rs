@@ -118,7 +118,7 @@ fn text_in_any_pieces_is_read_as_the_whole_is() {
     let mut rng = Rng::with_seed(8);
     for _ in 0..2250 {
         let (text, style) = (random_parts(&mut rng).concat(), random_style(&mut rng));
-        let opening = [|segmenter| segmenter, Segmenter::opening_briefly, joining_tiny][rng.usize(..3)];
+        let opening = [|segmenter| segmenter, Segmenter::starting_whole, joining_tiny][rng.usize(..3)];
         let (mut segmenter, mut found, mut rest) =
             (opening(Segmenter::open("", style.clone())), Vec::new(), &text[..]);
         while !rest.is_empty() {

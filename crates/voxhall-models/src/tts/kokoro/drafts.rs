@@ -1,0 +1,191 @@
+//! Drafts of a sentence's start, to be played while the whole of it is made.
+//!
+//! Nearly all the time is in the generator, whose norms span the sentence. A draft runs it on a window, with the
+//! moments that the same voice has in a fixed sentence. That is too rough for a whole sentence, but not for a part.
+
+use std::num::NonZeroUsize;
+use std::ops::Range;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use lru::LruCache;
+use parking_lot::Mutex;
+use voxhall_nn::layers::Moments;
+
+use super::excitation::HOP;
+use super::plan::{Plan, Position, Work};
+use super::track::{Track, is_loud};
+use super::{EARLINESS, FRAME};
+
+/// "The quick judge chose a warm, blue office, though nobody was sure.", which has most kinds of sound.
+pub(super) const CALIBRATION: &str = "ðə kwˈɪk ʤˈʌʤ ʧˈOz ɐ wˈɔɹm, blˈu ˈɔfəs, ðˌO nˈObˌɑdi wʌz ʃˈʊɹ.";
+const MOST_CALIBRATIONS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
+
+/// One part in this many is drafted, which lasts long enough on any machine that makes over five times real time.
+/// It does not follow the machine's speed, so that a request always gives the same audio.
+const PARTS: usize = 4;
+/// The rest are in frames. The first window starts in the silence before the first sound.
+const HEAD_START: usize = EARLINESS + 2;
+const FIRST_WINDOW: usize = HEAD_START + 7;
+/// How many times as long each window is as the one before.
+const GROWTH: usize = 3;
+/// What the generator sees on each side of a frame, to any effect.
+const MARGIN: usize = 2;
+const CROSSFADE: usize = 1;
+
+/// Where the generator's norms get their moments.
+#[derive(Default)]
+pub(super) enum Norms {
+    #[default]
+    Own,
+    /// Their own, which are kept, in order.
+    Recorded(Vec<Vec<Moments>>),
+    Given(Arc<[Vec<Moments>]>),
+}
+
+/// A voice's moments, which all who wait for them help to find.
+enum Calibration {
+    Making(Box<Work>),
+    Made(Arc<[Vec<Moments>]>),
+}
+
+/// Each voice of a blend, and the bits of its share.
+type Blend = Vec<(usize, u32)>;
+
+pub(super) struct Calibrations(Mutex<LruCache<Blend, Arc<Mutex<Calibration>>>>);
+
+pub(super) struct Drafts {
+    calibration: Arc<Mutex<Calibration>>,
+    windows_done: usize,
+    window: Option<Work>,
+}
+
+/// In multiply-adds, but for `frames`.
+pub(super) struct Outlook {
+    /// The work until the next draft is ready, and that from then until the whole is.
+    pub next: usize,
+    pub later: usize,
+    /// Of the drafts that are still to come.
+    pub frames: usize,
+}
+
+impl Calibrations {
+    pub fn new() -> Self {
+        Self(Mutex::new(LruCache::new(MOST_CALIBRATIONS)))
+    }
+
+    /// `start` gives [`CALIBRATION`] in this voice.
+    pub fn drafts(&self, blend: &[(usize, f32)], start: impl FnOnce() -> Result<Work>) -> Result<Drafts> {
+        let key = blend.iter().map(|(voice, share)| (*voice, share.to_bits())).collect();
+        let begin = || {
+            let mut work = Box::new(start()?);
+            work.norms = Norms::Recorded(Vec::new());
+            anyhow::Ok(Arc::new(Mutex::new(Calibration::Making(work))))
+        };
+        let calibration = self.0.lock().try_get_or_insert(key, begin)?.clone();
+        Ok(Drafts { calibration, windows_done: 0, window: None })
+    }
+}
+
+/// The frames that each draft gives. A very short sentence has none.
+fn windows(sentence: &Work) -> impl Iterator<Item = Range<usize>> + use<> {
+    let start = sentence.durations.first().map_or(0, |silence| silence.saturating_sub(HEAD_START));
+    let end = start + (sentence.position().frames - start) / PARTS;
+    let next = move |last: &Range<usize>| {
+        let grown = last.end + GROWTH * last.len();
+        // A short last window would be mostly margins.
+        (last.end + CROSSFADE + 2 * MARGIN < end)
+            .then(|| last.end..if grown + FIRST_WINDOW < end { grown } else { end })
+    };
+    std::iter::successors((start + FIRST_WINDOW <= end).then_some(start..start + FIRST_WINDOW), next)
+}
+
+fn with_margins(kept: &Range<usize>) -> Range<usize> {
+    kept.start.saturating_sub(MARGIN)..kept.end + CROSSFADE + MARGIN
+}
+
+impl Drafts {
+    pub fn are_done(&self, sentence: &Work) -> bool {
+        !sentence.durations.is_empty() && windows(sentence).nth(self.windows_done).is_none()
+    }
+
+    /// Of the work that comes before the next draft, in order.
+    fn legs(&self, plan: &Plan, sentence: &Work) -> impl Iterator<Item = Position> + use<> {
+        let calibration = match &*self.calibration.lock() {
+            Calibration::Making(work) => Some(work.position()),
+            Calibration::Made(_) => None,
+        };
+        let fresh =
+            || windows(sentence).nth(self.windows_done).map(|kept| plan.window(with_margins(&kept).len()));
+        calibration.into_iter().chain(self.window.as_ref().map(Work::position).or_else(fresh))
+    }
+
+    /// Where the next step starts, if it is not one of the sentence's own.
+    pub fn position(&self, plan: &Plan, sentence: &Work) -> Option<Position> {
+        self.legs(plan, sentence).next().filter(|_| plan.is_at_generator(sentence))
+    }
+
+    pub fn outlook(&self, plan: &Plan, sentence: &Work) -> Option<Outlook> {
+        let mut windows = windows(sentence).skip(self.windows_done);
+        let whole = plan.left(plan.window(sentence.position().frames));
+        let legs: usize = self.legs(plan, sentence).map(|leg| plan.left(leg)).sum();
+        let next = plan.left(sentence.position()) - whole + legs;
+        let first = Outlook { next, later: whole, frames: windows.next()?.len() };
+        Some(windows.fold(first, |so_far, kept| Outlook {
+            later: so_far.later + plan.left(plan.window(with_margins(&kept).len())),
+            frames: so_far.frames + kept.len(),
+            ..so_far
+        }))
+    }
+
+    /// For a sentence that has come as far as the generator.
+    pub fn step(&mut self, plan: &Plan, sentence: &Work, track: &mut Track) -> Result<()> {
+        let Some(moments) = self.calibration.lock().step(plan)? else { return Ok(()) };
+        let kept = windows(sentence).nth(self.windows_done).context("there is no draft to make")?;
+        let seen = with_margins(&kept);
+        let mut window = self.window.take().map_or_else(|| sentence.window(&seen, moments), Ok)?;
+        let Some(audio) = plan.speak(&mut window)? else {
+            self.window = Some(window);
+            return Ok(());
+        };
+        let audio = &audio[(kept.start - seen.start) * FRAME..][..(kept.len() + CROSSFADE) * FRAME];
+        if self.windows_done == 0 && kept.start > 0 && audio[..FRAME].iter().any(is_loud) {
+            // The voice began before the window did, so only the whole sentence has all of its first sound.
+            self.windows_done = usize::MAX;
+            return Ok(());
+        }
+        track.add_draft(kept.start * FRAME..kept.end * FRAME, audio);
+        self.windows_done += 1;
+        Ok(())
+    }
+}
+
+impl Calibration {
+    /// Gives the moments if it had no step to take.
+    fn step(&mut self, plan: &Plan) -> Result<Option<Arc<[Vec<Moments>]>>> {
+        let work = match self {
+            Self::Made(moments) => return Ok(Some(moments.clone())),
+            Self::Making(work) => work,
+        };
+        plan.step(work)?;
+        if plan.is_done(work)
+            && let Norms::Recorded(moments) = std::mem::take(&mut work.norms)
+        {
+            *self = Self::Made(moments.into());
+        }
+        Ok(None)
+    }
+}
+
+impl Work {
+    /// These frames of a sentence that has come as far as the generator.
+    fn window(&self, frames: &Range<usize>, moments: Arc<[Vec<Moments>]>) -> Result<Self> {
+        let signals = self.signals.as_ref().context("the decoder has not run")?;
+        let (rate, hops) = (signals.x.dim(0)? / self.position().frames, FRAME / HOP);
+        let mut window = self.at_same_stage(frames.len())?;
+        window.x = signals.x.narrow(0, frames.start * rate, frames.len() * rate)?;
+        window.excitation = self.excitation.narrow(0, frames.start * hops, frames.len() * hops + 1)?;
+        window.norms = Norms::Given(moments);
+        Ok(window)
+    }
+}
