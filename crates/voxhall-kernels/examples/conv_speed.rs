@@ -47,7 +47,7 @@ fn main() {
                 [Lane { rows, input: signal, bias: &values[..outputs], gains: &[], residuals: vec![signal] }];
             let time = |_| {
                 let start = Instant::now();
-                std::hint::black_box(conv.run(&lanes));
+                std::hint::black_box(conv.run(&lanes, None));
                 start.elapsed().as_secs_f64()
             };
             let mut times: Vec<_> = rayon::scope(|_| (0..101).map(time).collect());

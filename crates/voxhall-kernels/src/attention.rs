@@ -87,5 +87,5 @@ fn product(
         gains: &[],
         residuals: Vec::new(),
     };
-    matrix.run(&[lane]).swap_remove(0)
+    matrix.run(&[lane], None).swap_remove(0)
 }

@@ -10,15 +10,16 @@
 
 mod activation;
 mod attention;
+mod channelwise;
 mod conv;
 mod cpu;
 mod depthwise;
 mod full_attention;
 pub mod gpu;
-mod instance;
 mod int8;
 mod k_quant;
 mod lstm;
+mod moments;
 mod paged;
 mod rowwise;
 mod team;
@@ -26,14 +27,15 @@ mod vector;
 
 pub use activation::Activation;
 pub use attention::RelativeAttention;
+pub use channelwise::Channelwise;
 pub use conv::{ConvSpec, Lane, PackedConv, Rows};
 pub use cpu::Cpu;
 pub use depthwise::Depthwise;
 pub use full_attention::{FixedKv, Sampled};
-pub use instance::{InstanceNorm, Moments};
 pub use int8::Int8Matrix;
 pub use k_quant::{KQuant, KQuantMatrix};
 pub use lstm::Lstm;
+pub use moments::Moments;
 pub use paged::{HEAD_STEP, PAGE, PagedAttention};
 pub use rowwise::{LayerNorm, RowFunction, Snake};
 pub use team::for_each;

@@ -1,14 +1,16 @@
 //! Kernels that never mix channels by weight: norms and pointwise functions.
 
-use rten_simd::ops::{BitOps, NumOps};
+use rten_simd::ops::{BitOps, FloatOps, NumOps};
 use rten_simd::{Isa, SimdOp, SimdUnaryOp};
-use rten_vecmath::{Silu, Sin};
+use rten_vecmath::Silu;
 
 use crate::vector::{load, moment, store};
 use crate::{Activation, Cpu, team};
 
 /// Values in one task: some microseconds of work.
 const TASK_VALUES: usize = 8192;
+/// `sin²(πt) / t²` as a polynomial in `t²`, highest power first, to f32's precision for `t` from -½ to ½.
+const SINE_SQUARED: [f32; 6] = [-3.366_435, 13.056_591, -30.102_997, 42.727_35, -32.469_677, 9.869_604];
 
 /// `after(normalised(row) · scale + shift) + residual`, for each row.
 #[derive(Clone, Copy)]
@@ -72,9 +74,16 @@ impl Snake<'_> {
     pub(crate) fn apply_to_column<I: Isa>(self, isa: I, at: usize, rows: &mut [I::F32]) {
         let (ops, frequency, depth) =
             (isa.f32(), load(isa, &self.frequency[at..]), load(isa, &self.depth[at..]));
+        let frequency = ops.mul(frequency, ops.splat(std::f32::consts::FRAC_1_PI));
         for x in rows {
-            let sine = Sin::new().eval(isa, ops.mul(*x, frequency));
-            *x = ops.mul_add(ops.mul(sine, sine), depth, *x);
+            let periods = ops.mul(*x, frequency);
+            let phase = ops.sub(periods, ops.round_ties_even(periods));
+            let square = ops.mul(phase, phase);
+            let mut ratio = ops.splat(SINE_SQUARED[0]);
+            for coefficient in &SINE_SQUARED[1..] {
+                ratio = ops.mul_add(ratio, square, ops.splat(*coefficient));
+            }
+            *x = ops.mul_add(ratio, ops.mul(square, depth), *x);
         }
     }
 }

@@ -4,52 +4,79 @@ use rten_simd::Isa;
 use rten_simd::ops::{BitOps, NumOps};
 
 use super::epilogue::{Epilogue, ROWS};
+use super::int16::Unrounded;
 use super::plan::Strip;
-use super::tile::{Prefetch, Product, Staged, TALLEST};
-use super::{ConvSpec, Lane, Line};
+use super::prefetch::Prefetch;
+use super::source::Source;
+use super::tile::{Product, Staged, TALLEST};
+use super::{ConvSpec, Lane, Line, PackedConv};
 use crate::Activation;
 use crate::vector::{LINE, load};
 
+/// Rows that are staged together.
+const BAND: usize = 8;
+
 #[inline(always)]
-pub(super) fn stage<I: Isa>(isa: I, spec: &ConvSpec, lanes: &[Lane], strips: &[Strip]) -> Staged {
+pub(super) fn stage<I: Isa>(
+    isa: I,
+    conv: &PackedConv,
+    source: &mut Source,
+    lanes: &[Lane],
+    strips: &[Strip],
+) -> Staged {
     // Each call is compiled for its own activation, which takes the choice out of the loop.
-    match spec.before {
-        Activation::Identity => stage_with(isa, spec, lanes, strips, Activation::Identity),
-        Activation::LeakyRelu(slope) => stage_with(isa, spec, lanes, strips, Activation::LeakyRelu(slope)),
-        other => stage_with(isa, spec, lanes, strips, other),
+    match conv.spec.before {
+        Activation::Identity => stage_with(isa, conv, source, lanes, strips, Activation::Identity),
+        Activation::LeakyRelu(slope) => {
+            stage_with(isa, conv, source, lanes, strips, Activation::LeakyRelu(slope))
+        }
+        other => stage_with(isa, conv, source, lanes, strips, other),
     }
 }
 
 #[inline(always)]
 fn stage_with<I: Isa>(
     isa: I,
-    spec: &ConvSpec,
+    conv: &PackedConv,
+    source: &mut Source,
     lanes: &[Lane],
     strips: &[Strip],
     activation: Activation,
 ) -> Staged {
-    let (ops, blocks) = (isa.f32(), spec.input_blocks());
-    let mut staged = Staged::reserve(strips.iter().map(|strip| strip.rows.len()), spec.span(), blocks);
-    let (start, rows) = (staged.lines.as_mut_ptr(), staged.rows);
+    let (ops, spec, lengths) = (isa.f32(), &conv.spec, strips.iter().map(|strip| strip.rows.len()));
+    let mut staged = Staged::reserve(lengths, spec.span(), 1, spec.input_blocks(), conv.is_rounded);
+    let (mut unrounded, lines) = (Unrounded::<BAND>::new(&staged, [0, 1]), staged.lines.as_mut_ptr());
     for (index, strip) in strips.iter().enumerate() {
-        let input = lanes[strip.lane].input;
-        for (source, row) in (strip.rows.start..).zip(staged.extent(index)) {
-            let (whole, rest) = input.row(source, spec.inputs).unwrap_or_default().as_chunks::<LINE>();
-            for block in 0..blocks {
-                for at in (0..LINE).step_by(ops.len()) {
-                    let x = match whole.get(block) {
-                        Some(values) => ops.load(&values[at..]),
-                        None => load(isa, rest.get(at..).unwrap_or_default()),
-                    };
-                    let x = activation.apply(isa, x);
-                    // SAFETY: the block and row are in range, and a vector's length divides a line's.
-                    unsafe { ops.store_ptr(x, start.add(block * rows + row).cast::<f32>().add(at)) };
+        let (extent, first) = (staged.extent(index), strip.rows.start);
+        let rows =
+            source.rows(isa, lanes[strip.lane].input, first..first + extent.len().next_multiple_of(BAND));
+        for (first, band) in extent.clone().step_by(BAND).zip(rows.0.as_chunks::<BAND>().0) {
+            let (count, mut squares) = (BAND.min(extent.end - first), [ops.zero(); BAND]);
+            for channel in (0..spec.input_blocks() * LINE).step_by(ops.len()) {
+                let (len, mut values) = (spec.inputs.saturating_sub(channel), [ops.zero(); BAND]);
+                for (value, row) in values.iter_mut().zip(band) {
+                    // SAFETY: The row is whole, and the slice is the rest of it.
+                    let rest = unsafe { std::slice::from_raw_parts(row.add(spec.inputs - len), len) };
+                    *value = activation.apply(isa, load(isa, rest));
                 }
+                if conv.is_rounded {
+                    unrounded.put(isa, channel, values, &mut squares);
+                    continue;
+                }
+                for (row, value) in (first..first + count).zip(values) {
+                    let line = channel / LINE * staged.rows + row;
+                    // SAFETY: the block and row are in range, and a vector's length divides a line's.
+                    unsafe { ops.store_ptr(value, lines.add(line).cast::<f32>().add(channel % LINE)) };
+                }
+            }
+            if conv.is_rounded {
+                unrounded.end_band(isa, &squares, first, count, &mut staged);
             }
         }
     }
+    unrounded.flush(isa, &mut staged);
     // SAFETY: the strips' extents cover every row, so the loops above wrote every line.
-    unsafe { staged.lines.set_len(blocks * rows) };
+    unsafe { staged.lines.set_len(staged.blocks * staged.rows) };
     staged
 }
 
@@ -80,7 +107,11 @@ pub(super) fn panel<I: Isa, const NARROW: bool>(
             // Rows past the tile's height get stale sums, which the next tile overwrites.
             for row in (first.max(strip.start)..end.min(strip.end)).step_by(ROWS) {
                 let rows = sums[row - first..].first_chunk().expect("the sums have spare rows");
-                epilogue.write(*rows, row - strip.start, 1);
+                if epilogue.plain().covers(row - strip.start, 1) {
+                    epilogue.plain().write(*rows, row - strip.start, 1);
+                } else {
+                    epilogue.write(*rows, row - strip.start, 1);
+                }
             }
             if strip.end > end {
                 break;

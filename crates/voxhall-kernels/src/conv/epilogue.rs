@@ -8,6 +8,7 @@ use rten_vecmath::Sigmoid;
 
 use super::{ConvSpec, Lane, Rows};
 use crate::Activation;
+use crate::moments::tally;
 use crate::vector::{load, store_ptr};
 
 /// Rows finished at a time, all in registers.
@@ -31,6 +32,52 @@ pub(super) struct Epilogue<'a, I: Isa> {
     width: usize,
     rows: Range<usize>,
     columns: Range<usize>,
+    plain: Plain<I>,
+}
+
+/// The same for the rows, which are most, that are two whole vectors and need only the bias and residuals added.
+#[derive(Clone, Copy)]
+pub(super) struct Plain<I: Isa> {
+    isa: I,
+    bias: [I::F32; 2],
+    /// These have the panel's columns of the strip's first row, or where that would be.
+    residuals: [Option<*const f32>; 2],
+    output: *mut f32,
+    width: usize,
+    /// The first and the end, within the strip.
+    rows: [usize; 2],
+}
+
+impl<I: Isa> Plain<I> {
+    #[inline(always)]
+    pub fn covers(&self, first: usize, stride: usize) -> bool {
+        first >= self.rows[0] && first + (ROWS - 1) * stride < self.rows[1]
+    }
+
+    #[inline(always)]
+    pub fn write(&self, mut sums: [[I::F32; 2]; ROWS], first: usize, stride: usize) {
+        assert!(self.covers(first, stride));
+        let ops = self.isa.f32();
+        let place = |row: usize, half: usize| (first + row * stride) * self.width + half * ops.len();
+        for sum in &mut sums {
+            *sum = [ops.add(sum[0], self.bias[0]), ops.add(sum[1], self.bias[1])];
+        }
+        // SAFETY: The output and each residual have both vectors of the rows that are covered.
+        unsafe {
+            for residual in self.residuals {
+                let Some(residual) = residual else { break };
+                for (row, sum) in sums.iter_mut().enumerate() {
+                    for (half, sum) in sum.iter_mut().enumerate() {
+                        *sum = ops.add(*sum, ops.load_ptr(residual.wrapping_add(place(row, half))));
+                    }
+                }
+            }
+            for (row, sum) in sums.into_iter().enumerate() {
+                ops.store_ptr(sum[0], self.output.add(place(row, 0)));
+                ops.store_ptr(sum[1], self.output.add(place(row, 1)));
+            }
+        }
+    }
 }
 
 impl<'a, I: Isa> Epilogue<'a, I> {
@@ -51,7 +98,57 @@ impl<'a, I: Isa> Epilogue<'a, I> {
         let second = if spec.gated { width + columns.start } else { width.min(columns.start + len) };
         let bias = [load(isa, &lane.bias[columns.start..]), load(isa, &lane.bias[second..])];
         let (after, gated, residuals) = (spec.after, spec.gated, &lane.residuals[..]);
-        Self { isa, after, gated, bias, gains: lane.gains, residuals, output: output.0, width, rows, columns }
+        let corner = rows.start * width + columns.start;
+        let is_plain = after == Activation::Identity && lane.gains.is_empty() && columns.len() == 2 * len;
+        let mut covered = if is_plain && residuals.len() <= 2 { rows.clone() } else { 0..0 };
+        let mut corners = [None; 2];
+        for (target, residual) in corners.iter_mut().zip(residuals) {
+            let fresh = residual.fresh_rows(width);
+            covered = covered.start.max(fresh.start)..covered.end.min(fresh.end);
+            *target = Some(residual.fresh.as_ptr().wrapping_add(corner).wrapping_sub(fresh.start * width));
+        }
+        let plain = Plain {
+            isa,
+            bias,
+            residuals: corners,
+            output: output.0.wrapping_add(corner),
+            width,
+            rows: [covered.start, covered.end].map(|row| row.saturating_sub(rows.start)),
+        };
+        Self {
+            isa,
+            after,
+            gated,
+            bias,
+            gains: lane.gains,
+            residuals,
+            output: output.0,
+            width,
+            rows,
+            columns,
+            plain,
+        }
+    }
+
+    #[inline(always)]
+    pub fn plain(&self) -> Plain<I> {
+        self.plain
+    }
+
+    /// Once its rows are written, writes its columns of the [`tally`] of each of their pieces.
+    ///
+    /// # Safety
+    /// The strip must start a piece, and `tallies` must have room for every piece of its lane.
+    #[inline(always)]
+    pub unsafe fn tally(&self, tallies: &Output, piece_rows: usize) {
+        for first in self.rows.clone().step_by(piece_rows) {
+            let (count, width) = (piece_rows.min(self.rows.end - first), self.width);
+            // SAFETY: As the caller promises, and these rows and columns are ours alone.
+            unsafe {
+                let target = tallies.0.add(first / piece_rows * 2 * width);
+                tally(self.isa, self.output.add(first * width), count, width, self.columns.clone(), target);
+            }
+        }
     }
 
     /// Finishes the strip's rows `first`, `first + stride` and so on, skipping any past its end.

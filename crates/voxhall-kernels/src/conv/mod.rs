@@ -6,17 +6,20 @@
 
 mod direct;
 mod epilogue;
-#[cfg(target_arch = "x86_64")]
 mod int16;
 mod plan;
+mod prefetch;
+mod source;
 mod task;
 mod tile;
 mod winograd;
 
+use std::ops::Range;
+
 use crate::vector::{LINE, narrow_pair};
-use crate::{Activation, Cpu, team};
+use crate::{Activation, Channelwise, Cpu, Moments, team};
 use epilogue::Output;
-use task::Task;
+use task::{Batch, Task};
 
 /// With fewer channels, rounding the input costs more than it saves.
 const FEWEST_ROUNDED: usize = 32;
@@ -84,6 +87,11 @@ impl<'a> Rows<'a> {
         Self { fresh, ..Self::default() }
     }
 
+    fn fresh_rows(&self, width: usize) -> Range<usize> {
+        let start = self.padding + self.carried.len() / width;
+        start..start + self.fresh.len() / width
+    }
+
     /// `None` stands for a row of zeros.
     #[inline(always)]
     pub(crate) fn row(&self, index: usize, width: usize) -> Option<&'a [f32]> {
@@ -145,11 +153,7 @@ impl PackedConv {
 
     /// Whether [`rounded`](Self::rounded) would make a layer of this shape faster on this processor.
     pub fn can_round(cpu: Cpu, spec: &ConvSpec) -> bool {
-        #[cfg(target_arch = "x86_64")]
-        let has_instructions = int16::is_available(cpu);
-        #[cfg(not(target_arch = "x86_64"))]
-        let has_instructions = false;
-        has_instructions
+        int16::is_available(cpu)
             && spec.inputs <= 1 << 16
             && spec.inputs.min(spec.outputs) >= FEWEST_ROUNDED
             && (cpu.vector_len() == LINE || spec.inputs * spec.taps >= FEWEST_ROUNDED_PRODUCTS)
@@ -158,7 +162,6 @@ impl PackedConv {
     /// Makes a layer from [`new`](Self::new) multiply in 16-bit integers, if it [can](Self::can_round). Its results
     /// are then some 55 to 75 dB from exact.
     pub fn rounded(self) -> Self {
-        #[cfg(target_arch = "x86_64")]
         if Self::can_round(self.cpu, &self.spec) && !self.is_rounded && !matches!(self.method, Method::Narrow)
         {
             let ((points, taps), blocks) = (self.points_and_taps(), self.spec.input_blocks());
@@ -173,7 +176,7 @@ impl PackedConv {
                 .zip(weights.chunks_mut(tile::rounded_lines(blocks, taps, self.cpu.vector_len())))
                 .collect();
             team::for_each(&mut parts, |_, (floats, rounded)| {
-                int16::round_weights(floats, blocks, taps, self.panel_columns(), rounded)
+                int16::round_weights(floats, blocks, taps, self.panel_columns() / LINE, rounded)
             });
             return Self { weights, is_rounded: true, ..self };
         }
@@ -191,21 +194,8 @@ impl PackedConv {
             "empty convolution"
         );
         assert!(!spec.gated || spec.outputs.is_multiple_of(2), "a gate needs two equal halves");
-        let mut conv = Self { cpu, spec, method, weights: Vec::new(), is_rounded: false };
-        conv.weights = match method {
-            Method::Direct | Method::Narrow => conv.pack(|output, input, _, tap| weight(output, input, tap)),
-            Method::Winograd(shape) => {
-                let parts =
-                    |point| (0..shape.parts).map(|part| shape.filter(point, part)).collect::<Vec<_>>();
-                let filters: Vec<_> = (0..shape.points()).map(parts).collect();
-                conv.pack(|output, input, point, part| {
-                    let factors = filters[point][part].iter().enumerate();
-                    factors.map(|(tap, factor)| factor * f64::from(weight(output, input, tap))).sum::<f64>()
-                        as f32
-                })
-            }
-        };
-        conv
+        let conv = Self { cpu, spec, method, weights: Vec::new(), is_rounded: false };
+        Self { weights: conv.pack(weight), ..conv }
     }
 
     /// Rows are computed in blocks of this many. A stream gives the same bits in any chunking, provided
@@ -217,8 +207,28 @@ impl PackedConv {
         }
     }
 
-    /// Computes every lane's rows, on the current rayon pool when that pays.
-    pub fn run(&self, lanes: &[Lane]) -> Vec<Vec<f32>> {
+    /// Computes every lane's rows, on the current rayon pool when that pays. Any `function` is applied to the input
+    /// first, but not to the zeros around it.
+    pub fn run(&self, lanes: &[Lane], function: Option<Channelwise>) -> Vec<Vec<f32>> {
+        self.run_batch(lanes, function, None)
+    }
+
+    /// The same for one lane that is not empty, with the moments of each channel of its result.
+    pub fn run_with_moments(&self, lane: Lane, function: Option<Channelwise>) -> (Vec<f32>, Vec<Moments>) {
+        let (width, rows, piece_rows) = (self.spec.width(), lane.rows, self.layout().row_step);
+        let mut tallies = vec![0.0; rows.div_ceil(piece_rows) * 2 * width];
+        let result = self
+            .run_batch(&[lane], function, Some((Output(tallies.as_mut_ptr()), piece_rows)))
+            .swap_remove(0);
+        (result, Moments::of_tallies(&tallies, width, rows, piece_rows))
+    }
+
+    fn run_batch(
+        &self,
+        lanes: &[Lane],
+        function: Option<Channelwise>,
+        tallies: Option<(Output, usize)>,
+    ) -> Vec<Vec<f32>> {
         assert!(lanes.iter().all(|lane| lane.bias.len() == self.spec.outputs), "one bias for each output");
         let len = |lane: &Lane| lane.rows.checked_mul(self.spec.width()).expect("output size overflows");
         let mut results: Vec<Vec<f32>> = lanes.iter().map(|lane| Vec::with_capacity(len(lane))).collect();
@@ -226,10 +236,11 @@ impl PackedConv {
 
         let rows: Vec<_> = lanes.iter().map(|lane| lane.rows).collect();
         let plan = plan::plan(self.layout(), &rows, rayon::current_num_threads());
+        let batch = Batch { conv: self, lanes, function, outputs: &outputs, tallies };
         let run_task = |index: usize| {
             let (strips, panels) = plan.task(index);
-            // SAFETY: each output has room for its lane, and a plan's tasks share no (row, panel) pair.
-            self.cpu.run(unsafe { Task::new(self, lanes, &outputs, strips, panels) });
+            // SAFETY: Each output has room for its lane. A plan cuts at row steps, and its tasks share no (row, panel) pair.
+            self.cpu.run(unsafe { Task::new(&batch, strips, panels) });
         };
         if plan.is_parallel {
             team::run(plan.tasks(), &run_task);
@@ -244,23 +255,36 @@ impl PackedConv {
         results
     }
 
-    /// Lays out `weight(output, input, point, tap)`.
-    fn pack(&self, weight: impl Fn(usize, usize, usize, usize) -> f32 + Sync) -> Vec<Line> {
-        let ((points, taps), columns) = (self.points_and_taps(), self.panel_columns());
+    /// Lays out `weight(output, input, tap)`.
+    fn pack(&self, weight: impl Fn(usize, usize, usize) -> f32 + Sync) -> Vec<Line> {
+        let ((points, taps), words) = (self.points_and_taps(), self.panel_columns());
+        let filters: Vec<_> = match self.method {
+            Method::Winograd(shape) => {
+                (0..points * taps).map(|at| shape.filter(at / taps, at % taps)).collect()
+            }
+            Method::Direct | Method::Narrow => Vec::new(),
+        };
         let mut weights = vec![Line([0.0; LINE]); self.panels() * self.panel_lines()];
         team::for_each(&mut weights.chunks_mut(self.panel_lines()).collect::<Vec<_>>(), |panel, lines| {
-            let outputs: Vec<_> = (0..2 * columns).map(|column| self.output_at(panel, column)).collect();
+            let columns = 0..2 * self.cpu.vector_len();
+            let outputs: Vec<_> = columns.filter_map(|at| Some((at, self.output_at(panel, at)?))).collect();
+            let mut by_tap = vec![[0.0; 2 * LINE]; self.spec.taps];
             for input in 0..self.spec.inputs {
+                for (tap, values) in by_tap.iter_mut().enumerate() {
+                    outputs.iter().for_each(|&(column, output)| values[column] = weight(output, input, tap));
+                }
                 for (point, tap) in (0..points).flat_map(|point| (0..taps).map(move |tap| (point, tap))) {
+                    let values = match self.method {
+                        Method::Direct => by_tap[tap],
+                        Method::Narrow => std::array::from_fn(|at| {
+                            narrow_pair(by_tap[tap][at], by_tap[tap][(words + at) % (2 * LINE)])
+                        }),
+                        Method::Winograd(_) => winograd::transform(&filters[point * taps + tap], &by_tap),
+                    };
                     let block = point * self.spec.input_blocks() + input / LINE;
-                    let first = ((block * taps + tap) * LINE + input % LINE) * columns;
-                    let value =
-                        |column: usize| outputs[column].map_or(0.0, |at| weight(at, input, point, tap));
-                    for (at, column) in (first..).zip(0..columns) {
-                        lines[at / LINE].0[at % LINE] = match self.method {
-                            Method::Narrow => narrow_pair(value(column), value(columns + column)),
-                            _ => value(column),
-                        };
+                    let first = ((block * taps + tap) * LINE + input % LINE) * words;
+                    for (line, values) in lines[first / LINE..].iter_mut().zip(values[..words].chunks(LINE)) {
+                        line.0[first % LINE..][..values.len()].copy_from_slice(values);
                     }
                 }
             }

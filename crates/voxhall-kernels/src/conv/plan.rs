@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 /// Input values a task stages: few enough to stay in L2 beside a panel of weights.
-const STAGED_VALUES: usize = 16 * 1024;
+const STAGED_VALUES: usize = 32 * 1024;
 /// Weights beyond this many come from memory, so a task stages more input, to use each of them more often.
 const CACHED_WEIGHTS: usize = 512 * 1024;
 const STAGED_VALUES_UNCACHED: usize = 512 * 1024;

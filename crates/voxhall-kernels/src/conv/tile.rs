@@ -6,6 +6,7 @@ use rten_simd::Isa;
 use rten_simd::ops::{BitOps, NumOps};
 
 use super::Line;
+use super::prefetch::Prefetch;
 use crate::vector::{LINE, widen_pair};
 
 pub(super) const TALLEST: usize = 12;
@@ -21,27 +22,32 @@ pub(super) struct Staged {
     pub lines: Vec<Line>,
     /// Lines in each block.
     pub rows: usize,
+    /// For each point. Once rounded, a block holds two of the input's.
+    pub blocks: usize,
     /// Each strip's rows to multiply. The rest are there for the taps to reach.
     pub strips: Vec<Range<usize>>,
-    /// Empty, or once it has been rounded to integers, what one of them is worth: `[point][row]`.
+    /// Empty, or if it is rounded to integers, what one of them is worth: `[point][row]`.
     pub steps: Vec<f32>,
 }
 
 impl Staged {
-    /// Makes room for strips of these lengths, each followed by `gap` rows, in `blocks` blocks.
-    pub fn reserve(lengths: impl Iterator<Item = usize>, gap: usize, blocks: usize) -> Self {
+    /// Makes room for strips of these lengths, each followed by `gap` rows, in so many blocks for each point.
+    pub fn reserve(
+        lengths: impl Iterator<Item = usize>,
+        gap: usize,
+        points: usize,
+        blocks: usize,
+        is_rounded: bool,
+    ) -> Self {
         let mut rows = 0;
         let place = |len| {
             rows += len + gap;
             rows - len - gap..rows - gap
         };
         let strips = lengths.map(place).collect();
-        Self {
-            lines: Vec::with_capacity(blocks * (rows + OVERHANG)),
-            rows: rows + OVERHANG,
-            strips,
-            steps: Vec::new(),
-        }
+        let (rows, blocks) = (rows + OVERHANG, if is_rounded { blocks.div_ceil(2) } else { blocks });
+        let steps = vec![0.0; if is_rounded { points * rows } else { 0 }];
+        Self { lines: Vec::with_capacity(points * blocks * rows), rows, blocks, strips, steps }
     }
 
     /// The rows that tiles must cover.
@@ -55,14 +61,6 @@ impl Staged {
     pub fn extent(&self, strip: usize) -> Range<usize> {
         self.strips[strip].start..self.strips.get(strip + 1).map_or(self.rows, |next| next.start)
     }
-}
-
-/// Walks the next panel's weights while this panel's tiles run, so that they come from memory during
-/// the arithmetic instead of stalling it.
-pub(super) struct Prefetch {
-    pub next: *const f32,
-    /// In bytes, for each input channel of each tile.
-    pub step: usize,
 }
 
 /// A convolution of staged rows with packed weights.
@@ -99,6 +97,7 @@ impl<const NARROW: bool> Product<'_, NARROW> {
     ) -> usize {
         // AVX2 has 16 vector registers, and the others 32.
         let has_32_registers = isa.f32().len() != 8;
+        ahead.before_tile(isa);
         match left {
             11.. if has_32_registers => self.tile_of::<I, 12>(isa, first, ahead, sums),
             9.. if has_32_registers => self.tile_of::<I, 10>(isa, first, ahead, sums),

@@ -7,18 +7,22 @@
 //! The four outputs of a *group* lie `dilation` rows apart, so `dilation` interleaved groups cover
 //! `4 · dilation` consecutive rows.
 
+use std::ops::Range;
+
 use rten_simd::Isa;
 use rten_simd::ops::{BitOps, FloatOps, NumOps};
 
 use super::epilogue::{Epilogue, ROWS};
+use super::int16::Unrounded;
 use super::plan::Strip;
-use super::tile::{Prefetch, Product, Staged, Sum, TALLEST};
-use super::{ConvSpec, Lane, Line};
+use super::prefetch::Prefetch;
+use super::source::{Addresses, Source};
+use super::tile::{Product, Staged, Sum, TALLEST};
+use super::{ConvSpec, Lane, Line, PackedConv};
 use crate::Activation;
 use crate::vector::LINE;
 
 const MAX_PAIRS: usize = 4;
-const MAX_POINTS: usize = 2 * MAX_PAIRS + 2;
 /// With fewer channels, the transforms cost more than they save.
 const MIN_CHANNELS: usize = 32;
 /// A panel with more lines than this does not stay in cache from one tile to the next. Each point's
@@ -71,6 +75,15 @@ impl Shape {
         }
         factors
     }
+}
+
+/// The weights of some columns at one point, from a [`Shape::filter`] and their taps.
+pub(super) fn transform<const COLUMNS: usize>(filter: &[f64], taps: &[[f32; COLUMNS]]) -> [f32; COLUMNS] {
+    let mut sums = [0.0; COLUMNS];
+    for (&factor, tap) in filter.iter().zip(taps).filter(|(factor, _)| **factor != 0.0) {
+        sums.iter_mut().zip(tap).for_each(|(sum, &weight)| *sum += factor * f64::from(weight));
+    }
+    sums.map(|sum| sum as f32)
 }
 
 /// The polynomials in `z²` that vanish on the pairs of points, lowest power first.
@@ -137,71 +150,90 @@ impl Groups {
 #[inline(always)]
 pub(super) fn stage<I: Isa>(
     isa: I,
-    spec: &ConvSpec,
+    conv: &PackedConv,
     shape: Shape,
+    source: &mut Source,
     lanes: &[Lane],
     strips: &[Strip],
 ) -> Staged {
-    let groups = strips.iter().map(|strip| strip.rows.len().div_ceil(ROWS * spec.dilation) * spec.dilation);
-    let blocks = shape.points() * spec.input_blocks();
-    let mut staged = Staged::reserve(groups, (shape.parts - 1) * spec.dilation, blocks);
+    let (spec, dilation) = (&conv.spec, conv.spec.dilation);
+    let groups = strips.iter().map(|strip| strip.rows.len().div_ceil(ROWS * dilation) * dilation);
+    let gap = (shape.parts - 1) * dilation;
+    let mut staged = Staged::reserve(groups, gap, shape.points(), spec.input_blocks(), conv.is_rounded);
     for (index, strip) in strips.iter().enumerate() {
-        let lane = &lanes[strip.lane];
-        match shape.pairs {
-            2 => evaluate::<I, 2>(isa, spec, lane, strip.rows.start, &mut staged, index),
-            3 => evaluate::<I, 3>(isa, spec, lane, strip.rows.start, &mut staged, index),
-            _ => evaluate::<I, 4>(isa, spec, lane, strip.rows.start, &mut staged, index),
+        let last = staged.extent(index).len() - 1;
+        let len = (last / dilation * ROWS + shape.points() - 1) * dilation + last % dilation + 1;
+        let rows = source.rows(isa, lanes[strip.lane].input, strip.rows.start..strip.rows.start + len);
+        match (shape.pairs, conv.is_rounded) {
+            (2, false) => evaluate::<I, 6, false>(isa, spec, rows, &mut staged, index),
+            (2, true) => evaluate::<I, 6, true>(isa, spec, rows, &mut staged, index),
+            (3, false) => evaluate::<I, 8, false>(isa, spec, rows, &mut staged, index),
+            (3, true) => evaluate::<I, 8, true>(isa, spec, rows, &mut staged, index),
+            (_, false) => evaluate::<I, 10, false>(isa, spec, rows, &mut staged, index),
+            (_, true) => evaluate::<I, 10, true>(isa, spec, rows, &mut staged, index),
         }
     }
     // SAFETY: the strips' extents cover every row, so every line has been written.
-    unsafe { staged.lines.set_len(blocks * staged.rows) };
+    unsafe { staged.lines.set_len(shape.points() * staged.blocks * staged.rows) };
     staged
 }
 
 #[inline(always)]
-fn evaluate<I: Isa, const PAIRS: usize>(
+fn evaluate<I: Isa, const POINTS: usize, const IS_ROUNDED: bool>(
     isa: I,
     spec: &ConvSpec,
-    lane: &Lane,
-    first: usize,
+    rows: Addresses,
     staged: &mut Staged,
     strip: usize,
 ) {
-    let (ops, points, basis) = (isa.f32(), 2 * PAIRS + 2, const { Basis::new(PAIRS) });
-    let slope = ops.splat(if let Activation::LeakyRelu(slope) = spec.before { slope } else { 1.0 });
-    let (zeros, groups, input) = (vec![0.0; spec.inputs], staged.rows, lane.input);
-    let (lines_per_point, lines) = (spec.input_blocks() * groups, staged.lines.as_mut_ptr());
-    assert!(points * lines_per_point <= staged.lines.capacity());
-    let mut starts = Groups { row: first, phase: 0, dilation: spec.dilation };
+    let (ops, pairs, basis) = (isa.f32(), POINTS / 2 - 1, const { Basis::new(POINTS / 2 - 1) });
+    let slope = if let Activation::LeakyRelu(slope) = spec.before { Some(ops.splat(slope)) } else { None };
+    let (lines_per_point, lines) = (staged.blocks * staged.rows, staged.lines.as_mut_ptr());
+    assert!(POINTS * lines_per_point <= staged.lines.capacity());
+    let (mut starts, mut unrounded) =
+        (Groups { row: 0, phase: 0, dilation: spec.dilation }, Unrounded::new(staged, [1, 0]));
 
     for group in staged.extent(strip) {
-        let (row, mut sources) = (starts.next(), [zeros.as_ptr(); MAX_POINTS]);
-        for (index, source) in sources[..points].iter_mut().enumerate() {
-            *source = input.row(row + index * spec.dilation, spec.inputs).unwrap_or(&zeros).as_ptr();
-        }
+        let window = &rows.0[starts.next()..][..=(POINTS - 1) * spec.dilation];
+        // SAFETY: The window reaches as far as the last point's row.
+        let sources: [_; POINTS] =
+            std::array::from_fn(|at| unsafe { *window.get_unchecked(at * spec.dilation) });
+        let mut squares = [ops.zero(); POINTS];
         for channel in (0..spec.inputs).step_by(ops.len()) {
-            let (mut x, mut values) = ([ops.zero(); MAX_POINTS], [ops.zero(); MAX_POINTS]);
-            for index in 0..points {
+            let (mut x, mut values) = ([ops.zero(); POINTS], [ops.zero(); POINTS]);
+            for (x, source) in x.iter_mut().zip(sources) {
                 // SAFETY: each source has `inputs` values, which `Shape::of` made a whole number of lines.
-                let value = unsafe { ops.load_ptr(sources[index].add(channel)) };
-                x[index] = ops.max(value, ops.mul(value, slope));
+                *x = unsafe { ops.load_ptr(source.add(channel)) };
             }
-            values[0] = every_other(isa, &basis.all[..=PAIRS], &x);
-            values[points - 1] = every_other(isa, &basis.all[..=PAIRS], &x[1..]);
-            for pair in 0..PAIRS {
-                let (polynomial, a) = (&basis.others[pair][..PAIRS], ops.splat(basis.points[pair] as f32));
+            if let Some(slope) = slope {
+                for x in &mut x {
+                    *x = ops.max(*x, ops.mul(*x, slope));
+                }
+            }
+            values[0] = every_other(isa, &basis.all[..=pairs], &x);
+            values[POINTS - 1] = every_other(isa, &basis.all[..=pairs], &x[1..]);
+            for pair in 0..pairs {
+                let (polynomial, a) = (&basis.others[pair][..pairs], ops.splat(basis.points[pair] as f32));
                 let (odd, even) =
                     (every_other(isa, polynomial, &x[1..]), every_other(isa, polynomial, &x[2..]));
                 values[2 * pair + 1] = ops.mul_add(odd, a, even);
                 values[2 * pair + 2] = ops.mul_sub_from(odd, a, even);
             }
-            for (point, &value) in values[..points].iter().enumerate() {
-                let line = point * lines_per_point + channel / LINE * groups + group;
+            if IS_ROUNDED {
+                unrounded.put(isa, channel, values, &mut squares);
+                continue;
+            }
+            for (point, value) in values.into_iter().enumerate() {
+                let line = point * lines_per_point + channel / LINE * staged.rows + group;
                 // SAFETY: the point, block and group are in range, and a vector's length divides a line's.
                 unsafe { ops.store_ptr(value, lines.add(line).cast::<f32>().add(channel % LINE)) };
             }
         }
+        if IS_ROUNDED {
+            unrounded.end_band(isa, &squares, group, POINTS, staged);
+        }
     }
+    unrounded.flush(isa, staged);
 }
 
 /// `Σ polynomial[i] · x[2i]`, for a polynomial whose last coefficient is 1.
@@ -244,7 +276,7 @@ impl Panel<'_> {
             let count = span.min(staged.products() - first);
             for (point, sums) in sums.chunks_exact_mut(span).enumerate() {
                 let (lines, weights) =
-                    (&staged.lines[point * blocks * rows..], &weights[point * weights_per_point..]);
+                    (&staged.lines[point * staged.blocks * rows..], &weights[point * weights_per_point..]);
                 let steps = staged.steps.get(point * rows..).unwrap_or_default();
                 let (product, mut done) =
                     (Product::<false> { lines, rows, blocks, weights, taps, dilation, steps }, 0);
@@ -252,18 +284,41 @@ impl Panel<'_> {
                     done += product.tile(isa, first + done, count - done, ahead, &mut sums[done..]);
                 }
             }
-            for group in first..first + count {
+            let mut group = first;
+            while group < first + count {
                 if group == staged.extent(strip).end {
                     (strip, starts) = (strip + 1, Groups { row: 0, phase: 0, dilation });
                 }
-                let sums = &sums[group - first..];
-                let outputs = match shape.pairs {
-                    2 => interpolate::<I, 2>(isa, sums, span),
-                    3 => interpolate::<I, 3>(isa, sums, span),
-                    _ => interpolate::<I, 4>(isa, sums, span),
-                };
-                epilogues[strip].write(outputs, starts.next(), dilation);
+                let end = staged.extent(strip).end.min(first + count);
+                let (groups, epilogue) = (group - first..end - first, &epilogues[strip]);
+                match shape.pairs {
+                    2 => finish::<I, 2>(isa, sums, groups, &mut starts, epilogue),
+                    3 => finish::<I, 3>(isa, sums, groups, &mut starts, epilogue),
+                    _ => finish::<I, 4>(isa, sums, groups, &mut starts, epilogue),
+                }
+                group = end;
             }
+        }
+    }
+}
+
+/// Writes some groups of one strip. `sums` is `[point][group]`.
+#[inline(always)]
+fn finish<I: Isa, const PAIRS: usize>(
+    isa: I,
+    sums: &[Sum<I>],
+    groups: Range<usize>,
+    starts: &mut Groups,
+    epilogue: &Epilogue<I>,
+) {
+    let (stride, plain) = (sums.len() / (2 * PAIRS + 2), epilogue.plain());
+    for group in groups {
+        let (first, sums) = (starts.next(), &sums[group..][..=(2 * PAIRS + 1) * stride]);
+        // Two copies of the arithmetic, so that the usual one keeps its results in registers.
+        if plain.covers(first, starts.dilation) {
+            plain.write(interpolate::<I, PAIRS>(isa, sums, stride), first, starts.dilation);
+        } else {
+            epilogue.write(interpolate::<I, PAIRS>(isa, sums, stride), first, starts.dilation);
         }
     }
 }

@@ -22,8 +22,8 @@ use half::bf16;
 use crate::vector::LINE;
 use crate::{Cpu, team};
 use dot::Unit;
+pub(crate) use quantise::rotation_run;
 use quantise::{Quantise, Quantised};
-pub(crate) use quantise::{peak, rotation_run};
 use tile::Task;
 
 /// The most inputs whose products cannot overflow a 32-bit sum.

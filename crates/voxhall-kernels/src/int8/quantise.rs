@@ -78,7 +78,7 @@ impl SimdOp for Quantise<'_> {
 }
 
 #[inline(always)]
-pub(crate) fn peak<I: Isa>(isa: I, values: &[f32]) -> f32 {
+fn peak<I: Isa>(isa: I, values: &[f32]) -> f32 {
     let (ops, mut peaks) = (isa.f32(), isa.f32().zero());
     for values in values.chunks_exact(ops.len()) {
         peaks = ops.max(peaks, ops.abs(ops.load(values)));

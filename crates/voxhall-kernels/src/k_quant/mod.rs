@@ -18,6 +18,8 @@ use product::{Group, MOST_ROWS, Round, Task};
 /// Inputs in a block, and in a group that shares a scale.
 const BLOCK: usize = 256;
 const GROUP: usize = 32;
+/// The groups that one task rounds: some microseconds of work.
+const TASK_GROUPS: usize = 256;
 /// A packed block starts with two factors and sixteen bytes of scales. Its codes follow as ggml has them.
 const HEAD_WORDS: usize = 6;
 
@@ -142,12 +144,20 @@ impl KQuantMatrix {
         let mut result = residual.map_or_else(|| vec![0.0; rows * outputs], <[f32]>::to_vec);
         assert_eq!(result.len(), rows * outputs, "the residual has another shape");
 
-        let mut batches: Vec<(_, Vec<Group>)> =
-            input.chunks(MOST_ROWS * self.inputs).map(|rows| (rows, Vec::new())).collect();
-        team::for_each(&mut batches, |_, (rows, groups)| {
-            *groups = self.cpu.run(Round { rows, width: self.inputs })
+        let inputs = input.chunks(MOST_ROWS * self.inputs);
+        let mut batches: Vec<_> =
+            inputs.clone().map(|rows| vec![Group::default(); rows.len() / GROUP]).collect();
+        let mut pieces = Vec::new();
+        for (values, groups) in inputs.zip(&mut batches) {
+            let count = values.len() / self.inputs;
+            let columns = TASK_GROUPS / count;
+            let pieces_of_batch = groups.chunks_mut(columns * count).enumerate();
+            pieces
+                .extend(pieces_of_batch.map(|(index, groups)| (&values[index * columns * GROUP..], groups)));
+        }
+        team::for_each(&mut pieces, |_, (values, groups)| {
+            self.cpu.run(Round { values, width: self.inputs, groups })
         });
-        let batches: Vec<_> = batches.into_iter().map(|(_, groups)| groups).collect();
 
         // One long run of weights for each thread suits the prefetchers best.
         let share = self.panels.len().div_ceil(rayon::current_num_threads());

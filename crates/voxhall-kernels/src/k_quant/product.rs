@@ -5,7 +5,6 @@ use rten_simd::{Isa, Simd, SimdOp};
 
 use super::dot::dot;
 use super::{BLOCK, GROUP, HEAD_WORDS, KQuant, KQuantMatrix};
-use crate::int8::peak;
 
 /// More would not stay in the nearest caches.
 pub(super) const MOST_ROWS: usize = 16;
@@ -28,43 +27,44 @@ pub(super) struct Group {
     excess: [i32; 2],
 }
 
-/// Gives `[group][row]`.
+/// Rounds some groups of every row in a batch.
 pub(super) struct Round<'a> {
-    pub rows: &'a [f32],
+    /// The batch, from the first of those groups on.
+    pub values: &'a [f32],
     pub width: usize,
+    /// `[group][row]`.
+    pub groups: &'a mut [Group],
 }
 
 impl SimdOp for Round<'_> {
-    type Output = Vec<Group>;
+    type Output = ();
 
     #[inline(always)]
-    fn eval<I: Isa>(self, isa: I) -> Vec<Group> {
-        let (ops, count) = (isa.f32(), self.rows.len() / self.width);
-        let mut groups = vec![Group::default(); self.rows.len() / GROUP];
-        for (index, row) in self.rows.chunks(self.width).enumerate() {
-            for (values, group) in
-                row.as_chunks::<GROUP>().0.iter().zip(groups[index..].iter_mut().step_by(count))
-            {
-                let (step, mut rounded) = (peak(isa, values).max(1e-30) / 127.0, [0; GROUP]);
+    fn eval<I: Isa>(self, isa: I) {
+        let (ops, count) = (isa.f32(), self.values.len().div_ceil(self.width));
+        for (index, groups) in self.groups.chunks_exact_mut(count).enumerate() {
+            for (row, group) in groups.iter_mut().enumerate() {
+                let values = &self.values[row * self.width + index * GROUP..][..GROUP];
+                // Magnitudes are in the order of their bits, and the compiler vectorises a maximum only of integers.
+                let peak = values.iter().fold(0, |peak, value| value.abs().to_bits().max(peak));
+                let (step, mut rounded) = (f32::from_bits(peak).max(1e-30) / 127.0, [0; GROUP]);
                 for at in (0..GROUP).step_by(ops.len()) {
                     let scaled = ops.mul(ops.load(&values[at..]), ops.splat(step.recip()));
                     isa.i32().store(ops.to_int_round(scaled), &mut rounded[at..]);
                 }
-                let bytes = rounded.map(|value| value as i8);
-                let halves = [0, 1].map(|half| {
-                    bytes.as_chunks::<16>().0[half].iter().map(|&byte| i32::from(byte)).sum::<i32>()
-                });
-                *group = Group {
-                    quads: std::array::from_fn(|quad| {
-                        i32::from_le_bytes(bytes.as_chunks().0[quad].map(i8::cast_unsigned))
-                    }),
-                    step,
-                    total: step * (halves[0] + halves[1]) as f32,
-                    excess: halves.map(|sum| Q6_OFFSET * sum),
-                };
+                let mut halves = [0; 2];
+                for (sum, half) in halves.iter_mut().zip(rounded.as_chunks::<{ GROUP / 2 }>().0) {
+                    *sum = half.iter().fold(0, |sum: i32, &value| sum.wrapping_add(value));
+                }
+                for (byte, value) in
+                    bytemuck::cast_slice_mut::<_, i8>(&mut group.quads).iter_mut().zip(rounded)
+                {
+                    *byte = value as i8;
+                }
+                (group.step, group.total) = (step, step * halves[0].wrapping_add(halves[1]) as f32);
+                group.excess = [halves[0].wrapping_mul(Q6_OFFSET), halves[1].wrapping_mul(Q6_OFFSET)];
             }
         }
-        groups
     }
 }
 

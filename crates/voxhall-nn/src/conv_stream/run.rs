@@ -13,7 +13,7 @@ use super::graph::{Body, ConvGraph, Layer};
 use super::history::History;
 use crate::Noise;
 use crate::kv::{BlockTable, Positions};
-use crate::layers::{Conv, Lane, Window};
+use crate::layers::{Conv, Function, Lane, Snake, Window};
 
 /// The length of a stream whose end is not known yet.
 const OPEN: usize = usize::MAX;
@@ -155,12 +155,14 @@ impl ConvGraph {
             Body::Conv(conv) | Body::Noisy(conv, _) => {
                 let lanes =
                     due.iter().map(|run| states[run.0].lane(index, layer, conv, run.1.clone(), window(run)?));
-                conv.run(&lanes.collect::<Result<Vec<_>>>()?)?
+                let snake = layer.input.0.checked_sub(self.inputs).and_then(|maker| self.fused_snake(maker));
+                conv.run(&lanes.collect::<Result<Vec<_>>>()?, snake)?
             }
             Body::Depthwise(filters) => {
                 let lanes = due.iter().map(|run| Ok((run.1.len(), window(run)?)));
                 filters.run(&lanes.collect::<Result<Vec<_>>>()?)?
             }
+            Body::Map(_) if self.fused_snake(index).is_some() => frames()?,
             Body::Map(function) => function.forward_each(&frames()?)?,
             Body::Fold(rows) => frames()?.iter().map(|frame| fold(frame, *rows)).collect::<Result<_>>()?,
             Body::Attention(attention) => {
@@ -184,6 +186,17 @@ impl ConvGraph {
             self.store(states[*stream], index, steps, rows)?;
         }
         due.chunk_by(|a, b| a.0 == b.0).try_for_each(|runs| self.release(states[runs[0].0], index))
+    }
+
+    /// A Snake that only a convolution reads is left for that to apply, which saves a pass through memory.
+    fn fused_snake(&self, index: usize) -> Option<&Snake> {
+        let Body::Map(function) = &self.layers[index].body else { return None };
+        let Function::Snake(snake) = &function.1 else { return None };
+        let &[(reader, _)] = &self.readers[self.inputs + index][..] else { return None };
+        let Layer { body, input, .. } = &self.layers[reader];
+        let is_fused =
+            matches!(body, Body::Conv(_)) && input.0 == self.inputs + index && self.backend.tuned().is_some();
+        is_fused.then_some(snake)
     }
 
     /// The steps that each layer must have taken for the output to reach `end`, and the input they read.

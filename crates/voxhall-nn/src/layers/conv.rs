@@ -3,9 +3,9 @@
 use anyhow::{Result, bail, ensure};
 use candle_core::{DType, Tensor};
 use voxhall_kernels::gpu::{Dtype, Matrix};
-use voxhall_kernels::{self as kernels, ConvSpec, PackedConv};
+use voxhall_kernels::{self as kernels, Channelwise, ConvSpec, Moments, PackedConv};
 
-use super::{Activation, Window};
+use super::{Activation, Snake, Window};
 use crate::backend::reference::{activate, sigmoid};
 use crate::backend::{Values, from_rows};
 use crate::weights::{ConvWeights, Weights};
@@ -188,19 +188,52 @@ impl Conv {
         let (input, residuals) =
             (Window { padding, ..Window::whole(x) }, residuals.iter().copied().map(Window::whole).collect());
         let lane = Lane { rows, input, bias: self.bias.clone(), gains: None, residuals };
-        Ok(self.run(&[lane])?.swap_remove(0))
+        Ok(self.run(&[lane], None)?.swap_remove(0))
     }
 
-    pub(crate) fn run(&self, lanes: &[Lane]) -> Result<Vec<Tensor>> {
+    /// Only with tuned kernels: convolves a function of a whole signal, and also gives the result's moments.
+    pub(crate) fn forward_fused(
+        &self,
+        function: Channelwise,
+        x: &Tensor,
+        residuals: &[&Tensor],
+    ) -> Result<(Tensor, Vec<Moments>)> {
+        let ConvBody::Tuned(packed) = &self.body else { bail!("this layer has no tuned kernel") };
+        ensure!(
+            x.dim(1)? == self.spec.inputs,
+            "a layer of {} channels was given {:?}",
+            self.spec.inputs,
+            x.dims()
+        );
+        let (rows, input, bias) = (x.dim(0)?, Values::of(x)?, Values::of(&self.bias)?);
+        let residuals = residuals.iter().copied().map(Values::of).collect::<Result<Vec<_>>>()?;
+        ensure!(
+            residuals.iter().all(|it| it.len() == rows * self.spec.width()),
+            "a residual has another shape"
+        );
+        let lane = kernels::Lane {
+            rows,
+            input: kernels::Rows { padding: self.reach(), ..kernels::Rows::new(&input) },
+            bias: &bias,
+            gains: &[],
+            residuals: residuals.iter().map(|residual| kernels::Rows::new(residual)).collect(),
+        };
+        let (result, moments) = packed.run_with_moments(lane, Some(function));
+        Ok((from_rows(result, self.spec.width())?, moments))
+    }
+
+    /// Only tuned kernels take a `snake`, which they apply to the input.
+    pub(crate) fn run(&self, lanes: &[Lane], snake: Option<&Snake>) -> Result<Vec<Tensor>> {
         for lane in lanes {
             lane.input.check_width(self.spec.inputs)?;
             lane.residuals.iter().try_for_each(|residual| residual.check_width(self.spec.width()))?;
         }
         match &self.body {
             ConvBody::Reference(weight) => {
+                ensure!(snake.is_none(), "this layer has no tuned kernel");
                 lanes.iter().map(|lane| self.run_reference(weight, lane)).collect()
             }
-            ConvBody::Tuned(packed) => self.run_tuned(packed, lanes),
+            ConvBody::Tuned(packed) => self.run_tuned(packed, lanes, snake),
             ConvBody::Cuda(_) => bail!("this layer is on the GPU"),
         }
     }
@@ -232,7 +265,7 @@ impl Conv {
         Ok(y.contiguous()?)
     }
 
-    fn run_tuned(&self, packed: &PackedConv, lanes: &[Lane]) -> Result<Vec<Tensor>> {
+    fn run_tuned(&self, packed: &PackedConv, lanes: &[Lane], snake: Option<&Snake>) -> Result<Vec<Tensor>> {
         let borrowed = lanes.iter().map(|lane| {
             let residuals = lane.residuals.iter().map(Window::borrow).collect::<Result<Vec<_>>>()?;
             let gains = lane.gains.as_ref().map(Values::of).transpose()?;
@@ -246,8 +279,11 @@ impl Conv {
             gains: gains.as_deref().unwrap_or_default(),
             residuals: residuals.iter().map(|residual| residual.rows()).collect(),
         });
+        let snake = snake.map(Snake::borrow).transpose()?;
+        let function =
+            snake.as_ref().map(|snake| Channelwise { snake: Some(snake.kernel()), ..Channelwise::default() });
         packed
-            .run(&lanes.collect::<Vec<_>>())
+            .run(&lanes.collect::<Vec<_>>(), function)
             .into_iter()
             .map(|rows| from_rows(rows, self.spec.width()))
             .collect()

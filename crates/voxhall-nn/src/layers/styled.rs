@@ -1,9 +1,9 @@
 //! Norms whose scale and shift are a projection of a style, such as a voice.
 
-use ::voxhall_kernels as kernels;
 use anyhow::{Result, ensure};
 use candle_core::Tensor;
-pub use kernels::Moments;
+use voxhall_kernels::Channelwise;
+pub use voxhall_kernels::Moments;
 
 use super::rowwise::{BorrowedSnake, Snake};
 use super::{Activation, Conv, LayerNorm};
@@ -48,36 +48,67 @@ impl StyledNorm {
         LayerNorm::new(self.backend, scale, shift, self.after)?.forward(x, None)
     }
 
-    /// Normalises each channel by its moments over the whole signal, unless others are `given`.
-    pub fn of_channels(&self, x: &Tensor, style: &Tensor, given: Option<&[Moments]>) -> Result<Tensor> {
-        let ((scale, shift), (rows, width)) = (self.scale_and_shift(style)?, x.dims2()?);
-        ensure!(rows > 0 && scale.dims() == [width], "a norm of {:?} was given {:?}", scale.dims(), x.dims());
-        let moments = given.map_or_else(|| channel_moments(self.backend, x), |given| Ok(given.to_vec()))?;
+    /// Normalises each channel by its moments over the whole signal.
+    pub fn of_channels(&self, x: &Tensor, style: &Tensor) -> Result<Tensor> {
+        self.with_moments(x, style, &channel_moments(self.backend, x)?)
+    }
+
+    /// Normalises by the moments `given`, or else by its own, and convolves. It may also give those of the result.
+    pub fn then_convolve(
+        &self,
+        conv: &Conv,
+        x: &Tensor,
+        style: &Tensor,
+        given: Option<Vec<Moments>>,
+        residuals: &[&Tensor],
+    ) -> Result<(Tensor, Option<Vec<Moments>>)> {
+        let moments = given.map_or_else(|| channel_moments(self.backend, x), Ok)?;
+        if self.backend.tuned().is_none() {
+            let normed = self.with_moments(x, style, &moments)?;
+            return Ok((conv.forward_padded(&normed, conv.reach(), x.dim(0)?, residuals)?, None));
+        }
+        let (line, snake) =
+            (self.line(x, style, &moments)?, self.snake.as_ref().map(Snake::borrow).transpose()?);
+        let (result, moments) = conv.forward_fused(self.kernel(&line, snake.as_ref()), x, residuals)?;
+        Ok((result, Some(moments)))
+    }
+
+    fn with_moments(&self, x: &Tensor, style: &Tensor, moments: &[Moments]) -> Result<Tensor> {
+        let line = self.line(x, style, moments)?;
         let Some(cpu) = self.backend.tuned() else {
-            let row = |of: fn(&Moments) -> f64| {
-                Tensor::from_iter(moments.iter().map(|it| of(it) as f32), x.device())
-            };
-            let spread = (row(|it| it.variance)? + f64::from(Self::EPSILON))?.sqrt()?;
-            let y = x.broadcast_sub(&row(|it| it.mean)?)?.broadcast_div(&spread)?;
-            let y = activate(&y.broadcast_mul(&scale)?.broadcast_add(&shift)?, self.after)?;
+            let [scale, shift] = line.map(|values| Tensor::new(values, x.device()));
+            let y = activate(&x.broadcast_mul(&scale?)?.broadcast_add(&shift?)?, self.after)?;
             return self.snake.as_ref().map_or(Ok(y.clone()), |snake| snake.forward_reference(&y));
         };
-        let snake = self.snake.as_ref().map(Snake::borrow).transpose()?;
-        let kernel = kernels::InstanceNorm {
-            input: &Values::of(x)?,
-            moments: &moments,
-            scale: &Values::of(&scale)?,
-            shift: &Values::of(&shift)?,
-            epsilon: Self::EPSILON,
-            after: self.after,
-            snake: snake.as_ref().map(BorrowedSnake::kernel),
+        let (snake, width) = (self.snake.as_ref().map(Snake::borrow).transpose()?, moments.len());
+        from_rows(self.kernel(&line, snake.as_ref()).run(cpu, &Values::of(x)?, width), width)
+    }
+
+    /// The scale and the shift of each channel, with its moments in them.
+    fn line(&self, x: &Tensor, style: &Tensor, moments: &[Moments]) -> Result<[Vec<f32>; 2]> {
+        let (scale, shift) = self.scale_and_shift(style)?;
+        let (scale, shift) = (read_back::<f32>(&scale)?, read_back::<f32>(&shift)?);
+        let fits = x.dim(1)? == scale.len() && moments.len() == scale.len();
+        ensure!(fits, "a norm of {} channels was given {:?}", scale.len(), x.dims());
+        let of_channel = |((scale, shift), &Moments { mean, variance }): ((f32, f32), _)| {
+            let factor = f64::from(scale) / (variance + f64::from(Self::EPSILON)).sqrt();
+            (factor as f32, (f64::from(shift) - factor * mean) as f32)
         };
-        from_rows(kernel.run(cpu), width)
+        Ok(scale.into_iter().zip(shift).zip(moments).map(of_channel).unzip().into())
+    }
+
+    fn kernel<'a>(
+        &self,
+        [scale, shift]: &'a [Vec<f32>; 2],
+        snake: Option<&'a BorrowedSnake>,
+    ) -> Channelwise<'a> {
+        Channelwise { line: Some([scale, shift]), after: self.after, snake: snake.map(BorrowedSnake::kernel) }
     }
 }
 
-/// Those of each channel, over the whole of a signal that is not empty.
+/// Those of each channel, over the whole of a signal.
 pub fn channel_moments(backend: Backend, x: &Tensor) -> Result<Vec<Moments>> {
+    ensure!(x.elem_count() > 0, "a norm was given an empty signal");
     if let Some(cpu) = backend.tuned() {
         return Ok(Moments::of_columns(cpu, &Values::of(x)?, x.dim(1)?));
     }

@@ -110,7 +110,27 @@ fn the_lstm_and_the_styled_norm_equal_reference() {
         let (frequency, depth) = (random(rng, &[inputs]), random(rng, &[inputs]));
         assert_tuned_equals_reference(case, |backend| {
             let snake = (case % 2 == 0).then(|| Snake { frequency: frequency.clone(), depth: depth.clone() });
-            StyledNorm::new(backend, project.clone(), after, snake)?.of_channels(&x, &style, None)
+            StyledNorm::new(backend, project.clone(), after, snake)?.of_channels(&x, &style)
+        });
+    }
+}
+
+#[test]
+fn a_norm_fused_into_a_convolution_equals_reference_and_so_do_the_moments_of_its_result() {
+    let rng = &mut Rng::with_seed(13);
+    for case in 0..24 {
+        let (width, taps) = ([32, 48, 21][case % 3], [1, 3, 7, 11][case % 4]);
+        let (rows, dilation) = (if case < 2 { 4200 } else { rng.usize(2..400) }, rng.usize(1..6));
+        let (weights, project) = (layer(rng, width, width, taps, dilation), layer(rng, 2 * width, 5, 1, 1));
+        let [x, residual] = [(); 2].map(|()| (random(rng, &[rows, width]) + 1.0).unwrap());
+        let (style, frequency, depth) = (random(rng, &[1, 5]), random(rng, &[width]), random(rng, &[width]));
+        assert_tuned_equals_reference(case, |backend| {
+            let snake = Snake { frequency: frequency.clone(), depth: depth.clone() };
+            let norm = StyledNorm::new(backend, project.clone(), Activation::Identity, Some(snake))?;
+            let conv = Conv::plain(backend, weights.clone())?;
+            let (y, moments) = norm.then_convolve(&conv, &x, &style, None, &[&residual])?;
+            assert_eq!(moments.is_some(), backend.tuned().is_some());
+            Ok(norm.then_convolve(&conv, &y, &style, moments, &[&y, &residual])?.0)
         });
     }
 }

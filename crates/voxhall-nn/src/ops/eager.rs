@@ -19,8 +19,9 @@ pub struct Eager<'a, 'b, B> {
     pub backend: Backend,
     pub batch: &'a B,
     pub teacher: Option<&'a mut Teacher<'b>>,
-    /// What a norm over a whole signal takes in the place of that signal's own.
-    pub moments: Option<&'a [Moments]>,
+    /// What the next [`convolve_normalised`](super::SignalOps::convolve_normalised) takes to be its input's. It may
+    /// leave those of its result.
+    pub moments: Option<Vec<Moments>>,
 }
 
 impl<'a, B> Eager<'a, '_, B> {

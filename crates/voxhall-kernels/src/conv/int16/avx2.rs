@@ -1,77 +1,25 @@
 //! With AVX2, where the multiplication and the addition are two instructions that run side by side.
 
 use std::arch::x86_64::*;
-use std::mem::transmute;
 
-use super::{ROUNDER, ROW_LENGTH};
 use crate::conv::Line;
-use crate::conv::tile::{Prefetch, Product, Staged, rounded_lines};
+use crate::conv::prefetch::Prefetch;
+use crate::conv::tile::{Product, rounded_lines};
 
 const LANES: usize = 8;
 
-/// Rounds each point's rows where they are, into the first half of its blocks.
-#[target_feature(enable = "avx2,fma")]
-pub(in crate::conv) fn round_rows(staged: &mut Staged, blocks: usize) {
-    let (rows, zero) = (staged.rows, _mm256_setzero_ps());
-    // SAFETY: A line is two aligned vectors.
-    let load = |line: &Line| unsafe { transmute::<Line, [__m256; 2]>(*line) };
-    staged.steps = Vec::with_capacity(staged.lines.len() / blocks);
-    for lines in staged.lines.chunks_exact_mut(blocks * rows) {
-        for first in (0..rows).step_by(LANES) {
-            let (count, mut energies) = (LANES.min(rows - first), [zero; LANES]);
-            for block in 0..blocks {
-                for (line, energy) in lines[block * rows + first..][..count].iter().zip(&mut energies) {
-                    let [low, high] = load(line);
-                    *energy = _mm256_add_ps(*energy, _mm256_fmadd_ps(low, low, _mm256_mul_ps(high, high)));
-                }
-            }
-            let lengths = _mm256_sqrt_ps(_mm256_max_ps(_mm256_set1_ps(1e-30), sum_each(energies)));
-            let vectors = [
-                _mm256_mul_ps(lengths, _mm256_set1_ps(ROW_LENGTH.recip())),
-                _mm256_div_ps(_mm256_set1_ps(ROW_LENGTH), lengths),
-            ];
-            // SAFETY: Any bits are eight floats.
-            let [steps, factors] = unsafe { transmute::<[__m256; 2], [[f32; LANES]; 2]>(vectors) };
-            staged.steps.extend_from_slice(&steps[..count]);
-
-            for pair in 0..blocks.div_ceil(2) {
-                for (row, &factor) in (first..first + count).zip(&factors) {
-                    let round = |x| {
-                        _mm256_castps_si256(_mm256_fmadd_ps(
-                            x,
-                            _mm256_set1_ps(factor),
-                            _mm256_set1_ps(ROUNDER),
-                        ))
-                    };
-                    let join = |low, high| {
-                        _mm256_blend_epi16::<0xaa>(round(low), _mm256_slli_epi32::<16>(round(high)))
-                    };
-                    let low = load(&lines[2 * pair * rows + row]);
-                    let high = if 2 * pair + 1 < blocks {
-                        load(&lines[(2 * pair + 1) * rows + row])
-                    } else {
-                        [zero; 2]
-                    };
-                    let words = [join(low[0], high[0]), join(low[1], high[1])];
-                    // SAFETY: As above.
-                    lines[pair * rows + row] = unsafe { transmute::<[__m256i; 2], Line>(words) };
-                }
-            }
-        }
-    }
-}
-
-/// The sum of each vector's lanes, in the same order of additions for each.
+/// For each of up to eight vectors of squares: the square root of its sum, with the same order of additions for each.
 #[inline]
 #[target_feature(enable = "avx2")]
-fn sum_each(x: [__m256; LANES]) -> __m256 {
+pub(super) fn lengths(squares: &[__m256]) -> __m256 {
+    let x = |at: usize| squares[at.min(squares.len() - 1)];
     let of_four =
-        |at: usize| _mm256_hadd_ps(_mm256_hadd_ps(x[at], x[at + 1]), _mm256_hadd_ps(x[at + 2], x[at + 3]));
+        |at: usize| _mm256_hadd_ps(_mm256_hadd_ps(x(at), x(at + 1)), _mm256_hadd_ps(x(at + 2), x(at + 3)));
     let (first, second) = (of_four(0), of_four(4));
-    _mm256_add_ps(
+    _mm256_sqrt_ps(_mm256_add_ps(
         _mm256_permute2f128_ps::<0x20>(first, second),
         _mm256_permute2f128_ps::<0x31>(first, second),
-    )
+    ))
 }
 
 impl<const NARROW: bool> Product<'_, NARROW> {

@@ -1,72 +1,27 @@
 //! With AVX-512's VNNI.
 
 use std::arch::x86_64::*;
-use std::mem::transmute;
 
-use super::{ROUNDER, ROW_LENGTH};
-use crate::conv::Line;
-use crate::conv::tile::{Prefetch, Product, Staged, rounded_lines};
+use crate::conv::prefetch::Prefetch;
+use crate::conv::tile::{Product, rounded_lines};
 use crate::vector::LINE;
 
-/// Rounds each point's rows where they are, into the first half of its blocks.
-#[target_feature(enable = "avx512f")]
-pub(in crate::conv) fn round_rows(staged: &mut Staged, blocks: usize) {
-    let (rows, zero) = (staged.rows, _mm512_setzero_ps());
-    // SAFETY: A line is one aligned vector.
-    let load = |line: &Line| unsafe { _mm512_load_ps(line.0.as_ptr()) };
-    staged.steps = Vec::with_capacity(staged.lines.len() / blocks);
-    for lines in staged.lines.chunks_exact_mut(blocks * rows) {
-        for first in (0..rows).step_by(LINE) {
-            let (count, mut energies) = (LINE.min(rows - first), [zero; LINE]);
-            for (row, energy) in (first..first + count).zip(&mut energies) {
-                *energy = (0..blocks)
-                    .map(|block| load(&lines[block * rows + row]))
-                    .fold(zero, |sum, x| _mm512_fmadd_ps(x, x, sum));
-            }
-            let lengths = _mm512_sqrt_ps(_mm512_max_ps(_mm512_set1_ps(1e-30), sum_each(energies)));
-            let vectors = [
-                _mm512_mul_ps(lengths, _mm512_set1_ps(ROW_LENGTH.recip())),
-                _mm512_div_ps(_mm512_set1_ps(ROW_LENGTH), lengths),
-            ];
-            // SAFETY: Any bits are sixteen floats.
-            let [steps, factors] = unsafe { transmute::<[__m512; 2], [[f32; LINE]; 2]>(vectors) };
-            staged.steps.extend_from_slice(&steps[..count]);
-
-            for pair in 0..blocks.div_ceil(2) {
-                for (row, &factor) in (first..first + count).zip(&factors) {
-                    let round = |block: usize| {
-                        let x = if block < blocks { load(&lines[block * rows + row]) } else { zero };
-                        _mm512_castps_si512(_mm512_fmadd_ps(
-                            x,
-                            _mm512_set1_ps(factor),
-                            _mm512_set1_ps(ROUNDER),
-                        ))
-                    };
-                    let (low, high) = (round(2 * pair), _mm512_slli_epi32::<16>(round(2 * pair + 1)));
-                    // `low & mask | high`.
-                    let words = _mm512_ternarylogic_epi32::<0xea>(low, _mm512_set1_epi32(0xffff), high);
-                    // SAFETY: As above.
-                    lines[pair * rows + row] = unsafe { transmute::<__m512i, Line>(words) };
-                }
-            }
-        }
-    }
-}
-
-/// The sum of each vector's lanes, in the same order of additions for each.
+/// For each vector of squares: the square root of its sum, with the same order of additions for each.
 #[inline]
 #[target_feature(enable = "avx512f")]
-fn sum_each(mut vectors: [__m512; LINE]) -> __m512 {
+pub(super) fn lengths<const COUNT: usize>(squares: &[__m512; COUNT]) -> __m512 {
     let even = _mm512_setr_epi32(0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22, 24, 26, 28, 30);
     let odd = _mm512_add_epi32(even, _mm512_set1_epi32(1));
-    for count in [8, 4, 2, 1] {
-        for at in 0..count {
-            let (x, y) = (vectors[2 * at], vectors[2 * at + 1]);
+    let (mut vectors, mut count) = (*squares, COUNT);
+    for _ in 0..LINE.ilog2() {
+        for at in 0..count.div_ceil(2) {
+            let (x, y) = (vectors[2 * at], vectors[(2 * at + 1).min(count - 1)]);
             vectors[at] =
                 _mm512_add_ps(_mm512_permutex2var_ps(x, even, y), _mm512_permutex2var_ps(x, odd, y));
         }
+        count = count.div_ceil(2);
     }
-    vectors[0]
+    _mm512_sqrt_ps(vectors[0])
 }
 
 impl<const NARROW: bool> Product<'_, NARROW> {

@@ -82,16 +82,19 @@ fn add_stages(plan: &mut Plan, backend: Backend, stages: Vec<Stage>) {
         plan.add(Size::PerFrame(stage.frame_cost), move |work| {
             let first = || Signals::new(work.x.clone(), work.hints.clone(), work.excitation.clone());
             let signals = work.signals.get_or_insert_with(first);
+            let known = work.moments.take();
             let moments = match (&mut work.norms, norm) {
                 (Norms::Recorded(all), Some(_)) => {
-                    all.push(channel_moments(backend, &signals.x)?);
-                    all.last()
+                    all.push(known.map_or_else(|| channel_moments(backend, &signals.x), Ok)?);
+                    all.last().cloned()
                 }
-                (Norms::Given(all), Some(norm)) => Some(&all[norm]),
-                _ => None,
+                (Norms::Given(all), Some(norm)) => Some(all[norm].clone()),
+                _ => norm.and(known),
             };
-            let ops = &mut Eager { moments: moments.map(Vec::as_slice), ..Eager::new(backend, &()) };
-            stage.describe(ops, signals, &work.timbre)
+            let mut ops = Eager { moments, ..Eager::new(backend, &()) };
+            stage.describe(&mut ops, signals, &work.timbre)?;
+            work.moments = ops.moments;
+            Ok(())
         });
     }
     plan.add(Size::PerFrame(0), |work| {

@@ -13,7 +13,7 @@ const GENERATOR: &str = "decoder.decoder.generator";
 /// The residual blocks that are averaged after each upsampling. Their sum is made a mean by the weights that follow it.
 pub(super) const BRANCHES: usize = 3;
 /// What a norm costs for a value, as multiply-adds.
-const NORM_COST: usize = 150;
+const NORM_COST: usize = 100;
 
 pub(super) struct Upsample {
     conv: Conv,
@@ -103,8 +103,7 @@ impl Half {
         style: &O::Value,
         residuals: &[&O::Signal],
     ) -> Result<O::Signal> {
-        let normed = ops.normalise_channels(&self.norm, x, style)?;
-        ops.convolve(&self.conv, &normed, residuals)
+        ops.convolve_normalised(&self.norm, &self.conv, x, style, residuals)
     }
 }
 

@@ -3,6 +3,7 @@
 use anyhow::Result;
 use candle_core::{Device, Tensor};
 use voxhall_engine::model::Cost;
+use voxhall_nn::layers::Moments;
 use voxhall_nn::read_back;
 
 use super::decoder::Signals;
@@ -74,6 +75,8 @@ pub(super) struct Work {
     /// While the decoder runs on the CPU.
     pub signals: Option<Signals<Tensor>>,
     pub norms: Norms,
+    /// Those of the signals' `x`, if the last stage found them on its way.
+    pub moments: Option<Vec<Moments>>,
     /// While it waits for a GPU.
     pub inputs: Option<Inputs>,
 }
@@ -97,6 +100,7 @@ impl Work {
             excitation,
             signals: None,
             norms: Norms::Own,
+            moments: None,
             inputs: None,
         })
     }

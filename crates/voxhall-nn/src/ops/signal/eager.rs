@@ -54,7 +54,20 @@ impl<B: 'static> SignalOps for Eager<'_, '_, B> {
     }
 
     fn normalise_channels(&mut self, norm: &StyledNorm, x: &Tensor, style: &Tensor) -> Result<Tensor> {
-        norm.of_channels(x, style, self.moments)
+        norm.of_channels(x, style)
+    }
+
+    fn convolve_normalised(
+        &mut self,
+        norm: &StyledNorm,
+        conv: &Conv,
+        x: &Tensor,
+        style: &Tensor,
+        residuals: &[&Tensor],
+    ) -> Result<Tensor> {
+        let (result, moments) = norm.then_convolve(conv, x, style, self.moments.take(), residuals)?;
+        self.moments = moments;
+        Ok(result)
     }
 
     fn scale(&mut self, x: &Tensor, factor: f64) -> Result<Tensor> {

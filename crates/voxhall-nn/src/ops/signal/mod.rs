@@ -79,6 +79,19 @@ pub trait SignalOps: Ops {
         style: &Self::Value,
     ) -> Result<Self::Signal>;
 
+    /// That, and then [`convolve`](Self::convolve).
+    fn convolve_normalised(
+        &mut self,
+        norm: &StyledNorm,
+        conv: &Conv,
+        x: &Self::Signal,
+        style: &Self::Value,
+        residuals: &[&Self::Signal],
+    ) -> Result<Self::Signal> {
+        let normed = self.normalise_channels(norm, x, style)?;
+        self.convolve(conv, &normed, residuals)
+    }
+
     fn scale(&mut self, x: &Self::Signal, factor: f64) -> Result<Self::Signal>;
 
     /// Side by side.
