@@ -4,6 +4,8 @@
 //! the vector, so a page's scores need no horizontal sums. Both are stored as pairs of lines, which in
 //! bf16 share their words.
 
+use std::sync::atomic::{AtomicPtr, Ordering};
+
 use rten_simd::ops::{BitOps, NumOps};
 use rten_simd::{Isa, SimdOp};
 
@@ -38,13 +40,15 @@ pub struct PagedAttention<'a> {
 }
 
 impl PagedAttention<'_> {
-    /// `cache` is `[key head][page][word]`. Returns `[row][head][channel]`.
+    /// `cache` is `[page][key head][word]`, so that the pages in use lie together. Returns `[row][head][channel]`.
     pub fn run(self, cpu: Cpu, cache: &mut [f32]) -> Vec<f32> {
         assert!(self.head_width.is_multiple_of(HEAD_STEP) && self.heads.is_multiple_of(self.key_heads));
         let (rows, share) = (self.positions.len(), self.heads / self.key_heads * self.head_width);
-        let head_words = cache.len() / self.key_heads;
-        let mut heads: Vec<_> = cache.chunks_mut(head_words).map(|cache| (cache, Vec::new())).collect();
-        team::for_each(&mut heads, |head, (cache, result)| {
+        let page_words = self.key_heads * PAGE * self.head_width * if self.is_narrow { 1 } else { 2 };
+        assert!(self.tables.iter().all(|&page| (page as usize) < cache.len() / page_words), "no such page");
+        let (cache, mut heads) = (AtomicPtr::new(cache.as_mut_ptr()), vec![Vec::new(); self.key_heads]);
+        team::for_each(&mut heads, |head, result| {
+            let cache = cache.load(Ordering::Relaxed);
             *result = match self.is_narrow {
                 true => cpu.run(Head::<true> { attention: self, head, cache }),
                 false => cpu.run(Head::<false> { attention: self, head, cache }),
@@ -52,7 +56,7 @@ impl PagedAttention<'_> {
         });
         let mut result = Vec::with_capacity(rows * share * self.key_heads);
         for row in 0..rows {
-            heads.iter().for_each(|(_, values)| result.extend_from_slice(&values[row * share..][..share]));
+            heads.iter().for_each(|values| result.extend_from_slice(&values[row * share..][..share]));
         }
         result
     }
@@ -62,7 +66,8 @@ impl PagedAttention<'_> {
 struct Head<'a, const NARROW: bool> {
     attention: PagedAttention<'a>,
     head: usize,
-    cache: &'a mut [f32],
+    /// It has every page of the tables, and nothing else touches this head's part of them.
+    cache: *mut f32,
 }
 
 impl<const NARROW: bool> SimdOp for Head<'_, NARROW> {
@@ -88,8 +93,8 @@ impl<const NARROW: bool> SimdOp for Head<'_, NARROW> {
             for (page, scores) in (start / PAGE..).zip(scores.as_chunks_mut().0) {
                 let keys = self.page(row, page);
                 // Pages are too short for the processor to see a pattern. The next row's come meanwhile.
-                let next = self.page((row + 1).min(positions.len() - 1), page) + index % 2 * self.half_page();
-                Self::score(isa, &turned, &self.cache[keys..], &self.cache[next..], scores);
+                let next = self.page((row + 1).min(positions.len() - 1), page);
+                Self::score(isa, &turned, keys, &next[index % 2 * self.half_page()..], scores);
             }
             let weights = &mut scores[start % PAGE..][..end - start];
             softmax(isa, weights);
@@ -120,11 +125,19 @@ impl<'a, const NARROW: bool> Head<'a, NARROW> {
         self.attention.head_width / 2 * Self::PAIR
     }
 
-    /// Where one of a row's pages starts.
+    /// This head's part of one of a row's pages.
     #[inline(always)]
-    fn page(&self, row: usize, index: usize) -> usize {
-        let len = self.attention.tables.len() / self.attention.positions.len();
-        self.attention.tables[row * len + index % len] as usize * 2 * self.half_page()
+    fn place(&self, row: usize, index: usize) -> *mut [f32] {
+        let PagedAttention { key_heads, tables, positions, .. } = self.attention;
+        let (len, words) = (tables.len() / positions.len(), 2 * self.half_page());
+        let part = tables[row * len + index % len] as usize * key_heads + self.head;
+        std::ptr::slice_from_raw_parts_mut(self.cache.wrapping_add(part * words), words)
+    }
+
+    #[inline(always)]
+    fn page(&self, row: usize, index: usize) -> &[f32] {
+        // SAFETY: The part is in the cache, and is ours.
+        unsafe { &*self.place(row, index) }
     }
 
     /// Normalises and rotates a query or key.
@@ -151,8 +164,9 @@ impl<'a, const NARROW: bool> Head<'a, NARROW> {
     #[inline(always)]
     fn store(&mut self, row: usize, key: &[f32], value: &[f32]) {
         let (position, half) = (self.attention.positions[row] as usize, self.half_page());
-        let (start, slot) = (self.page(row, position / PAGE), position % PAGE);
-        let (keys, values) = self.cache[start..][..2 * half].split_at_mut(half);
+        // SAFETY: The part is in the cache, and is ours.
+        let (page, slot) = (unsafe { &mut *self.place(row, position / PAGE) }, position % PAGE);
+        let (keys, values) = page.split_at_mut(half);
         for (pair, &[a, b]) in keys.chunks_exact_mut(Self::PAIR).zip(key.as_chunks().0) {
             Self::set(pair, slot, a, b);
         }
@@ -218,12 +232,12 @@ impl<'a, const NARROW: bool> Head<'a, NARROW> {
         let words = (PAIRS * len).div_ceil(LINE) * Self::PAIR;
         for (index, output) in output.chunks_exact_mut(words / Self::PAIR * HEAD_STEP).enumerate() {
             for first_lane in (0..LINE).step_by(PAIRS * len) {
-                let (mut sums, mut page) = ([[ops.zero(); 2]; PAIRS], 0);
+                let (mut sums, mut page) = ([[ops.zero(); 2]; PAIRS], &[][..]);
                 for (position, &weight) in (start..).zip(weights) {
                     if position == start || position % PAGE == 0 {
-                        page = self.page(row, position / PAGE) + half + index * words;
+                        page = &self.page(row, position / PAGE)[half + index * words..];
                     }
-                    let values = &self.cache[page + position % PAGE * (half / PAGE)..][..words];
+                    let values = &page[position % PAGE * (half / PAGE)..][..words];
                     for (at, sum) in (first_lane..).step_by(len).zip(&mut sums) {
                         let value = Self::get(isa, &values[at / LINE * Self::PAIR..], at % LINE);
                         sum[0] = ops.mul_add(ops.splat(weight), value[0], sum[0]);

@@ -1,6 +1,7 @@
 //! The engine's ways to speak.
 
 use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
 
 use super::cast::Cast;
 use super::job::SpeechJob;
@@ -19,6 +20,7 @@ use crate::sync::lock;
 /// About half a minute of speech.
 const SHORT_TEXT_BYTES: usize = 500;
 const WARM_UP_TOKENS: usize = 12;
+const SLOW_WARM_UP: Duration = Duration::from_secs(2);
 
 impl Engine {
     /// Finds any mistake in a request, apart from an empty text, and settles its models and voices.
@@ -64,11 +66,14 @@ impl Engine {
             let mut request = Request { model: Some(model.info.id.clone()), ..Request::new(WARM_UP_TEXT) };
             request.sampling.max_tokens = Some(WARM_UP_TOKENS);
             let request = ValidatedRequest::new(&self.registry, request, 0, false)?;
-            // The first run pays for lazy set-up.
-            for copy in model.copies().flat_map(|copy| [copy; 2]) {
-                let (mut cast, text) = request.clone().into_parts();
-                cast.move_to(&copy.target.device);
-                self.read_with(cast, text)?.0.blocking_collect()?;
+            for copy in model.copies() {
+                let started = Instant::now();
+                // The first run pays for lazy set-up, which counts for little beside a slow model's steps.
+                for _ in (0..2).take_while(|&run| run == 0 || started.elapsed() < SLOW_WARM_UP) {
+                    let (mut cast, text) = request.clone().into_parts();
+                    cast.move_to(&copy.target.device);
+                    self.read_with(cast, text)?.0.blocking_collect()?;
+                }
             }
             *lock(&model.stats.own) = Stats::default();
             // The segments of one stream take the two devices in turn.

@@ -31,7 +31,7 @@ pub struct KvPool {
 
 /// The layout within a page is the attention kernel's own.
 pub(crate) enum LayerCache {
-    /// `[key heads, pages, words]`.
+    /// `[key heads, pages, words]`, or for tuned kernels `[1, pages, words]`.
     Tensor(Tensor),
     Cuda(Buffer),
 }
@@ -57,13 +57,9 @@ impl KvPool {
                 return gpu.zeros(dtype, pages * key_heads * 2 * PAGE, head_width).map(LayerCache::Cuda);
             }
             Ok(LayerCache::Tensor(if backend.tuned().is_some() {
-                let words = page_bytes / (layers * key_heads * size_of::<f32>());
+                let words = page_bytes / (layers * size_of::<f32>());
                 // The system commits zeros only when they are written, and the pages used last are leased first.
-                Tensor::from_vec(
-                    vec![0_f32; key_heads * pages * words],
-                    (key_heads, pages, words),
-                    &Device::Cpu,
-                )?
+                Tensor::from_vec(vec![0_f32; pages * words], (1, pages, words), &Device::Cpu)?
             } else {
                 let dtype = if is_exact { DType::F32 } else { DType::BF16 };
                 Tensor::zeros((key_heads, pages, 2 * PAGE * head_width), dtype, backend.device())?

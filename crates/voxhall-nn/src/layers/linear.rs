@@ -3,7 +3,7 @@
 use anyhow::{Result, bail, ensure};
 use candle_core::{Device, Tensor};
 use voxhall_kernels::gpu::{Buffer, Dtype, Matrix};
-use voxhall_kernels::{Int8Matrix, KQuantMatrix};
+use voxhall_kernels::{Int8Matrix, QuantMatrix};
 
 use super::{Activation, Conv, Fused};
 use crate::backend::reference::select_rows;
@@ -19,7 +19,7 @@ pub enum Linear {
         inputs: usize,
         outputs: usize,
     },
-    KQuant(KQuantMatrix),
+    Quant(QuantMatrix),
     Cuda {
         matrix: Matrix,
         bias: Option<Buffer>,
@@ -84,7 +84,7 @@ impl Linear {
         match self {
             Self::Cuda { matrix, .. } => Some(matrix),
             Self::Float(conv) => conv.matrix().ok(),
-            Self::Int8 { .. } | Self::KQuant(_) => None,
+            Self::Int8 { .. } | Self::Quant(_) => None,
         }
     }
 
@@ -94,7 +94,7 @@ impl Linear {
             Self::Int8 { matrix, inputs, outputs } => {
                 on_slices(x, residual, [*inputs, *outputs], |x, residual| matrix.multiply(x, residual))
             }
-            Self::KQuant(matrix) => {
+            Self::Quant(matrix) => {
                 on_slices(x, residual, [matrix.inputs(), matrix.outputs()], |x, residual| {
                     matrix.multiply(x, residual)
                 })

@@ -80,7 +80,7 @@ impl PagedAttention {
             positions: &Values::of(&rows.positions)?,
             tables: &Values::of(&rows.tables)?,
             window: self.window.unwrap_or(usize::MAX),
-            is_narrow: cache.dim(2)? < PAGE * 2 * self.head_width,
+            is_narrow: cache.dim(2)? < self.key_heads * PAGE * 2 * self.head_width,
         };
         let update = Update { cpu, kernel, result: Cell::default() };
         cache.inplace_op1(&update)?;

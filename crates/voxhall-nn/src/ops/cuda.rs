@@ -255,7 +255,7 @@ impl<B: 'static> Ops for Recorder<'_, B> {
                 self.trace.multiply(matrix, x, Epilogue { bias: bias.as_ref(), ..epilogue })
             }
             Linear::Float(conv) => self.convolve(conv, x, Taps::none(x), epilogue, Dtype::F32),
-            Linear::Int8 { .. } | Linear::KQuant(_) => bail!("this layer is not on the GPU"),
+            Linear::Int8 { .. } | Linear::Quant(_) => bail!("this layer is not on the GPU"),
         }
     }
 

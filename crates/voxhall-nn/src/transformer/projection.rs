@@ -24,9 +24,9 @@ pub(super) struct Projection {
 impl Projection {
     pub fn load(self, weights: &Weights, names: &[&str]) -> Result<Linear> {
         if self.scale.is_none()
-            && let Some(matrix) = weights.k_quant_matrix(names, self.order.as_deref())?
+            && let Some(matrix) = weights.quant_matrix(names, self.order.as_deref())?
         {
-            return Ok(Linear::KQuant(matrix));
+            return Ok(Linear::Quant(matrix));
         }
         let mut layer = match &names.iter().map(|name| weights.layer(name)).collect::<Result<Vec<_>>>()?[..] {
             [only] => only.clone(),
@@ -42,7 +42,7 @@ impl Projection {
         if !self.has_spikes
             && let Some(matrix) = weights.int4_matrix(&layer, self.spared)?
         {
-            return Ok(Linear::KQuant(matrix));
+            return Ok(Linear::Quant(matrix));
         }
         Linear::with_spikes(weights.backend, weights.precision, layer, self.has_spikes)
     }
@@ -61,7 +61,7 @@ impl TransformerConfig {
                 (&layer, names.expand),
                 (&layer, &[names.contract]),
             ];
-            parts.into_iter().map(|(weights, names)| weights.k_quant_saving(names)).sum::<usize>()
+            parts.into_iter().map(|(weights, names)| weights.quant_saving(names)).sum::<usize>()
         };
         let is_int4 = weights.precision == Precision::Int4 && self.width.is_multiple_of(BLOCK);
         (0..self.layers).map(of_layer).sum::<usize>().max(if is_int4 { self.weight_count() / 4 } else { 0 })

@@ -2,10 +2,10 @@
 
 mod conv;
 mod gguf;
-mod k_quant;
 mod listing;
 mod manifest;
 mod pickle;
+mod quant;
 mod random;
 mod safetensors;
 mod stored;
@@ -26,10 +26,10 @@ use crate::backend::from_rows;
 use crate::{Backend, Precision};
 pub use conv::ConvWeights;
 pub use gguf::Gguf;
-pub(crate) use k_quant::BLOCK;
 pub use listing::Listing;
 pub use manifest::Manifest;
 use manifest::{DIRECTION, MAGNITUDE};
+pub(crate) use quant::BLOCK;
 use stored::{Stored, WeightsFile};
 
 /// Keeps a direction of all zeros from being divided by zero.

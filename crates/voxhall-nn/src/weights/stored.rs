@@ -16,7 +16,7 @@ use candle_core::quantized::GgmlDType;
 use candle_core::quantized::ggml_file::qtensor_from_ggml;
 use half::slice::HalfFloatSliceExt;
 use half::{bf16, f16};
-use voxhall_kernels::KQuant;
+use voxhall_kernels::QuantKind;
 
 use crate::read_back;
 
@@ -73,11 +73,15 @@ impl Stored {
     }
 
     /// Its kind, if the tuned kernels can multiply its blocks as they are.
-    pub fn k_quant(&self) -> Option<KQuant> {
+    pub fn quant(&self) -> Option<QuantKind> {
         match self.kind {
-            GgmlDType::Q4K => Some(KQuant::Q4),
-            GgmlDType::Q5K => Some(KQuant::Q5),
-            GgmlDType::Q6K => Some(KQuant::Q6),
+            GgmlDType::Q4_0 => Some(QuantKind::Q4_0),
+            GgmlDType::Q8_0 => Some(QuantKind::Q8_0),
+            GgmlDType::Q2K => Some(QuantKind::Q2K),
+            GgmlDType::Q3K => Some(QuantKind::Q3K),
+            GgmlDType::Q4K => Some(QuantKind::Q4K),
+            GgmlDType::Q5K => Some(QuantKind::Q5K),
+            GgmlDType::Q6K => Some(QuantKind::Q6K),
             _ => None,
         }
     }

@@ -1,106 +1,61 @@
-//! Matrix products with weights in ggml's K-quant blocks, just as a GGUF file has them.
+//! Matrix products with weights in ggml's blocks, just as a GGUF file has them.
 //!
-//! A block is 256 codes of 4, 5 or 6 bits, with a scale for each 32 or 16. The blocks of a vector's worth of outputs
+//! A block is 256 codes of 2 to 8 bits, with a scale for each 32 or 16. The blocks of a vector's worth of outputs
 //! are interleaved word by word, so that each lane unpacks its own and no sum is horizontal. Inputs are rounded to
 //! bytes with a scale for each 32, which keeps an outlier from coarsening the rest.
 
 mod dot;
+mod kind;
 mod product;
+mod round;
 #[cfg(test)]
 mod tests;
 
-use half::f16;
-
 use crate::vector::LINE;
 use crate::{Cpu, team};
-use product::{Group, MOST_ROWS, Round, Task};
+pub use kind::QuantKind;
+use product::{MOST_ROWS, Task};
+use round::{Group, Round};
 
 /// Inputs in a block, and in a group that shares a scale.
 const BLOCK: usize = 256;
 const GROUP: usize = 32;
+/// Words in a group, each of four inputs.
+const QUADS: usize = GROUP / 4;
 /// The groups that one task rounds: some microseconds of work.
 const TASK_GROUPS: usize = 256;
-/// A packed block starts with two factors and sixteen bytes of scales. Its codes follow as ggml has them.
-const HEAD_WORDS: usize = 6;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum KQuant {
-    Q4,
-    Q5,
-    Q6,
-}
 
 #[derive(Clone, Copy)]
 #[repr(C, align(64))]
 struct Line([i32; LINE]);
 
-pub struct KQuantMatrix {
+// SAFETY: It is nothing but integers, which fill its alignment.
+unsafe impl bytemuck::Zeroable for Line {}
+// SAFETY: As above.
+unsafe impl bytemuck::Pod for Line {}
+
+pub struct QuantMatrix {
     cpu: Cpu,
     has_dot: bool,
     inputs: usize,
     /// For each vector of outputs: its kind, and its first word.
-    panels: Vec<(KQuant, usize)>,
+    panels: Vec<(QuantKind, usize)>,
     /// `[panel][block][word][lane]`.
     lines: Vec<Line>,
 }
 
-impl KQuant {
-    /// Of 256 weights, in a file.
-    pub const fn block_bytes(self) -> usize {
-        match self {
-            Self::Q4 => 144,
-            Self::Q5 => 176,
-            Self::Q6 => 210,
-        }
-    }
-
-    /// The same in memory, where the scales are unpacked.
-    pub const fn packed_bytes(self) -> usize {
-        4 * self.words()
-    }
-
-    const fn words(self) -> usize {
-        HEAD_WORDS + (4 + self as usize) * BLOCK / 32
-    }
-
-    /// Its factors, its scales, and then the low four bits of its codes and any higher ones.
-    fn parts(self, block: &[u8]) -> ([f32; 2], [u8; 16], [&[u8]; 2]) {
-        let factor = |at: usize| f16::from_le_bytes([block[at], block[at + 1]]).to_f32();
-        if self == Self::Q6 {
-            return (
-                [factor(208), 0.0],
-                std::array::from_fn(|at| block[192 + at]),
-                [&block[..128], &block[128..192]],
-            );
-        }
-        // Eight scales and then eight minima, of six bits each, are packed into twelve bytes.
-        let packed = &block[4..16];
-        let scale = |at: usize| match (at / 8, at % 8) {
-            (kind, group @ 0..4) => packed[4 * kind + group] & 63,
-            (kind, group) => packed[group + 4] >> (4 * kind) & 15 | packed[4 * kind + group - 4] >> 6 << 4,
-        };
-        let (high, low) = block[16..].split_at(self.block_bytes() - Self::Q4.block_bytes());
-        ([factor(0), factor(2)], std::array::from_fn(scale), [low, high])
-    }
-
-    /// Whether these blocks' factors are all numbers.
-    pub fn is_finite(self, blocks: &[u8]) -> bool {
-        blocks
-            .chunks_exact(self.block_bytes())
-            .all(|block| self.parts(block).0.iter().all(|factor| factor.is_finite()))
-    }
-}
-
-impl KQuantMatrix {
+impl QuantMatrix {
+    /// Inputs must be a multiple of this.
+    pub const INPUT_STEP: usize = BLOCK;
     /// Outputs must come in runs of one kind that are a multiple of this long.
     pub const OUTPUT_STEP: usize = LINE;
 
     /// `rows` has each output's blocks.
-    pub fn new(cpu: Cpu, inputs: usize, rows: &[(KQuant, &[u8])]) -> Self {
+    pub fn new(cpu: Cpu, inputs: usize, rows: &[(QuantKind, &[u8])]) -> Self {
         assert!(inputs > 0 && inputs.is_multiple_of(BLOCK) && rows.len().is_multiple_of(Self::OUTPUT_STEP));
         let (lanes, blocks, mut len) = (cpu.vector_len(), inputs / BLOCK, 0);
-        let panel_words = |kind: KQuant| (blocks * kind.words() * lanes).next_multiple_of(LINE);
-        let place = |rows: &[(KQuant, &[u8])]| {
+        let panel_words = |kind: QuantKind| (blocks * kind.words() * lanes).next_multiple_of(LINE);
+        let place = |rows: &[(QuantKind, &[u8])]| {
             let kind = rows[0].0;
             assert!(rows.iter().all(|&(own, row)| own == kind && row.len() == blocks * kind.block_bytes()));
             len += panel_words(kind);
@@ -113,15 +68,13 @@ impl KQuantMatrix {
         let mut parts: Vec<_> =
             panels.iter().filter_map(|&(kind, _)| rest.split_off_mut(..panel_words(kind) / LINE)).collect();
         team::for_each(&mut parts, |panel, lines| {
-            for (lane, &(kind, row)) in rows[panel * lanes..][..lanes].iter().enumerate() {
-                let mut at = lane;
-                for block in row.chunks_exact(kind.block_bytes()) {
-                    let (factors, scales, [low, high]) = kind.parts(block);
-                    for bytes in [factors.map(f32::to_le_bytes).as_flattened(), &scales, low, high] {
-                        for word in bytes.as_chunks().0 {
-                            lines[at / LINE].0[at % LINE] = i32::from_le_bytes(*word);
-                            at += lanes;
-                        }
+            let (rows, mut packed) = (&rows[panel * lanes..][..lanes], [0; kind::MOST_BYTES]);
+            let (kind, words) = (rows[0].0, bytemuck::cast_slice_mut::<_, i32>(lines));
+            for (index, words) in words.chunks_exact_mut(kind.words() * lanes).enumerate() {
+                for (lane, (_, row)) in rows.iter().enumerate() {
+                    kind.pack(&row[index * kind.block_bytes()..][..kind.block_bytes()], &mut packed);
+                    for (words, bytes) in words.chunks_exact_mut(lanes).zip(packed.as_chunks().0) {
+                        words[lane] = i32::from_le_bytes(*bytes);
                     }
                 }
             }

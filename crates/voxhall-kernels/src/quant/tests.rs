@@ -8,28 +8,30 @@ fn every_instruction_set_gives_each_row_the_same_bits_in_any_batch_even_at_full_
     let rng = &mut Rng::with_seed(1);
     for rows in [1, 2, 7, 16, 17, 35] {
         let inputs = BLOCK * rng.usize(1..4);
-        let mut row = |kind: KQuant, is_full: bool| {
+        let mut row = |kind: QuantKind, is_full: bool| {
             // Small enough to be a finite half in any place, or every code at its highest.
+            let is_exponent = |at: usize| {
+                let mut block = vec![0; kind.block_bytes()];
+                block[at] = 255;
+                !kind.is_finite(&block)
+            };
+            let highest = if kind == QuantKind::Q8_0 { 127 } else { 255 };
             let byte = |at: usize| {
-                if is_full && !matches!(at % kind.block_bytes(), 1 | 3 | 209) {
-                    255
-                } else {
-                    rng.u8(..) & 0xbb
-                }
+                if is_full && !is_exponent(at % kind.block_bytes()) { highest } else { rng.u8(..) & 0xbb }
             };
             (kind, (0..inputs / BLOCK * kind.block_bytes()).map(byte).collect::<Vec<_>>())
         };
-        let kinds = [KQuant::Q4, KQuant::Q6, KQuant::Q5];
+        let outputs = 0..QuantKind::ALL.len() * LINE;
         let weights: Vec<_> =
-            (0..3 * LINE).map(|output| row(kinds[output / LINE], output % LINE == 0)).collect();
+            outputs.map(|output| row(QuantKind::ALL[output / LINE], output % LINE == 0)).collect();
         let weights: Vec<_> = weights.iter().map(|(kind, row)| (*kind, &row[..])).collect();
         let mut input: Vec<_> = (0..rows * inputs).map(|_| rng.f32() - 0.5).collect();
         input[..inputs].fill(1.0);
         let residual: Vec<_> = (0..rows * weights.len()).map(|_| rng.f32()).collect();
 
-        let matrix = |cpu: Cpu, has_dot| KQuantMatrix {
+        let matrix = |cpu: Cpu, has_dot| QuantMatrix {
             has_dot: has_dot && cpu.has_dot(),
-            ..KQuantMatrix::new(cpu, inputs, &weights)
+            ..QuantMatrix::new(cpu, inputs, &weights)
         };
         let matrices: Vec<_> =
             Cpu::available().into_iter().flat_map(|cpu| [matrix(cpu, false), matrix(cpu, true)]).collect();

@@ -1,56 +1,53 @@
-//! Layers in blocks of 4, 5 or 6 bits: a GGUF file's own, which are not rounded a second time, or those of int4.
+//! Layers in blocks of 2 to 8 bits: a GGUF file's own, which are not rounded a second time, or those of int4.
 
 use anyhow::{Context, Result, ensure};
 use candle_core::quantized::{GgmlDType, QTensor};
 use rayon::prelude::*;
-use voxhall_kernels::{KQuant, KQuantMatrix};
+use voxhall_kernels::{QuantKind, QuantMatrix};
 
 use super::stored::Stored;
 use super::{ConvWeights, Entry, Source, Weights};
 use crate::Precision;
 
-/// Weights in a block.
-pub(crate) const BLOCK: usize = 256;
+pub(crate) const BLOCK: usize = QuantMatrix::INPUT_STEP;
 
 impl Entry {
-    fn k_quant(&self) -> Option<(KQuant, &Stored)> {
+    fn quant(&self) -> Option<(QuantKind, &Stored)> {
         let Source::Stored(stored) = &self.source else { return None };
-        let fits = self.shape.len() == 2 && self.shape[0].is_multiple_of(KQuantMatrix::OUTPUT_STEP);
-        Some((stored.k_quant().filter(|_| fits)?, stored))
+        let fits = self.shape.len() == 2
+            && self.shape[0].is_multiple_of(QuantMatrix::OUTPUT_STEP)
+            && self.shape[1].is_multiple_of(BLOCK);
+        Some((stored.quant().filter(|_| fits)?, stored))
     }
 }
 
 impl Weights<'_> {
     /// `None` unless all these layers can keep their blocks.
-    fn k_quant_layers(&self, names: &[&str]) -> Option<Vec<(&Entry, KQuant, &Stored)>> {
+    fn quant_layers(&self, names: &[&str]) -> Option<Vec<(&Entry, QuantKind, &Stored)>> {
         self.backend.tuned().filter(|_| self.precision <= Precision::Int8)?;
         let layer = |name: &&str| {
             let entry = self.entry(&format!("{name}.weight")).ok()?;
-            let (kind, stored) = entry.k_quant().filter(|_| self.entry(&format!("{name}.bias")).is_err())?;
+            let (kind, stored) = entry.quant().filter(|_| self.entry(&format!("{name}.bias")).is_err())?;
             Some((entry, kind, stored))
         };
         names.iter().map(layer).collect()
     }
 
     /// How much less than a byte for each weight these layers take.
-    pub(crate) fn k_quant_saving(&self, names: &[&str]) -> usize {
-        let saving = |(entry, kind, _): (&Entry, KQuant, _)| {
-            entry.shape[0] * entry.width() / BLOCK * (BLOCK - kind.packed_bytes())
+    pub(crate) fn quant_saving(&self, names: &[&str]) -> usize {
+        let saving = |(entry, kind, _): (&Entry, QuantKind, _)| {
+            entry.shape[0] * entry.width() / BLOCK * BLOCK.saturating_sub(kind.packed_bytes())
         };
-        self.k_quant_layers(names).into_iter().flatten().map(saving).sum()
+        self.quant_layers(names).into_iter().flatten().map(saving).sum()
     }
 
     /// Layers with one input, as one matrix with their outputs side by side, or in `order`. That must move outputs
     /// only within their layer.
-    pub(crate) fn k_quant_matrix(
-        &self,
-        names: &[&str],
-        order: Option<&[u32]>,
-    ) -> Result<Option<KQuantMatrix>> {
-        let Some((layers, cpu)) = self.k_quant_layers(names).zip(self.backend.tuned()) else {
+    pub(crate) fn quant_matrix(&self, names: &[&str], order: Option<&[u32]>) -> Result<Option<QuantMatrix>> {
+        let Some((layers, cpu)) = self.quant_layers(names).zip(self.backend.tuned()) else {
             return Ok(None);
         };
-        let read = |&(entry, kind, stored): &(&Entry, KQuant, &Stored)| {
+        let read = |&(entry, kind, stored): &(&Entry, QuantKind, &Stored)| {
             let blocks = stored.blocks(0..entry.shape[0] * entry.width());
             let blocks = blocks.with_context(|| format!("{entry} cannot be read"))?;
             ensure!(kind.is_finite(&blocks), "{entry} is damaged: some of its values are not finite");
@@ -62,13 +59,13 @@ impl Weights<'_> {
         if let Some(order) = order {
             rows = order.iter().map(|&output| rows[output as usize]).collect();
         }
-        Ok(Some(KQuantMatrix::new(cpu, layers[0].0.width(), &rows)))
+        Ok(Some(QuantMatrix::new(cpu, layers[0].0.width(), &rows)))
     }
 
     /// Rounds a layer to four bits, and its last `spared` outputs to six. `None` unless the precision is int4 and the
     /// layer is of whole blocks.
-    pub(crate) fn int4_matrix(&self, layer: &ConvWeights, spared: usize) -> Result<Option<KQuantMatrix>> {
-        const STEP: usize = KQuantMatrix::OUTPUT_STEP;
+    pub(crate) fn int4_matrix(&self, layer: &ConvWeights, spared: usize) -> Result<Option<QuantMatrix>> {
+        const STEP: usize = QuantMatrix::OUTPUT_STEP;
         let (outputs, inputs, _) = layer.weight.dims3()?;
         let fits = layer.bias.is_none() && inputs.is_multiple_of(BLOCK) && outputs.is_multiple_of(STEP);
         let Some(cpu) = self.backend.tuned().filter(|_| fits && self.precision == Precision::Int4) else {
@@ -77,7 +74,7 @@ impl Weights<'_> {
         let round = |first: usize| {
             let is_spared = first + STEP > outputs.saturating_sub(spared);
             let (kind, ggml) =
-                if is_spared { (KQuant::Q6, GgmlDType::Q6K) } else { (KQuant::Q4, GgmlDType::Q4K) };
+                if is_spared { (QuantKind::Q6K, GgmlDType::Q6K) } else { (QuantKind::Q4K, GgmlDType::Q4K) };
             let rows = layer.weight.narrow(0, first, STEP)?.squeeze(2)?.force_contiguous()?;
             anyhow::Ok((kind, QTensor::quantize(&rows, ggml)?.data()?.into_owned()))
         };
@@ -85,7 +82,7 @@ impl Weights<'_> {
             (0..outputs / STEP).into_par_iter().map(|run| round(run * STEP)).collect::<Result<Vec<_>>>()?;
         let rows =
             runs.iter().flat_map(|(kind, blocks)| blocks.chunks(blocks.len() / STEP).map(|row| (*kind, row)));
-        Ok(Some(KQuantMatrix::new(cpu, inputs, &rows.collect::<Vec<_>>())))
+        Ok(Some(QuantMatrix::new(cpu, inputs, &rows.collect::<Vec<_>>())))
     }
 }
 
@@ -133,6 +130,10 @@ mod tests {
             ("b.weight", GgmlDType::Q6K),
             ("c.weight", GgmlDType::Q5K),
             ("d.weight", GgmlDType::Q8_0),
+            ("e.weight", GgmlDType::Q4_0),
+            ("f.weight", GgmlDType::Q3K),
+            ("g.weight", GgmlDType::Q2K),
+            ("h.weight", GgmlDType::Q5_1),
         ];
         let tensors = kinds.map(|(name, kind)| {
             let values = (0..16 * 512).map(|at| (rng.f32() - 0.4) * (1 + at / 16 % 7) as f32).collect();
@@ -148,18 +149,21 @@ mod tests {
         };
 
         let rows = tensors.each_ref().map(|(_, tensor)| tensor.dequantize(&Device::Cpu).unwrap());
-        let wanted: Vec<f32> = read_back(&Tensor::cat(&rows[..3], 0).unwrap().t().unwrap()).unwrap();
+        let wanted: Vec<f32> = read_back(&Tensor::cat(&rows[..7], 0).unwrap().t().unwrap()).unwrap();
         let units: Vec<_> = (0..512 * 512).map(|at| f32::from(at / 512 == at % 512)).collect();
         for backend in Backend::available().into_iter().filter(|backend| backend.tuned().is_some()) {
             let weights = checkpoint.root(backend, Precision::Int8);
-            let found =
-                weights.k_quant_matrix(&["a", "b", "c"], None).unwrap().unwrap().multiply(&units, None);
+            let found = weights
+                .quant_matrix(&["a", "b", "c", "d", "e", "f", "g"], None)
+                .unwrap()
+                .unwrap()
+                .multiply(&units, None);
             assert!(
                 found.len() == wanted.len() && found.iter().zip(&wanted).all(|(a, b)| (a - b).abs() < 1e-5)
             );
-            assert_eq!(weights.k_quant_saving(&["a", "b"]), 32 * (104 + 40));
-            assert!(weights.k_quant_matrix(&["a", "d"], None).unwrap().is_none());
-            assert!(checkpoint.root(backend, Precision::F32).k_quant_matrix(&["a"], None).unwrap().is_none());
+            assert_eq!(weights.quant_saving(&["a", "b"]), 32 * (104 + 40));
+            assert!(weights.quant_matrix(&["a", "h"], None).unwrap().is_none());
+            assert!(checkpoint.root(backend, Precision::F32).quant_matrix(&["a"], None).unwrap().is_none());
         }
     }
 }
