@@ -10,7 +10,7 @@ CHECKPOINTS := $(TARGET)/checkpoints
 FISH_SOURCES = $(or $(FISH),$(error set FISH to a checkout of fish-speech)) $(or $(S2CPP),$(error set S2CPP to a checkout of s2.cpp))
 WITH_FISH = $(if $(FISH),$(MAKE) $(1),@echo "Skipping $(1): set FISH and S2CPP to checkouts of fish-speech and s2.cpp.")
 
-.PHONY: run build gpu-simulate kernels check-kernels check-metal gpu-bundle gpu-budget bench-gpu-host test lint clients soak crash-test fuzz bench bench-piper bench-listeners bench-sharing bench-on-demand bench-kokoro kokoro-peer parity-kokoro bench-book bench-qwen3 bench-orpheus bench-fish bench-whisper bench-realtime parity parity-mimi parity-qwen3 parity-orpheus parity-fish parity-aligner quality goldens goldens-fish
+.PHONY: run build gpu-simulate kernels check-kernels check-metal gpu-bundle gpu-budget bench-gpu-host test lint clients soak crash-test fuzz bench bench-piper bench-listeners bench-sharing bench-on-demand bench-kokoro kokoro-peer parity-kokoro bench-book bench-qwen3 bench-orpheus bench-perplexity bench-fish bench-whisper bench-realtime parity parity-mimi parity-qwen3 parity-orpheus parity-fish parity-aligner quality goldens goldens-fish
 
 run: build
 	$(TARGET)/release/voxhall serve $(ARGS)
@@ -128,6 +128,7 @@ bench:
 	$(MAKE) bench-book
 	$(MAKE) bench-qwen3
 	$(MAKE) bench-orpheus
+	$(MAKE) bench-perplexity
 	$(MAKE) bench-whisper
 	$(MAKE) bench-realtime
 	$(call WITH_FISH,bench-fish)
@@ -160,6 +161,10 @@ bench-qwen3: build $(VENVS)/qwen3/installed
 bench-orpheus: build $(VENVS)/orpheus/installed
 	cargo build --release --locked --example machine_limits
 	$(VENVS)/orpheus/bin/python -m tools.bench.orpheus $(CHECKPOINTS)/orpheus-bench $(ARGS)
+
+# llama.cpp's side. `make test` prints Voxhall's.
+bench-perplexity: $(VENVS)/orpheus/installed
+	$(VENVS)/orpheus/bin/python -m tools.bench.perplexity
 
 bench-fish: build $(VENVS)/fish/installed
 	cargo build --release --locked --example machine_limits

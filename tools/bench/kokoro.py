@@ -63,7 +63,10 @@ def first_audio(server: Server, text: str) -> float:
 
 
 def whole_time(server: Server, text: str) -> float:
-    body, start = json.dumps({"input": text, "response_format": "pcm", "stream": False}).encode(), time.monotonic()
+    body, start = (
+        json.dumps({"input": text, "response_format": "pcm", "stream": False}).encode(),
+        time.monotonic(),
+    )
     with urllib.request.urlopen(f"{server.url}/v1/audio/speech", body) as reply:
         reply.read()
     return time.monotonic() - start
@@ -77,7 +80,9 @@ def main(rounds: int) -> None:
     for peer in (whole, divided):
         peer.speak(long_ids[0])
     print(f"| Round | Voxhall | ONNX Runtime, 1 worker | {cores} workers | Ratio to the better ", end="")
-    print("| First audio | The whole sentence | Share | ONNX Runtime |\n|---|---|---|---|---|---|---|---|---|")
+    print(
+        "| First audio | The whole sentence | Share | ONNX Runtime |\n|---|---|---|---|---|---|---|---|---|"
+    )
     row = "| {} | {:.1f} | {:.1f} | {:.1f} | {:.2f} | {:.0f} ms | {:.0f} ms | {:.2f} | {:.0f} ms |"
     with serving(voxhall("kokoro")) as server:
         for number in range(1, rounds + 1):

@@ -35,7 +35,7 @@ FRAMES_PER_SECOND = 24_000 / 2048
 TOKENS_PER_SECOND = 7 * FRAMES_PER_SECOND
 # All layers and one slot's head.
 WEIGHTS = 2.83e9
-BYTES_PER_WEIGHT = {"q8_0": 1.0, "q4_k_m": 0.63}
+BYTES_PER_WEIGHT = {"q8_0": 1.0625, "q4_k_m": 0.63}
 Kind = gguf.GGMLQuantizationType
 # Where each block has its factors, and the spread of the integers that they multiply.
 FACTORS = {Kind.Q8_0: ([0], 74), Kind.Q4_K: ([0, 2], 300), Kind.Q6_K: ([208], 1370)}

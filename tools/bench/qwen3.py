@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import json
 import resource
+import subprocess
 import time
 from pathlib import Path
 from statistics import median
@@ -11,10 +13,11 @@ from typing import Any
 
 import torch
 
-from tools.shared.harness import bench, in_new_process, sentences, speed_limit
+from tools.shared.harness import BINARY, bench, in_new_process, sentences, speed_limit
 from tools.shared.weights import qwen3_checkpoint
 
 FRAMES = 125
+MOST_LISTENERS = 4
 FRAMES_PER_SECOND = 12.5
 # For each frame: the talker once, and the predictor and a head fifteen times. In int8, a weight is a byte.
 LANGUAGE_WEIGHTS = 1.65e9
@@ -56,6 +59,26 @@ def compare(folder: Path, streams: int, rounds: int, precision: str) -> None:
     print(line.format(streams, "Median", *map(median, zip(*rows, strict=True))), flush=True)
 
 
+def compare_int4(folder: Path, rounds: int) -> None:
+    print("\n| Round | int8, 1 stream | int4 | Ratio | Memory in int4 |\n|---|---|---|---|---|")
+    for number in range(1, rounds + 1):
+        (wide, _), (narrow, memory) = (
+            bench(folder, 1, FRAMES, ["--precision", kind]) for kind in ("int8", "int4")
+        )
+        print(f"| {number} | {wide:.2f} | {narrow:.2f} | {narrow / wide:.2f} | {memory:.1f} GB |", flush=True)
+
+
+def listen(folder: Path) -> None:
+    print("\n| Listeners | First audio, p50 | p95 | Requests | With a gap |\n|---|---|---|---|---|")
+    command = [str(BINARY), "bench", "--json", "--model", str(folder), "--frames", str(FRAMES // 2)]
+    for count in range(1, MOST_LISTENERS + 1):
+        run = json.loads(subprocess.check_output([*command, "--streams", str(count), "--only", "listeners"]))
+        line = (
+            "| {} | {first_audio_ms_p50:.0f} ms | {first_audio_ms_p95:.0f} ms | {requests} | {gap_rate:.0%} |"
+        )
+        print(line.format(count, **run), flush=True)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="where the checkpoint is kept between runs")
@@ -69,3 +92,5 @@ if __name__ == "__main__":
     print("|---|---|---|---|---|---|---|---|---|")
     for count in arguments.streams:
         compare(arguments.folder, count, arguments.rounds, arguments.peer_precision)
+    compare_int4(arguments.folder, arguments.rounds)
+    listen(arguments.folder)

@@ -85,6 +85,7 @@ def write_gguf(
     tokenizer: Tokenizer,
     tensors: Iterable[tuple[str, NDArray[Any]]],
     kind_of: Callable[[str], gguf.GGMLQuantizationType] = lambda _: gguf.GGMLQuantizationType.Q8_0,
+    ends: tuple[str, str] = ("<|begin_of_text|>", "<|eot_id|>"),
 ) -> None:
     """The tensors have transformers' names. Bytes are blocks of the kind that their name has."""
     writer = gguf.GGUFWriter(path, "llama")
@@ -100,17 +101,16 @@ def write_gguf(
     writer.add_layer_norm_rms_eps(settings["rms_norm_eps"])
 
     saved = json.loads(tokenizer.to_str())
-    kinds = [
-        gguf.TokenType.CONTROL if token["special"] else gguf.TokenType.USER_DEFINED
-        for token in saved["added_tokens"]
-    ]
+    kinds = [gguf.TokenType.NORMAL] * tokenizer.get_vocab_size()
+    for token in saved["added_tokens"]:
+        kinds[token["id"]] = gguf.TokenType.CONTROL if token["special"] else gguf.TokenType.USER_DEFINED
     writer.add_tokenizer_model("gpt2")
     writer.add_tokenizer_pre("llama-bpe")
     writer.add_token_list(list(map(tokenizer.id_to_token, range(tokenizer.get_vocab_size()))))
-    writer.add_token_types([gguf.TokenType.NORMAL] * len(saved["model"]["vocab"]) + kinds)
+    writer.add_token_types(kinds)
     writer.add_token_merges(list(map(" ".join, saved["model"]["merges"])))
-    writer.add_bos_token_id(tokenizer.token_to_id("<|begin_of_text|>"))
-    writer.add_eos_token_id(tokenizer.token_to_id("<|eot_id|>"))
+    writer.add_bos_token_id(tokenizer.token_to_id(ends[0]))
+    writer.add_eos_token_id(tokenizer.token_to_id(ends[1]))
 
     writer.add_tensor(
         "rope_freqs.weight", (frequencies(settings | {"rope_scaling": None}) / frequencies(settings)).numpy()

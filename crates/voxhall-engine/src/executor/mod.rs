@@ -26,7 +26,8 @@ const INBOX_CAPACITY: usize = 1024;
 /// one core share its vector units, and a step waits for its slowest.
 pub(crate) fn worker_count() -> usize {
     let asked = std::env::var("RAYON_NUM_THREADS").ok().and_then(|count| count.parse().ok());
-    asked.map_or_else(|| num_cpus::get().min(num_cpus::get_physical()), NonZeroUsize::get)
+    let allowed = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+    asked.map_or_else(|| allowed.min(num_cpus::get_physical()), NonZeroUsize::get)
 }
 
 /// How a job enters a scheduler.

@@ -1,5 +1,6 @@
 //! The real scheduler and pipeline, driven by a simulated clock, models and listeners.
 
+mod cores;
 mod devices;
 mod gpu_steps;
 mod models;

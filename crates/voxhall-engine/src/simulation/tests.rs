@@ -254,6 +254,21 @@ fn a_listener_keeps_playing_by_preempting_a_whole_file_or_else_by_the_reserve() 
 }
 
 #[test]
+fn a_slow_machine_pauses_before_a_drafted_sentence_and_never_within_it() {
+    for slowness in [3.0, 12.0] {
+        let mut world = World::new(&[Profile { slowness, ..BY_SENTENCE }], Limits::default());
+        world.call(0, 0.0, 1, 20).request.delivery = Delivery::Whole;
+        world.call(0, 30.0, 1, 1).request.text = format!("Certainly, captain. Go{}.", " on".repeat(19));
+        world.run();
+        let caller = &mut world.callers[1];
+        let second = sample(1, 2 * FRAMES_PER_WORD * FRAME + 20);
+        let start = caller.chunks.iter().position(|(_, samples)| samples.contains(&second)).unwrap();
+        caller.chunks.drain(..start);
+        assert_eq!(caller.longest_gap(), 0.0, "{slowness}");
+    }
+}
+
+#[test]
 fn a_draft_is_not_played_until_the_rest_of_its_sentence_can_follow() {
     for seed in 0..20 {
         let mut world = World::new(&[BY_SENTENCE], Limits::default());

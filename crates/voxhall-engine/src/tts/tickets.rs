@@ -66,18 +66,20 @@ impl SpeechJob {
             cost: cost.scaled(conditions.pace).alone(),
         });
         // A draft is held back until both the next audio and the rest can follow it in time.
-        let next = (is_starting && self.member.model.info.speaks_whole_segments && progress.end.is_none())
+        let next = (self.member.model.info.speaks_whole_segments
+            && progress.end.is_none()
+            && (is_starting || !take.is_audible))
             .then(|| Sequel {
-                after: self.playback.seconds(progress.ready),
+                after: self.playback.lead(conditions.now) + self.playback.seconds(progress.ready),
                 cost: cost(Step::Advance).alone() + backlog,
             });
         let rest = next.map(|next| after_drafts.map_or(next, |later| next.then(later)));
         let is_held = next.into_iter().chain(rest).any(|sequel| !policy::can_follow(timing, sequel));
-        let can_render = is_complete && !is_held || samples > 0 && firm_deadline.is_some();
+        let can_render = !is_held && (is_complete || samples > 0 && firm_deadline.is_some());
         if can_render {
             let leads =
                 is_complete || policy::is_urgent(timing, lead - cost(Step::Render { samples }).alone());
-            let sequel = rest.or_else(|| self.sequel(progress, conditions));
+            let sequel = rest.filter(|_| is_starting).or_else(|| self.sequel(progress, conditions));
             let is_ending = progress.end.is_some() && self.member.model.info.samples_tokens && !is_starting;
             let render =
                 Ticket { sequel, is_ending, ..ticket(RENDER, Step::Render { samples }, deadline, leads) };

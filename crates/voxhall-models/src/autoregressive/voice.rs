@@ -121,8 +121,11 @@ impl VoiceCache {
     ) -> Result<Arc<Voice>, Fault> {
         let id = reference.id();
         // In this order, a voice that is finished meanwhile is not missed.
-        let waiting = self.waiting.lock().iter().filter_map(Weak::upgrade).find(|voice| voice.id == id);
-        if let Some(voice) = waiting.or_else(|| self.encoded.lock().get(&id).cloned()) {
+        let known = |waiting: &[Weak<Voice>]| {
+            let found = waiting.iter().filter_map(Weak::upgrade).find(|voice| voice.id == id);
+            found.or_else(|| self.encoded.lock().get(&id).cloned())
+        };
+        if let Some(voice) = known(&self.waiting.lock()) {
             return Ok(voice);
         }
         let VoiceDraft { text, clips, embed } = match reference.source() {
@@ -136,6 +139,10 @@ impl VoiceCache {
         let job = encoding(codec.encoder.get()?, clips, embed)?;
         let voice = Arc::new(Voice { id, text, job: Some(job).into(), ..Voice::default() });
         let mut waiting = self.waiting.lock();
+        // Another text thread may have drafted it meanwhile.
+        if let Some(first) = known(&waiting) {
+            return Ok(first);
+        }
         waiting.retain(|voice| voice.strong_count() > 0);
         waiting.push(Arc::downgrade(&voice));
         Ok(voice)

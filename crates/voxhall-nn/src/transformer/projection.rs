@@ -49,8 +49,8 @@ impl Projection {
 }
 
 impl TransformerConfig {
-    /// How many bytes less than their precision implies its layers take, as a GGUF file's blocks or, at the least, in int4.
-    pub fn saved_bytes(&self, weights: &Weights) -> usize {
+    /// What its layers' matrices take in memory. In int4, that is the most.
+    pub fn layer_bytes(&self, weights: &Weights) -> usize {
         let names = self.names();
         let of_layer = |index| {
             let layer = weights.at("layers").at(index);
@@ -61,9 +61,11 @@ impl TransformerConfig {
                 (&layer, names.expand),
                 (&layer, &[names.contract]),
             ];
-            parts.into_iter().map(|(weights, names)| weights.quant_saving(names)).sum::<usize>()
+            parts.map(|(weights, names)| weights.quant_sizes(names)).concat()
         };
         let is_int4 = weights.precision == Precision::Int4 && self.width.is_multiple_of(BLOCK);
-        (0..self.layers).map(of_layer).sum::<usize>().max(if is_int4 { self.weight_count() / 4 } else { 0 })
+        let (kept, bytes): (Vec<_>, Vec<_>) = (0..self.layers).flat_map(of_layer).unzip();
+        let rounded = self.weight_count().saturating_sub(kept.iter().sum()) * weights.precision.bytes();
+        bytes.iter().sum::<usize>() + if is_int4 { rounded / 4 * 3 } else { rounded }
     }
 }

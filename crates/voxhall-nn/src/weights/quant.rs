@@ -28,17 +28,19 @@ impl Weights<'_> {
         let layer = |name: &&str| {
             let entry = self.entry(&format!("{name}.weight")).ok()?;
             let (kind, stored) = entry.quant().filter(|_| self.entry(&format!("{name}.bias")).is_err())?;
-            Some((entry, kind, stored))
+            // Whoever asks for int4 wants less than this takes.
+            (kind != QuantKind::Q8_0 || self.precision != Precision::Int4).then_some((entry, kind, stored))
         };
         names.iter().map(layer).collect()
     }
 
-    /// How much less than a byte for each weight these layers take.
-    pub(crate) fn quant_saving(&self, names: &[&str]) -> usize {
-        let saving = |(entry, kind, _): (&Entry, QuantKind, _)| {
-            entry.shape[0] * entry.width() / BLOCK * BLOCK.saturating_sub(kind.packed_bytes())
+    /// For each of these layers that keeps its blocks: its weights, and the bytes that they take.
+    pub(crate) fn quant_sizes(&self, names: &[&str]) -> Vec<(usize, usize)> {
+        let size = |(entry, kind, _): (&Entry, QuantKind, _)| {
+            let weights = entry.shape[0] * entry.width();
+            (weights, weights / BLOCK * kind.packed_bytes())
         };
-        self.quant_layers(names).into_iter().flatten().map(saving).sum()
+        self.quant_layers(names).into_iter().flatten().map(size).collect()
     }
 
     /// Layers with one input, as one matrix with their outputs side by side, or in `order`. That must move outputs
@@ -161,7 +163,11 @@ mod tests {
             assert!(
                 found.len() == wanted.len() && found.iter().zip(&wanted).all(|(a, b)| (a - b).abs() < 1e-5)
             );
-            assert_eq!(weights.quant_saving(&["a", "b"]), 32 * (104 + 40));
+            assert_eq!(
+                weights.quant_sizes(&["a", "b", "d"]),
+                [152, 216, 288].map(|bytes| (32 * 256, 32 * bytes))
+            );
+            assert!(checkpoint.root(backend, Precision::Int4).quant_sizes(&["d"]).is_empty());
             assert!(weights.quant_matrix(&["a", "h"], None).unwrap().is_none());
             assert!(checkpoint.root(backend, Precision::F32).quant_matrix(&["a"], None).unwrap().is_none());
         }

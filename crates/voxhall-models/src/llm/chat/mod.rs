@@ -63,8 +63,8 @@ pub(crate) fn load(name: &str, options: &LoadOptions) -> Result<ChatDriver<Llama
     let checkpoint = files.checkpoint(&config)?;
     let weights = checkpoint.root(options.backend, precisions.weights);
     let needs = Needs {
-        weights: (config.shape.weight_count() + table) * precisions.weights.bytes()
-            - config.shape.saved_bytes(&weights.at("model"))
+        weights: config.shape.layer_bytes(&weights.at("model"))
+            + table * precisions.weights.bytes()
             + TextTable::resident_bytes(table, precisions.weights),
         // The head is whole in f32 while it is being packed.
         state: options.backend.if_on_host(table * size_of::<f32>()),

@@ -107,8 +107,9 @@ pub(super) fn load(name: &str, options: &LoadOptions, is_for_chat: bool) -> Resu
     let weights = &model.root(options.backend, precisions.weights);
     let needs = Needs {
         weights: weight_bytes(&config.manifest(), &design.manifest(), precisions.weights)
-            - config.slow.saved_bytes(weights)
-            - config.fast.saved_bytes(&weights.starting("fast_"))
+            - (config.slow.weight_count() + config.fast.weight_count()) * precisions.weights.bytes()
+            + config.slow.layer_bytes(weights)
+            + config.fast.layer_bytes(&weights.starting("fast_"))
             + head * precisions.weights.bytes()
             + text_bytes,
         state: design

@@ -5,7 +5,7 @@
 
 use std::num::NonZeroUsize;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 
 use anyhow::{Context, Result};
 use lru::LruCache;
@@ -44,18 +44,22 @@ pub(super) enum Norms {
 }
 
 /// A voice's moments, which all who wait for them help to find.
-enum Calibration {
-    Making(Box<Work>),
-    Made(Arc<[Vec<Moments>]>),
+#[derive(Default)]
+struct Calibration {
+    moments: Arc<OnceLock<Arc<[Vec<Moments>]>>>,
+    /// It takes tens of megabytes, and so ends with the last stream that waits for it.
+    making: Weak<Mutex<Work>>,
 }
 
 /// Each voice of a blend, and the bits of its share.
 type Blend = Vec<(usize, u32)>;
 
-pub(super) struct Calibrations(Mutex<LruCache<Blend, Arc<Mutex<Calibration>>>>);
+pub(super) struct Calibrations(Mutex<LruCache<Blend, Calibration>>);
 
 pub(super) struct Drafts {
-    calibration: Arc<Mutex<Calibration>>,
+    moments: Arc<OnceLock<Arc<[Vec<Moments>]>>>,
+    /// Until the moments are known.
+    calibration: Option<Arc<Mutex<Work>>>,
     windows_done: usize,
     window: Option<Work>,
 }
@@ -77,13 +81,15 @@ impl Calibrations {
     /// `start` gives [`CALIBRATION`] in this voice.
     pub fn drafts(&self, blend: &[(usize, f32)], start: impl FnOnce() -> Result<Work>) -> Result<Drafts> {
         let key = blend.iter().map(|(voice, share)| (*voice, share.to_bits())).collect();
-        let begin = || {
-            let mut work = Box::new(start()?);
+        let mut known = self.0.lock();
+        let Calibration { moments, making } = known.get_or_insert_mut(key, Calibration::default);
+        let mut calibration = making.upgrade();
+        if calibration.is_none() && moments.get().is_none() {
+            let mut work = start()?;
             work.norms = Norms::Recorded(Vec::new());
-            anyhow::Ok(Arc::new(Mutex::new(Calibration::Making(work))))
-        };
-        let calibration = self.0.lock().try_get_or_insert(key, begin)?.clone();
-        Ok(Drafts { calibration, windows_done: 0, window: None })
+            *making = Arc::downgrade(calibration.insert(Arc::new(Mutex::new(work))));
+        }
+        Ok(Drafts { moments: moments.clone(), calibration, windows_done: 0, window: None })
     }
 }
 
@@ -105,16 +111,19 @@ fn with_margins(kept: &Range<usize>) -> Range<usize> {
 }
 
 impl Drafts {
+    /// Those that it may have to make besides its own sentence's.
+    pub fn extra_ids(&self) -> usize {
+        self.calibration.as_ref().map_or(0, |work| work.lock().ids.len())
+    }
+
     pub fn are_done(&self, sentence: &Work) -> bool {
         !sentence.durations.is_empty() && windows(sentence).nth(self.windows_done).is_none()
     }
 
     /// Of the work that comes before the next draft, in order.
     fn legs(&self, plan: &Plan, sentence: &Work) -> impl Iterator<Item = Position> + use<> {
-        let calibration = match &*self.calibration.lock() {
-            Calibration::Making(work) => Some(work.position()),
-            Calibration::Made(_) => None,
-        };
+        let calibration = self.calibration.as_ref().filter(|_| self.moments.get().is_none());
+        let calibration = calibration.map(|work| work.lock().position());
         let fresh =
             || windows(sentence).nth(self.windows_done).map(|kept| plan.window(with_margins(&kept).len()));
         calibration.into_iter().chain(self.window.as_ref().map(Work::position).or_else(fresh))
@@ -140,7 +149,8 @@ impl Drafts {
 
     /// For a sentence that has come as far as the generator.
     pub fn step(&mut self, plan: &Plan, sentence: &Work, track: &mut Track) -> Result<()> {
-        let Some(moments) = self.calibration.lock().step(plan)? else { return Ok(()) };
+        let Some(moments) = self.moments.get().cloned() else { return self.calibrate(plan) };
+        self.calibration = None;
         let kept = windows(sentence).nth(self.windows_done).context("there is no draft to make")?;
         let seen = with_margins(&kept);
         let mut window = self.window.take().map_or_else(|| sentence.window(&seen, moments), Ok)?;
@@ -158,22 +168,16 @@ impl Drafts {
         self.windows_done += 1;
         Ok(())
     }
-}
 
-impl Calibration {
-    /// Gives the moments if it had no step to take.
-    fn step(&mut self, plan: &Plan) -> Result<Option<Arc<[Vec<Moments>]>>> {
-        let work = match self {
-            Self::Made(moments) => return Ok(Some(moments.clone())),
-            Self::Making(work) => work,
-        };
-        plan.step(work)?;
-        if plan.is_done(work)
+    fn calibrate(&self, plan: &Plan) -> Result<()> {
+        let mut work = self.calibration.as_ref().context("the voice has no calibration")?.lock();
+        plan.step(&mut work)?;
+        if plan.is_done(&work)
             && let Norms::Recorded(moments) = std::mem::take(&mut work.norms)
         {
-            *self = Self::Made(moments.into());
+            self.moments.get_or_init(|| moments.into());
         }
-        Ok(None)
+        Ok(())
     }
 }
 
@@ -187,5 +191,22 @@ impl Work {
         window.excitation = self.excitation.narrow(0, frames.start * hops, frames.len() * hops + 1)?;
         window.norms = Norms::Given(moments);
         Ok(window)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::tts::kokoro::voices::STYLE_WIDTH;
+
+    #[test]
+    fn a_calibration_is_shared_and_ends_with_the_last_who_waits_for_it() {
+        let calibrations = Calibrations::new();
+        let wait =
+            |ids| calibrations.drafts(&[(0, 1.0)], || Work::new(vec![0; ids], &[0.0; STYLE_WIDTH])).unwrap();
+        let both = [wait(1), wait(2)];
+        assert_eq!(both.each_ref().map(Drafts::extra_ids), [1, 1]);
+        drop(both);
+        assert_eq!(wait(3).extra_ids(), 3);
     }
 }

@@ -284,8 +284,9 @@ impl Family for Kokoro {
         let calibration = || self.start(&self.symbols.ids_of(CALIBRATION), options);
         let drafts = || self.calibrations.drafts(&blend_of(options), calibration);
         let drafts = (options.is_awaited && self.plan.can_draft()).then(drafts).transpose()?;
-        self.ids_in_making.fetch_add(ids.len(), Ordering::Relaxed);
-        let making = Making { work, drafts, _share: Share(self.ids_in_making.clone(), ids.len()), segment };
+        let share = ids.len() + drafts.as_ref().map_or(0, Drafts::extra_ids);
+        self.ids_in_making.fetch_add(share, Ordering::Relaxed);
+        let making = Making { work, drafts, _share: Share(self.ids_in_making.clone(), share), segment };
         Ok(Stream { making: Some(Box::new(making)), track: Track::default(), words: Vec::new() })
     }
 

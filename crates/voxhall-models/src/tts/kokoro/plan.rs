@@ -222,7 +222,8 @@ impl Plan {
     }
 
     pub fn run_stage(&self, work: &mut Work) -> Result<()> {
+        (self.stages[work.stages_done].run)(work)?;
         work.stages_done += 1;
-        (self.stages[work.stages_done - 1].run)(work)
+        Ok(())
     }
 }

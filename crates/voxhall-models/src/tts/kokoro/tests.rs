@@ -167,17 +167,21 @@ fn every_sentences_spectrum_matches() {
 /// The audio, the start of its first word, and the share of the estimated work that came before any of it.
 fn stream(voice: usize, text: &str, is_awaited: bool) -> (Vec<f32>, usize, f64) {
     let model = &*ROUNDED;
-    let options = Options { is_awaited, wants_words: true, ..Request::default().options(voice, None) };
+    let mut options = Request::default().options(voice, None);
+    (options.is_awaited, options.wants_words) = (is_awaited, true);
     let mut stream = model.open(model.prepare(text, &options).unwrap().remove(0), &options, None).unwrap();
-    let (mut audio, mut silent_work, mut work) = (Vec::new(), 0.0, 0.0);
+    let (mut audio, mut words, mut silent_work, mut work) = (Vec::new(), None, 0.0, 0.0);
     while model.progress(&stream).end.is_none() {
         work += model.cost(&stream, Step::Advance).own;
         silent_work = if audio.is_empty() { work } else { silent_work };
         model.advance(&mut [&mut stream]).unwrap();
         let ready = model.progress(&stream).ready;
         audio.extend(model.render(&mut [(&mut stream, ready)]).unwrap().remove(0));
+        words = words.or_else(|| model.word_times(&stream));
     }
-    (audio, model.word_times(&stream).unwrap()[1].start, silent_work / work)
+    let words = words.unwrap();
+    assert!(words.iter().all(|word| word.end <= audio.len()), "{words:?} {}", audio.len());
+    (audio, words[1].start, silent_work / work)
 }
 
 /// Its log-mel distance from the whole sentence, and the share of the work that comes before any audio.
@@ -208,7 +212,7 @@ fn a_listener_hears_a_draft_and_then_the_exact_sentence() {
 fn every_voices_stream_is_close_to_its_whole_sentence() {
     let texts = [
         "Sorry, is that right?",
-        "Several small boats were drifting past the old harbour wall when the storm finally broke over the town.",
+        "Several small boats were drifting past the old harbour wall when the storm finally broke over the town",
     ];
     for (name, text) in ROUNDED.info.voices.iter().flat_map(|name| texts.map(|text| (name, text))) {
         let (distance, wait) = streamed_beside_whole(name, text);

@@ -53,8 +53,8 @@ pub(super) fn load(name: &str, options: &LoadOptions) -> Result<SpeechDriver<Orp
     let weights = checkpoint.root(options.backend, precisions.weights);
     let custom_weights = framing.custom_tokens().len() * shape.width;
     let needs = Needs {
-        weights: (shape.weight_count() + custom_weights) * precisions.weights.bytes()
-            - shape.saved_bytes(&weights.at("model"))
+        weights: shape.layer_bytes(&weights.at("model"))
+            + custom_weights * precisions.weights.bytes()
             + TextTable::resident_bytes(custom_weights, precisions.weights)
             + codec_config.manifest().count(|_| true) * size_of::<f32>(),
         state: options.streams().saturating_mul(CODEC_STATE_BYTES),
