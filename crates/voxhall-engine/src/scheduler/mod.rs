@@ -199,8 +199,10 @@ fn load_of<'a>(jobs: impl Iterator<Item = &'a dyn Job>) -> f64 {
 }
 
 /// The same as admission counts it.
-fn claim_of<'a>(jobs: impl Iterator<Item = &'a dyn Job>, now: Time) -> f64 {
-    let claim = |job: &dyn Job| policy::claim(job.demand().scaled(job.target().pace()), job.lead(now));
+fn claim_of<'a>(jobs: impl Iterator<Item = &'a dyn Job> + Clone, now: Time) -> f64 {
+    let best_lead = jobs.clone().map(|job| job.lead(now)).fold(0.0, f64::max);
+    let claim =
+        |job: &dyn Job| policy::claim(job.demand().scaled(job.target().pace()), job.lead(now), best_lead);
     policy::load(jobs.map(|job| (job.target().number, claim(job))))
 }
 

@@ -173,11 +173,11 @@ pub(crate) fn load(demands: impl Iterator<Item = (usize, Cost)>) -> f64 {
 }
 
 /// What a listener's demand counts for against [`MAX_LOAD`], given the seconds of audio that they have in hand. The
-/// shared part always counts as little as it can, since turning a newcomer away would save none of it.
-pub(crate) fn claim(demand: Cost, lead: f64) -> Cost {
+/// shared part is nobody's own, so it goes by the listener who is furthest ahead.
+pub(crate) fn claim(demand: Cost, lead: f64, best_lead: f64) -> Cost {
     let weight =
         |lead: f64| MAX_LOAD / (MAX_LOAD + (MAX_LOAD_AHEAD - MAX_LOAD) * (lead / SAFE_LEAD).min(1.0));
-    let claim = Cost { shared: demand.shared * weight(SAFE_LEAD), own: demand.own * weight(lead) };
+    let claim = Cost { shared: demand.shared * weight(best_lead), own: demand.own * weight(lead) };
     if is_real_time(demand) { claim } else { Cost::default() }
 }
 
@@ -325,7 +325,7 @@ mod tests {
 
     #[test]
     fn listeners_who_are_ahead_leave_room_for_more() {
-        let room = |lead| MAX_LOAD / claim(Cost { shared: 0.0, own: 0.01 }, lead).own;
+        let room = |lead| MAX_LOAD / claim(Cost { shared: 0.0, own: 0.01 }, lead, 60.0).own;
         assert_eq!([0.0, 0.5, 1.0, 60.0].map(|lead| room(lead).round()), [70.0, 80.0, 90.0, 90.0]);
     }
 

@@ -128,7 +128,8 @@ fn a_crowd_beyond_capacity_waits_so_that_no_listener_stalls() {
     world.run();
     assert_no_gaps(&world);
     world.callers.iter().for_each(assert_whole);
-    assert!((8..=12).contains(&world.largest_batch(0)), "{}", world.largest_batch(0));
+    // Eight take 70% of the device, and fourteen the 90% that listeners who are ahead may have.
+    assert!((12..=14).contains(&world.largest_batch(0)), "{}", world.largest_batch(0));
 }
 
 #[test]

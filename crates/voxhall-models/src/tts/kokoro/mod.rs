@@ -60,6 +60,8 @@ const EARLINESS: usize = 3;
 /// The most silence that is kept after an utterance, in samples. The engine adds the pauses between sentences.
 const TAIL_AFTER_MARK: usize = 6 * FRAME;
 const TAIL_IN_PHRASE: usize = FRAME;
+/// In frames. The last sound's duration takes in the silence after it, and words are timed before that is heard.
+const LONGEST_LAST_SOUND: usize = 6;
 /// With this many ids in the making, each of which takes up to a megabyte, other sentences wait. Their own length
 /// does not count, or short ones could keep a long one out for ever.
 const MOST_IDS: usize = 400;
@@ -179,13 +181,18 @@ impl Kokoro {
             None => whole = self.plan.speak(work)?,
         }
         drafts.take_if(|drafts| drafts.are_done(work));
-        if words.is_empty() && !work.durations.is_empty() {
-            let place =
-                |id: usize| work.durations[..id].iter().sum::<usize>().saturating_sub(EARLINESS) * FRAME;
-            *words = segment.line.words.iter().map(|ids| place(ids.start)..place(ids.end)).collect();
+        if work.durations.is_empty() {
+            return Ok(());
+        }
+        let place = |id: usize| work.durations[..id].iter().sum::<usize>().saturating_sub(EARLINESS) * FRAME;
+        let last = self.symbols.last_sound(&segment.line.ids);
+        let end = place(last + 1).min(place(last) + LONGEST_LAST_SOUND * FRAME);
+        if words.is_empty() {
+            let span = |ids: &Range<usize>| place(ids.start).min(end)..place(ids.end).min(end);
+            *words = segment.line.words.iter().map(span).collect();
         }
         if let Some(audio) = whole {
-            track.add_whole(&audio, if segment.ends_in_mark { TAIL_AFTER_MARK } else { TAIL_IN_PHRASE });
+            track.add_whole(&audio, end, if segment.ends_in_mark { TAIL_AFTER_MARK } else { TAIL_IN_PHRASE });
             *slot = None;
         }
         Ok(())

@@ -86,8 +86,17 @@ impl Symbols {
         EDGE.into_iter().chain(ids).chain(EDGE).collect()
     }
 
+    fn is_mark(&self, id: &u32) -> bool {
+        MARKS.split_inclusive(|_| true).any(|mark| self.vocab.get(mark) == Some(id))
+    }
+
     pub fn ends_in_mark(&self, ids: &[u32]) -> bool {
-        MARKS.split_inclusive(|_| true).any(|mark| self.vocab.get(mark) == ids.iter().nth_back(EDGE.len()))
+        ids.iter().nth_back(EDGE.len()).is_some_and(|id| self.is_mark(id))
+    }
+
+    pub fn last_sound(&self, ids: &[u32]) -> usize {
+        let is_sound = |id| !EDGE.contains(id) && !self.is_mark(id) && self.vocab.get(" ") != Some(id);
+        ids.iter().rposition(is_sound).unwrap_or(0)
     }
 }
 

@@ -177,7 +177,7 @@ fn stream(voice: usize, text: &str, is_awaited: bool) -> (Vec<f32>, usize, f64) 
         model.advance(&mut [&mut stream]).unwrap();
         let ready = model.progress(&stream).ready;
         audio.extend(model.render(&mut [(&mut stream, ready)]).unwrap().remove(0));
-        words = words.or_else(|| model.word_times(&stream));
+        words = words.or_else(|| model.word_times(&stream).filter(|_| !audio.is_empty()));
     }
     let words = words.unwrap();
     assert!(words.iter().all(|word| word.end <= audio.len()), "{words:?} {}", audio.len());

@@ -34,11 +34,11 @@ impl Track {
         self.settle(kept.end);
     }
 
-    /// At most `tail` samples of silence are kept after it.
-    pub fn add_whole(&mut self, audio: &[f32], tail: usize) {
+    /// It is kept until its words have ended, and for `tail` samples after it falls silent.
+    pub fn add_whole(&mut self, audio: &[f32], words_end: usize, tail: usize) {
         let end =
             audio.iter().rposition(is_loud).map_or(audio.len(), |last| (last + tail).next_multiple_of(FRAME));
-        let end = end.min(audio.len()).max(self.samples.len());
+        let end = end.max(words_end).min(audio.len()).max(self.samples.len());
         self.crossfade(self.settled, &audio[self.settled..end]);
         self.settle(end);
         (self.start, self.is_whole) = (self.start.or(Some(0)), true);
@@ -70,7 +70,6 @@ impl Track {
 
     /// Where a place is in the trimmed audio, once that is known.
     pub fn trimmed(&self, place: usize) -> Option<usize> {
-        let place = if self.is_whole { place.min(self.settled) } else { place };
         Some(place.saturating_sub(self.start?))
     }
 
