@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use super::{Class, Job, Resumption, Scheduler, Time, claim_of, cpu_load_of, policy};
+use super::{Class, Job, Resumption, Scheduler, Time, claim_of, cpu_load_of, load_of, policy};
 use crate::api::error::contain;
 use crate::api::{Error, Owner};
 
@@ -90,11 +90,19 @@ impl Scheduler {
     fn obstacle(&self, job: &dyn Job, now: Time) -> Option<Obstacle> {
         let active = self.active.iter().map(Box::as_ref);
         let rivals = active.filter(|other| job.class() == Class::Batch || other.class() == Class::Live);
+        let behind: Vec<_> = self
+            .queue
+            .iter()
+            .map(|waiting| waiting.job.as_ref())
+            .filter(|other| other.class() == Class::Live)
+            .collect();
         let fits = |jobs: &[&dyn Job], slots: usize, most_load: f64| {
             let before = jobs.iter().copied();
             let after = before.clone().chain([job]);
+            // Slack is spent only if that empties the queue. In lasting overload it is needed for dips in speed.
+            let has_slack = || claim_of([jobs, &[job], &behind].concat().into_iter(), now) <= most_load;
             jobs.len() < slots
-                && policy::admits(claim_of(before.clone(), now), claim_of(after.clone(), now), most_load)
+                && (policy::admits(load_of(before.clone()), load_of(after.clone()), most_load) || has_slack())
                 && policy::admits(cpu_load_of(before), cpu_load_of(after), most_load)
         };
         let mut jobs: Vec<_> = rivals.collect();

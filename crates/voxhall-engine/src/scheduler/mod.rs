@@ -104,8 +104,7 @@ impl Scheduler {
             }
             let (jobs, tickets): (Vec<_>, Vec<_>) = tickets.into_iter().unzip();
             let timing = self.steps.timing();
-            let claim = claim_of(self.active.iter().map(Box::as_ref), now);
-            let reserve = policy::reserve(timing, claim, self.has_live_queue());
+            let reserve = policy::reserve(timing, load, self.has_live_queue());
             let batch = policy::next_batch(now, timing, &tickets, self.limits.max_batch, reserve);
             let Some(cost) = batch.iter().map(|&index| tickets[index].cost).reduce(Cost::with) else {
                 let deadlines = [wake_at, parked_deadline, self.queue_deadline()];

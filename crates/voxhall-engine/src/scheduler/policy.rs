@@ -12,7 +12,7 @@ pub(crate) const SENTENCE_ALLOWANCE: f64 = 1.25;
 /// The rest of the device is for starting new streams, for getting ahead and for dips in its speed.
 pub(crate) const MAX_LOAD: f64 = 0.7;
 /// Listeners with [`SAFE_LEAD`] seconds in hand have got ahead and can ride out a dip, so they may fill this much.
-const MAX_LOAD_AHEAD: f64 = 0.9;
+const MAX_LOAD_AHEAD: f64 = 0.8;
 const SAFE_LEAD: f64 = 1.0;
 /// The most of the slots, the queue and the load that one owner may take.
 pub(crate) const OWNER_SHARE: f64 = 0.75;
@@ -32,7 +32,8 @@ const AMORTISED: f64 = 8.0;
 /// The seconds that every listener must have in hand, beyond the margin, before a newcomer goes first.
 pub(crate) fn reserve(timing: Timing, load: f64, has_queue: bool) -> f64 {
     let busyness = (load - EASY_LOAD) / (MAX_LOAD - EASY_LOAD);
-    if has_queue { timing.full_reserve() } else { timing.busy_reserve() * busyness.clamp(0.0, 1.0) }
+    let busy = (timing.busy_reserve() * busyness).clamp(0.0, timing.full_reserve());
+    if has_queue { timing.full_reserve() } else { busy }
 }
 
 /// The indices of the tickets to run as the next batch, the most urgent first.
@@ -269,7 +270,7 @@ mod tests {
     fn the_reserve_grows_with_the_load_before_anyone_queues() {
         let reserves = [0.0, EASY_LOAD, EASY_LOAD.midpoint(MAX_LOAD), MAX_LOAD, 0.99]
             .map(|load| reserve(CPU, load, false));
-        assert_eq!(reserves.map(|seconds| (seconds * 1000.0).round()), [0.0, 0.0, 100.0, 200.0, 200.0]);
+        assert_eq!(reserves.map(|seconds| (seconds * 1000.0).round()), [0.0, 0.0, 100.0, 200.0, 500.0]);
         assert_eq!(reserve(CPU, 0.0, true), CPU.full_reserve());
     }
 
@@ -326,7 +327,7 @@ mod tests {
     #[test]
     fn listeners_who_are_ahead_leave_room_for_more() {
         let room = |lead| MAX_LOAD / claim(Cost { shared: 0.0, own: 0.01 }, lead, 60.0).own;
-        assert_eq!([0.0, 0.5, 1.0, 60.0].map(|lead| room(lead).round()), [70.0, 80.0, 90.0, 90.0]);
+        assert_eq!([0.0, 0.5, 1.0, 60.0].map(|lead| room(lead).round()), [70.0, 75.0, 80.0, 80.0]);
     }
 
     #[test]

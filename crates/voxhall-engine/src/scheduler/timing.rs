@@ -36,7 +36,7 @@ impl Timing {
         25.0 * self.turn
     }
 
-    /// The reserve at the highest load while nobody queues. More would slow every start near capacity.
+    /// The reserve at the usual limit of load while nobody queues. More would slow every start near capacity.
     pub fn busy_reserve(self) -> f64 {
         10.0 * self.turn
     }

@@ -128,8 +128,20 @@ fn a_crowd_beyond_capacity_waits_so_that_no_listener_stalls() {
     world.run();
     assert_no_gaps(&world);
     world.callers.iter().for_each(assert_whole);
-    // Eight take 70% of the device, and fourteen the 90% that listeners who are ahead may have.
-    assert!((12..=14).contains(&world.largest_batch(0)), "{}", world.largest_batch(0));
+    assert!((8..=12).contains(&world.largest_batch(0)), "{}", world.largest_batch(0));
+}
+
+#[test]
+fn a_few_too_many_are_let_in_by_the_slack_of_those_who_are_playing() {
+    // Eight take 70% of the device, and none of them ends for half a minute.
+    let mut world = World::new(&[Profile { slowness: 3.0, ..BY_FRAME }], Limits::default());
+    for index in 0..11 {
+        world.call(0, f64::from(index), 10, 15);
+    }
+    world.run();
+    assert_no_gaps(&world);
+    let slowest_start = world.listeners().map(Caller::first_audio).fold(0.0, f64::max);
+    assert!(slowest_start < 1.0, "{slowest_start}");
 }
 
 #[test]
