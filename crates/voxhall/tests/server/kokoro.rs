@@ -70,7 +70,7 @@ fn kokoro_fastapis_fields_and_captions_work() {
 
     let body = String::from_utf8(captioned(json!({"stream": true})).audio()).unwrap();
     let chunks: Vec<Value> = body.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    assert!(samples(&chunks.iter().flat_map(audio).collect::<Vec<_>>()) == ask(json!({"stream": true})));
+    assert!(samples(&chunks.iter().flat_map(audio).collect::<Vec<_>>()) == plain);
     assert!(chunks.iter().flat_map(|chunk| chunk["timestamps"].as_array().unwrap()).eq(words));
     assert_eq!(captioned(json!({"return_timestamps": false})).json()["timestamps"], json!([]));
     assert_eq!(server.api.get("/v1/audio/voices?legacy=true").json()["voices"][0], "af_alloy");

@@ -21,10 +21,13 @@ use super::{EARLINESS, FRAME};
 pub(super) const CALIBRATION: &str = "ðə kwˈɪk ʤˈʌʤ ʧˈOz ɐ wˈɔɹm, blˈu ˈɔfəs, ðˌO nˈObˌɑdi wʌz ʃˈʊɹ.";
 const MOST_CALIBRATIONS: NonZeroUsize = NonZeroUsize::new(64).unwrap();
 
-/// One part in this many is drafted, which lasts long enough on any machine that makes over five times real time.
+/// One part in this many is drafted, which lasts long enough on any machine that makes over six times real time.
 /// It does not follow the machine's speed, so that a request always gives the same audio.
-const PARTS: usize = 4;
-/// The rest are in frames. The first window starts in the silence before the first sound.
+const PARTS: usize = 5;
+/// The rest are in frames. A shorter sentence is so much silence that its moments are far from the calibration's, and
+/// a draft could lose its first sound.
+const SHORTEST_DRAFTED: usize = 120;
+/// The first window starts in the silence before the first sound.
 const HEAD_START: usize = EARLINESS + 2;
 const FIRST_WINDOW: usize = HEAD_START + 7;
 /// How many times as long each window is as the one before.
@@ -93,17 +96,18 @@ impl Calibrations {
     }
 }
 
-/// The frames that each draft gives. A very short sentence has none.
+/// The frames that each draft gives. A short sentence has none.
 fn windows(sentence: &Work) -> impl Iterator<Item = Range<usize>> + use<> {
     let start = sentence.durations.first().map_or(0, |silence| silence.saturating_sub(HEAD_START));
-    let end = start + (sentence.position().frames - start) / PARTS;
+    let len = sentence.position().frames - start;
+    let end = start + len / PARTS;
     let next = move |last: &Range<usize>| {
         let grown = last.end + GROWTH * last.len();
         // A short last window would be mostly margins.
         (last.end + CROSSFADE + 2 * MARGIN < end)
             .then(|| last.end..if grown + FIRST_WINDOW < end { grown } else { end })
     };
-    std::iter::successors((start + FIRST_WINDOW <= end).then_some(start..start + FIRST_WINDOW), next)
+    std::iter::successors((len >= SHORTEST_DRAFTED).then_some(start..start + FIRST_WINDOW), next)
 }
 
 fn with_margins(kept: &Range<usize>) -> Range<usize> {

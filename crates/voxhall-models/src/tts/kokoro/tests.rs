@@ -201,24 +201,28 @@ fn streamed_beside_whole(name: &str, text: &str) -> (f64, f64) {
 
 #[test]
 fn a_listener_hears_a_draft_and_then_the_exact_sentence() {
-    let (distance, wait) =
-        streamed_beside_whole("af_heart", "Please leave the parcel with a neighbour if I am out.");
+    let (distance, wait) = streamed_beside_whole(
+        "af_heart",
+        "Please leave the parcel with a neighbour if I am out this afternoon.",
+    );
     assert!(distance > 0.0 && distance < MEL_BOUND && wait < 0.25, "{distance} {wait}");
-    assert_eq!(streamed_beside_whole("af_heart", "Go on."), (0.0, 1.0));
+    assert_eq!(streamed_beside_whole("am_puck", "Sorry, is that right?"), (0.0, 1.0));
 }
 
 #[test]
 #[ignore = "run by `make parity-kokoro`"]
 fn every_voices_stream_is_close_to_its_whole_sentence() {
     let texts = [
-        "Sorry, is that right?",
+        "She said that the shop would stay open until nine on Saturday.",
         "Several small boats were drifting past the old harbour wall when the storm finally broke over the town",
     ];
+    let mut worst = 0.0_f64;
     for (name, text) in ROUNDED.info.voices.iter().flat_map(|name| texts.map(|text| (name, text))) {
         let (distance, wait) = streamed_beside_whole(name, text);
         println!("{name}: streamed log-mel {distance:.2} dB from the whole, after {wait:.2} of the work");
-        assert!(distance < MEL_BOUND);
+        worst = worst.max(distance);
     }
+    assert!(worst < MEL_BOUND, "{worst}");
 }
 
 #[test]
