@@ -1,8 +1,8 @@
 //! Scheduling where a step takes about 5 ms. `make gpu-budget` does the same with the real models.
 
+use super::World;
 use super::models::{Profile, RATE};
 use super::tests::{BY_FRAME, BY_TOKEN, assert_no_gaps};
-use super::{Caller, World};
 use crate::api::Limits;
 use crate::model::Cost;
 
@@ -18,36 +18,24 @@ const FRAMES: Profile = Profile {
 const TOKENS: Profile =
     Profile { tokens_per_frame: BY_TOKEN.tokens_per_frame, opening_silence: 39, ..FRAMES };
 
+/// Among a hundred waits.
+const P95: usize = 94;
+
 fn world(profile: Profile) -> World {
     World::new(&[profile], Limits { max_streams: 128, max_batch: 128, ..Limits::default() })
-}
-
-/// The 95th percentile of first audio, with callers who arrive at random.
-fn slow_start(profile: Profile, per_second: f64) -> f64 {
-    let mut world = world(profile);
-    let (mut rng, mut at) = (fastrand::Rng::with_seed(0), 0.0);
-    for _ in 0..100 {
-        world.call(0, at, 1, 8);
-        at -= (1.0 - rng.f64()).ln() / per_second;
-    }
-    world.run();
-    assert_no_gaps(&world);
-    let mut waits: Vec<_> = world.listeners().map(Caller::first_audio).collect();
-    waits.sort_by(f64::total_cmp);
-    waits[94]
 }
 
 #[test]
 fn first_audio_takes_only_the_steps_that_it_needs() {
     // A step that is running, another while its text is prepared, the prompt, and two frames with their renders.
-    let wait = slow_start(FRAMES, 10.0);
+    let wait = world(FRAMES).random_arrivals(100, 8, 10.0)[P95];
     assert!(wait < 6.0 * 0.0042, "{wait}");
 }
 
 #[test]
 fn a_short_first_chunk_is_enough_and_holds_up_no_other_newcomer() {
     // The same two steps, the prompt and one frame. A second frame, or sitting out another's, would add seven.
-    let wait = slow_start(TOKENS, 6.0);
+    let wait = world(TOKENS).random_arrivals(100, 8, 6.0)[P95];
     assert!(wait < 12.0 * 0.0042, "{wait}");
 }
 

@@ -218,6 +218,21 @@ impl World {
         jobs.into_iter().for_each(|job| self.submit(job));
     }
 
+    /// Runs callers of one sentence who arrive at random, and gives their waits for first audio, the shortest first.
+    fn random_arrivals(&mut self, callers: usize, words: usize, per_second: f64) -> Vec<f64> {
+        let (mut rng, mut at) = (fastrand::Rng::with_seed(0), 0.0);
+        for _ in 0..callers {
+            self.call(0, at, 1, words);
+            at -= (1.0 - rng.f64()).ln() / per_second;
+        }
+        self.run();
+        tests::assert_no_gaps(self);
+        assert!(self.callers.iter().all(|caller| caller.result().is_ok()));
+        let mut waits: Vec<_> = self.listeners().map(Caller::first_audio).collect();
+        waits.sort_by(f64::total_cmp);
+        waits
+    }
+
     fn listeners(&self) -> impl Iterator<Item = &Caller> {
         self.callers.iter().filter(|caller| caller.request.delivery == Delivery::Live)
     }
