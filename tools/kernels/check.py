@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 from tools.kernels import ptx
 
-# A100, RTX 4090, H100 and RTX 5090. An RTX 3060 has the 4090's limits, and a DGX Spark the 5090's.
-ARCHITECTURES = ["sm_80", "sm_89", "sm_90", "sm_120"]
+# The PTX for an A100, RTX 4090, H100 and RTX 5090. A 3060 has the 4090's limits, and a DGX Spark the 5090's.
+ARCHITECTURES = {"sm_80": "80", "sm_89": "80", "sm_90a": "90a", "sm_120": "90"}
 REPORT = re.compile(
     r"Function properties for (\w+)\s+(\d+) bytes stack frame, (\d+) bytes spill stores, (\d+) bytes spill"
     r" loads\s+ptxas info\s+: Used (\d+) registers"
@@ -31,9 +31,8 @@ class Usage(NamedTuple):
 
 
 def assemble(folder: Path, architecture: str) -> dict[str, Usage]:
-    target = max(target for target in ptx.TARGETS if target <= int(architecture.removeprefix("sm_")))
     source = folder / f"{architecture}.ptx"
-    source.write_bytes(ptx.read(target))
+    source.write_bytes(ptx.read(ARCHITECTURES[architecture]))
     ptxas = ptx.NVIDIA / "cuda_nvcc/bin/ptxas"
     output = source.with_name(architecture)
     command = [str(ptxas), "--verbose", f"--gpu-name={architecture}", f"--output-file={output}", str(source)]
@@ -47,7 +46,7 @@ def assemble(folder: Path, architecture: str) -> dict[str, Usage]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("architectures", nargs="*", default=ARCHITECTURES)
+    parser.add_argument("architectures", nargs="*", default=list(ARCHITECTURES))
     architectures = parser.parse_args().architectures
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
         reports = list(pool.map(lambda architecture: assemble(Path(folder), architecture), architectures))

@@ -31,7 +31,7 @@ class Nvrtc:
         self.call(f"Get{kind}", program, text)
         return text.value
 
-    def compile(self, target: int) -> bytes:
+    def compile(self, target: str) -> bytes:
         """A warning is an error."""
         program = ctypes.c_void_p()
         main = ((ptx.FOLDER / ptx.MAIN).read_bytes(), ptx.MAIN.encode())

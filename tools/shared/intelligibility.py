@@ -25,7 +25,8 @@ class Recogniser:
 
     def transcribe(self, clips: list[Samples]) -> list[str]:
         features = self.processor(clips, sampling_rate=WHISPER_RATE, return_tensors="pt")
-        tokens = self.model.generate(features.input_features, language="en")
+        spectra = features.input_features.to(self.model.device, self.model.dtype)
+        tokens = self.model.generate(spectra, language="en")
         return list(self.processor.batch_decode(tokens, skip_special_tokens=True))
 
     def error_rate(self, speak: Callable[[str], Samples], rate: int, takes: int) -> float:

@@ -33,9 +33,9 @@ pub struct Leveller {
     /// The segment so far, as it came and as it went.
     heard: Loudness,
     given: Loudness,
-    block: usize,
-    filled: usize,
-    energy: f32,
+    /// The samples of the current block, as they came.
+    block: Vec<f32>,
+    block_len: usize,
     peak: f32,
     gain: f32,
     aim: f32,
@@ -54,22 +54,33 @@ impl Loudness {
 
 impl Leveller {
     pub fn new(sample_rate: u32, voice: Loudness) -> Self {
-        let (heard, given, filled, energy, peak) = Default::default();
-        let block = (sample_rate / BLOCKS_PER_SECOND).max(1) as usize;
+        let (heard, given, block, peak) = Default::default();
+        let block_len = (sample_rate / BLOCKS_PER_SECOND).max(1) as usize;
         let glide = (GLIDE_SECONDS * sample_rate as f32).max(1.0).recip();
-        Self { voice, heard, given, block, filled, energy, peak, gain: 1.0, aim: 1.0, glide }
+        Self { voice, heard, given, block, block_len, peak, gain: 1.0, aim: 1.0, glide }
     }
 
-    pub fn apply(&mut self, samples: &mut [f32]) {
+    pub fn apply(&mut self, mut samples: &mut [f32]) {
+        while !samples.is_empty() {
+            let (piece, rest) = samples.split_at_mut(samples.len().min(self.block_len - self.block.len()));
+            self.block.extend_from_slice(piece);
+            // Most segments are left as they are, and each sample's gain would have to wait for the last one's.
+            if (self.gain, self.aim) != (1.0, 1.0) {
+                self.steer(piece);
+            }
+            if self.block.len() == self.block_len {
+                self.end_block();
+            }
+            samples = rest;
+        }
+    }
+
+    fn steer(&mut self, samples: &mut [f32]) {
         for sample in samples {
-            (self.filled, self.energy) = (self.filled + 1, self.energy + *sample * *sample);
             self.peak = self.peak.max(sample.abs());
             self.gain += (self.aim - self.gain) * self.glide;
             self.gain = self.gain.min((HIGHEST_PEAK / self.peak).max(1.0));
             *sample *= self.gain;
-            if self.filled == self.block {
-                self.end_block();
-            }
         }
     }
 
@@ -79,7 +90,16 @@ impl Leveller {
     }
 
     fn end_block(&mut self) {
-        let amplitude = (std::mem::take(&mut self.energy) / std::mem::take(&mut self.filled) as f32).sqrt();
+        const LANES: usize = 8;
+        self.block.resize(self.block_len.next_multiple_of(LANES), 0.0);
+        let (mut energies, mut peaks) = ([0.0; LANES], [self.peak; LANES]);
+        for samples in self.block.as_chunks::<LANES>().0 {
+            energies = std::array::from_fn(|lane| energies[lane] + samples[lane] * samples[lane]);
+            peaks = std::array::from_fn(|lane| peaks[lane].max(samples[lane].abs()));
+        }
+        self.block.clear();
+        self.peak = peaks.into_iter().fold(0.0, f32::max);
+        let amplitude = (energies.iter().sum::<f32>() / self.block_len as f32).sqrt();
         if !(AUDIBLE..f32::MAX).contains(&amplitude) {
             return;
         }

@@ -31,8 +31,7 @@ DEVICE float widen(Dtype dtype, u32 bits) { return dtype == F16 ? widen_f16(bits
 
 // Beyond the range of f16, its largest value does less harm than an infinity.
 DEVICE u32 narrow(Dtype dtype, float low, float high) {
-    auto limit = [](float x) { return fabsf(x) > 65504.0f ? copysignf(65504.0f, x) : x; };
-    return dtype == F16 ? pack_f16(limit(low), limit(high)) : pack_bf16(low, high);
+    return dtype == F16 ? limit_f16(pack_f16(low, high)) : pack_bf16(low, high);
 }
 
 DEVICE Four widen_four(Dtype dtype, Words<2> pairs) {
@@ -43,7 +42,9 @@ DEVICE Words<2> narrow_four(Dtype dtype, Four x) { return {{narrow(dtype, x.of[0
 
 // The same angle from -pi to pi. CUDA's own reduction of large angles needs a stack.
 DEVICE float reduce_angle(float angle) {
-    float turns = rintf(angle * 0.15915494f);
+    // Adding this rounds to a whole number, several times as fast as `rintf`.
+    constexpr float ROUNDER = 12582912.0f;
+    float turns = fmaf(angle, 0.15915494f, ROUNDER) - ROUNDER;
     return fmaf(turns, 1.7484555e-7f, fmaf(turns, -6.2831855f, angle));
 }
 
@@ -52,6 +53,8 @@ struct View {
     char* data;
     u32 rows, width, stride;
     Dtype dtype;
+    // Whether some row is not made of whole, aligned fours.
+    bool is_ragged;
 
     DEVICE explicit operator bool() const { return data != nullptr; }
 
@@ -61,13 +64,18 @@ struct View {
         return data + (is_inside ? u64(row) * (stride * item_bytes(known)) : 0);
     }
 
-    // A value, or a vector of them that starts at this column.
+    // Of a value, or of a vector of them that starts at this column. Unless it `is_used`, it may lie anywhere.
+    template <typename Item, typename Vector = Item>
+    DEVICE Vector* address(u32 row, u32 column, bool is_used) const {
+        Item* item = reinterpret_cast<Item*>(data) + (u64(row) * stride + column);
+        bool is_sound = !is_used || (IS_SOUND(row < rows && column + sizeof(Vector) / sizeof(Item) <= width) &&
+                                     IS_SOUND(sizeof(Item) == item_bytes(dtype) && u64(item) % sizeof(Vector) == 0));
+        return reinterpret_cast<Vector*>(is_sound ? reinterpret_cast<char*>(item) : dynamic_shared());
+    }
+
     template <typename Item, typename Vector = Item>
     DEVICE Vector& at(u32 row, u32 column) const {
-        Item* item = reinterpret_cast<Item*>(data) + (u64(row) * stride + column);
-        bool is_sound = IS_SOUND(row < rows && column + sizeof(Vector) / sizeof(Item) <= width) &&
-                        IS_SOUND(sizeof(Item) == item_bytes(dtype) && u64(item) % sizeof(Vector) == 0);
-        return *reinterpret_cast<Vector*>(is_sound ? reinterpret_cast<char*>(item) : dynamic_shared());
+        return *address<Item, Vector>(row, column, true);
     }
 
     DEVICE u32 index(u32 row, u32 column) const { return at<u32>(row, column); }
@@ -81,18 +89,13 @@ struct View {
         else at<u16>(row, column) = u16(narrow(dtype, value, 0.0f));
     }
 
-    // Whether every row is made of whole, aligned fours.
-    DEVICE bool has_vectors() const { return (width | stride) % 4 == 0 && u64(data) % (dtype == F32 ? 16 : 8) == 0; }
-
-    // For a view that has vectors, and is known to be of this type.
+    // For a view that is not ragged, and is known to be of this type.
     DEVICE Four load_vector(Dtype known, u32 row, u32 column) const {
         return known == F32 ? at<float, Four>(row, column) : widen_four(known, at<u16, Words<2>>(row, column));
     }
 
     // `column` is a multiple of four. Past the end of the row, loads give zeros and stores do nothing.
     DEVICE Four load_four(u32 row, u32 column) const;
-    DEVICE Words<4> start_load(u32 row, u32 column) const;
-    DEVICE Four end_load(Words<4> loaded) const;
     DEVICE void store_four(u32 row, u32 column, Four values) const;
 };
 
@@ -107,30 +110,66 @@ OUTLINED void store_ragged(View view, u32 row, u32 column, Four values) {
 }
 
 DEVICE Four View::load_four(u32 row, u32 column) const {
-    return has_vectors() ? load_vector(dtype, row, column) : load_ragged(*this, row, column);
-}
-
-// The two halves of `load_four`. Only the second waits for memory.
-DEVICE Words<4> View::start_load(u32 row, u32 column) const {
-    if (!has_vectors()) {
-        Four x = load_ragged(*this, row, column);
-        return {{__float_as_uint(x.of[0]), __float_as_uint(x.of[1]), __float_as_uint(x.of[2]), __float_as_uint(x.of[3])}};
-    }
-    if (dtype == F32) return at<float, Words<4>>(row, column);
-    Words<2> pairs = at<u16, Words<2>>(row, column);
-    return {{pairs.of[0], pairs.of[1]}};
-}
-
-DEVICE Four View::end_load(Words<4> loaded) const {
-    if (dtype == F32 || !has_vectors()) return four_of([&](u32 at) { return __uint_as_float(loaded.of[at]); });
-    return widen_four(dtype, {{loaded.of[0], loaded.of[1]}});
+    return is_ragged ? load_ragged(*this, row, column) : load_vector(dtype, row, column);
 }
 
 DEVICE void View::store_four(u32 row, u32 column, Four x) const {
-    if (!has_vectors()) store_ragged(*this, row, column, x);
+    if (is_ragged) store_ragged(*this, row, column, x);
     else if (dtype == F32) at<float, Four>(row, column) = x;
     else at<u16, Words<2>>(row, column) = narrow_four(dtype, x);
 }
+
+// Four values as they lie in memory.
+template <Dtype DTYPE>
+struct StoredFour {
+    using Item = u16;
+    Words<2> words;
+
+    static DEVICE StoredFour of(Four x) { return {narrow_four(DTYPE, x)}; }
+    DEVICE Four widened() const { return widen_four(DTYPE, words); }
+};
+
+template <>
+struct StoredFour<F32> {
+    using Item = float;
+    Four values;
+
+    static DEVICE StoredFour of(Four x) { return {x}; }
+    DEVICE Four widened() const { return values; }
+};
+
+// These take a view of that type that is not ragged. The address is found first, so that the condition needs no branch.
+template <Dtype DTYPE>
+DEVICE void load_if(bool is_wanted, const View& view, u32 row, u32 column, StoredFour<DTYPE>& target) {
+    load_if(is_wanted, view.address<typename StoredFour<DTYPE>::Item, StoredFour<DTYPE>>(row, column, is_wanted), target);
+}
+
+template <Dtype DTYPE>
+DEVICE void store_if(bool is_wanted, const View& view, u32 row, u32 column, StoredFour<DTYPE> values) {
+    store_if(is_wanted, view.address<typename StoredFour<DTYPE>::Item, StoredFour<DTYPE>>(row, column, is_wanted), values);
+}
+
+// Four values of a row on their way from memory, whatever their type. They are zeros if there is no such view or column.
+struct LoadingFour {
+    Words<4> words;
+
+    // It waits for memory only if the view is ragged.
+    static DEVICE LoadingFour start(const View& view, u32 row, u32 column) {
+        bool exists = view && column < view.width;
+        StoredFour<F32> whole = {};
+        if (view.is_ragged) whole.values = load_ragged(view, row, column);
+        LoadingFour loading;
+        memcpy(&loading, &whole, sizeof whole);
+        load_if(exists && !view.is_ragged && view.dtype == F32, view, row, column, reinterpret_cast<StoredFour<F32>&>(loading));
+        load_if(exists && !view.is_ragged && view.dtype != F32, view, row, column, reinterpret_cast<StoredFour<F16>&>(loading));
+        return loading;
+    }
+
+    DEVICE Four end(const View& view) const {
+        if (view.dtype == F32 || view.is_ragged) return four_of([&](u32 at) { return __uint_as_float(words.of[at]); });
+        return widen_four(view.dtype, {{words.of[0], words.of[1]}});
+    }
+};
 
 // Calls `visit(row, column)` for this thread's share of a matrix. A launch has fewer than 2^31 items.
 template <typename Visit>
@@ -169,7 +208,8 @@ DEVICE T across_warp(T value, Combine combine) {
     return value;
 }
 
-// Combines one value from every thread of the block, in a fixed order, and gives all of them the result.
+// Combines one value from every thread of the block, in a fixed order, and gives all of them the result. The block's
+// size is a power of two.
 template <typename T, typename Combine>
 DEVICE T across_block(T value, Combine combine) {
     __shared__ T of_warps[WARP];
@@ -178,8 +218,9 @@ DEVICE T across_block(T value, Combine combine) {
     __syncthreads();
     if (threadIdx.x % WARP == 0) of_warps[threadIdx.x / WARP] = value;
     __syncthreads();
-    value = of_warps[0];
-    for (u32 warp = 1; warp < blockDim.x / WARP; warp++) value = combine(value, of_warps[warp]);
+    u32 warps = blockDim.x / WARP;
+    value = of_warps[threadIdx.x & (warps - 1)];
+    for (u32 distance = warps / 2; distance > 0; distance /= 2) value = combine(value, from_lane(value, distance));
     return value;
 }
 

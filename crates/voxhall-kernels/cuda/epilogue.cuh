@@ -17,7 +17,7 @@ struct Epilogue {
     Unary unary;
 };
 
-DEVICE float silu(float x) { return x / (1.0f + expf(-x)); }
+DEVICE float silu(float x) { return __fdividef(x, 1.0f + __expf(-x)); }
 
 OUTLINED Four activate(Four values, Activation activation, float slope) {
     return four_of([&](u32 at) {
@@ -38,39 +38,46 @@ struct Snake {
     Four frequency, depth;
 };
 
-DEVICE Snake snake_of(const Unary& unary, u32 column) {
-    if (!unary.snake_frequency) return {};
-    column %= unary.snake_frequency.width;
-    return {unary.snake_frequency.load_four(0, column), unary.snake_depth.load_four(0, column)};
-}
-
-DEVICE Four apply(const Unary& unary, const Snake& snake, Four x) {
-    if (unary.activation != IDENTITY) x = activate(x, unary.activation, unary.slope);
-    if (!unary.snake_frequency) return x;
+DEVICE Four apply(const Snake& snake, Four x) {
     Four angles = x * snake.frequency;
     Four waves = four_of([&](u32 at) { return quick_sine(reduce_angle(angles.of[at])); });
     return x + snake.depth * waves * waves;
 }
 
-DEVICE Words<4> start_residual(const Epilogue& epilogue, u32 row, u32 column) {
-    return epilogue.residuals[0] ? epilogue.residuals[0].start_load(row, column) : Words<4>{};
+DEVICE Four apply(const Unary& unary, const Snake& snake, Four x) {
+    if (unary.activation != IDENTITY) x = activate(x, unary.activation, unary.slope);
+    return unary.snake_frequency ? apply(snake, x) : x;
 }
 
 // All that follows the bias. Stores the result, if there is an output, and returns it.
-DEVICE Four finish(const Epilogue& epilogue, const Snake& snake, Words<4> residual, Four x, u32 row, u32 column) {
+DEVICE Four finish(const Epilogue& epilogue, const Snake& snake, Four x, u32 row, u32 column) {
     x = apply(epilogue.unary, snake, x);
     if (const View& times = epilogue.times) {
         u32 own_row = times.rows == 1 ? 0 : row;
         x = x * (times.width == 1 ? splat(times.load(own_row, 0)) : times.load_four(own_row, column));
     }
-    if (epilogue.residuals[0]) x = x + epilogue.residuals[0].end_load(residual);
+    if (epilogue.residuals[0]) x = x + epilogue.residuals[0].load_four(row, column);
     if (epilogue.residuals[1]) x = x + epilogue.residuals[1].load_four(row, column);
     if (epilogue.output) epilogue.output.store_four(row, column, x);
     return x;
 }
 
-DEVICE void finish(const Epilogue& epilogue, Four x, u32 row, u32 column) {
-    Words<4> residual = start_residual(epilogue, row, column);
-    if (epilogue.bias) x = x + epilogue.bias.load_four(0, column);
-    finish(epilogue, snake_of(epilogue.unary, column), residual, x, row, column);
+// The terms of an epilogue that depend only on the column.
+struct LoadingTerms {
+    LoadingFour bias, frequency, depth;
+
+    static DEVICE LoadingTerms start(const Epilogue& epilogue, u32 column) {
+        auto start = [&](const View& view) { return view ? LoadingFour::start(view, 0, column) : LoadingFour{}; };
+        return {start(epilogue.bias), start(epilogue.unary.snake_frequency), start(epilogue.unary.snake_depth)};
+    }
+
+    DEVICE Snake snake(const Unary& unary) const { return {frequency.end(unary.snake_frequency), depth.end(unary.snake_depth)}; }
+};
+
+// The whole epilogue, of what `make()` gives.
+template <typename Make>
+DEVICE void finish(const Epilogue& epilogue, u32 row, u32 column, Make make) {
+    LoadingTerms terms = LoadingTerms::start(epilogue, column);
+    Four x = make();
+    finish(epilogue, terms.snake(epilogue.unary), x + terms.bias.end(epilogue.bias), row, column);
 }

@@ -78,7 +78,7 @@ KERNEL(instance_norm, InstanceNorm, MOMENT_WARPS * WARP) {
     Moments moments = {};
     if (column < input.width) {
         u32 first = slice * MOMENT_WARPS + warp, stride = a.slices * MOMENT_WARPS;
-        moments = input.dtype == F16 && input.has_vectors()
+        moments = input.dtype == F16 && !input.is_ragged
                       ? moments_of(first, stride, rows, [&](u32 row) { return input.load_vector(F16, row, column); })
                       : moments_of(first, stride, rows, [&](u32 row) { return input.load_four(row, column); });
     }

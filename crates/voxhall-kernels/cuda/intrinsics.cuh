@@ -5,8 +5,9 @@
 // For long code that is seldom run.
 #define OUTLINED __device__ __noinline__
 // Naming the blocks that should fit a multiprocessor keeps the assembler from spilling registers to fit more.
-#define EARLY_KERNEL(name, Arguments, most_threads) \
-    extern "C" __global__ void __launch_bounds__(most_threads, most_threads > 256 ? 1 : 2) name(const __grid_constant__ Arguments a)
+#define FITTED_KERNEL(name, Arguments, most_threads, blocks) \
+    extern "C" __global__ void __launch_bounds__(most_threads, blocks) name(const __grid_constant__ Arguments a)
+#define EARLY_KERNEL(name, Arguments, most_threads) FITTED_KERNEL(name, Arguments, most_threads, most_threads > 256 ? 1 : 2)
 // One that has nothing to do before `await_earlier_launches`.
 #define KERNEL(name, Arguments, most_threads)      \
     DEVICE void name##_late(const Arguments& a);   \
@@ -35,7 +36,41 @@ DEVICE void await_earlier_launches() {}
 DEVICE void prefetch(const void*, u32) {}
 #endif
 
-// For what is read once, and would only crowd the L1 cache.
+// An instruction that is skipped unless the first operand says otherwise. The compiler would branch around it.
+#define ONLY_IF(wanted, instruction) "{ .reg .pred wanted; setp.ne.u32 wanted, " wanted ", 0; @wanted " instruction "; }"
+
+// For 4, 8 or 16 bytes of the device's memory.
+template <typename T>
+DEVICE void load_if(bool is_wanted, const T* source, T& target) {
+    u32 words[4] = {}, wanted = is_wanted;
+    u64 address = __cvta_generic_to_global(source);
+    memcpy(words, &target, sizeof(T));
+    if constexpr (sizeof(T) == 4) asm volatile(ONLY_IF("%1", "ld.global.u32 %0, [%2]") : "+r"(words[0]) : "r"(wanted), "l"(address) : "memory");
+    else if constexpr (sizeof(T) == 8)
+        asm volatile(ONLY_IF("%2", "ld.global.v2.u32 {%0, %1}, [%3]") : "+r"(words[0]), "+r"(words[1]) : "r"(wanted), "l"(address) : "memory");
+    else
+        asm volatile(ONLY_IF("%4", "ld.global.v4.u32 {%0, %1, %2, %3}, [%5]")
+                     : "+r"(words[0]), "+r"(words[1]), "+r"(words[2]), "+r"(words[3])
+                     : "r"(wanted), "l"(address)
+                     : "memory");
+    memcpy(&target, words, sizeof(T));
+}
+
+// For 8 or 16 bytes.
+template <typename T>
+DEVICE void store_if(bool is_wanted, T* target, T value) {
+    u32 words[4] = {}, wanted = is_wanted;
+    u64 address = __cvta_generic_to_global(target);
+    memcpy(words, &value, sizeof(T));
+    if constexpr (sizeof(T) == 8)
+        asm volatile(ONLY_IF("%0", "st.global.v2.u32 [%1], {%2, %3}")::"r"(wanted), "l"(address), "r"(words[0]), "r"(words[1]) : "memory");
+    else
+        asm volatile(ONLY_IF("%0", "st.global.v4.u32 [%1], {%2, %3, %4, %5}")::"r"(wanted), "l"(address), "r"(words[0]), "r"(words[1]),
+                     "r"(words[2]), "r"(words[3])
+                     : "memory");
+}
+
+// For what a block reads once, and would only crowd the L1 cache.
 DEVICE Words<4> load_streaming(const char* source) {
     Words<4> words;
     asm volatile("ld.global.L1::no_allocate.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4];"
@@ -45,9 +80,16 @@ DEVICE Words<4> load_streaming(const char* source) {
     return words;
 }
 
+// A warpgroup's product finds the order of a row's chunks from its address.
+#ifdef __CUDA_ARCH_FEAT_SM90_ALL
+#define SHARED_ALIGNMENT 1024
+#else
+#define SHARED_ALIGNMENT 128
+#endif
+
 // The `shared_bytes` of the launch.
 DEVICE char* dynamic_shared() {
-    extern __shared__ __align__(128) char memory[];
+    extern __shared__ __align__(SHARED_ALIGNMENT) char memory[];
     return memory;
 }
 
@@ -61,6 +103,12 @@ DEVICE float widen_f16(u32 bits) {
 DEVICE u32 pack_f16(float low, float high) {
     u32 pair;
     asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+
+// Turns infinities in a pair into the largest values.
+DEVICE u32 limit_f16(u32 pair) {
+    asm("min.NaN.f16x2 %0, %0, %1; max.NaN.f16x2 %0, %0, %2;" : "+r"(pair) : "r"(0x7bff7bff), "r"(0xfbfffbff));
     return pair;
 }
 
@@ -98,6 +146,41 @@ DEVICE void start_copy(void* target, const void* source, u32 bytes) {
                  "l"(__cvta_generic_to_global(source)), "r"(bytes)
                  : "memory");
 }
+
+// The same with all 16 bytes or none, which takes fewer instructions.
+DEVICE void start_copy_if(bool is_wanted, void* target, const void* source) {
+    asm volatile("{ .reg .pred none; setp.eq.u32 none, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, none; }" ::"r"(shared_address(target)),
+                 "l"(__cvta_generic_to_global(source)), "r"(u32(is_wanted))
+                 : "memory");
+}
+
+// Where weights are prefetched, the L2 cache is told to give them up first once they have been read.
+#if __CUDA_ARCH__ >= 900
+DEVICE u64 evict_first() {
+    u64 policy;
+    asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
+    return policy;
+}
+
+DEVICE Words<4> load_weights(const char* source) {
+    Words<4> words;
+    asm volatile("ld.global.L1::no_allocate.L2::cache_hint.L2::128B.v4.u32 {%0, %1, %2, %3}, [%4], %5;"
+                 : "=r"(words.of[0]), "=r"(words.of[1]), "=r"(words.of[2]), "=r"(words.of[3])
+                 : "l"(__cvta_generic_to_global(source)), "l"(evict_first())
+                 : "memory");
+    return words;
+}
+
+DEVICE void start_weights_copy_if(bool is_wanted, void* target, const void* source) {
+    asm volatile("{ .reg .pred none; setp.eq.u32 none, %2, 0; cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, none, %3; }"
+                 :
+                 : "r"(shared_address(target)), "l"(__cvta_generic_to_global(source)), "r"(u32(is_wanted)), "l"(evict_first())
+                 : "memory");
+}
+#else
+#define load_weights load_streaming
+#define start_weights_copy_if start_copy_if
+#endif
 
 DEVICE void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }
 

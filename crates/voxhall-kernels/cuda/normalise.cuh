@@ -6,72 +6,114 @@ struct Normalise {
     // to whole runs, and `steps` says what one step of each row's is worth.
     View output, steps, input, scale, shift;
     float epsilon;
-    // The channels that are mixed together before rounding: a power of two, and at least four.
+    // The channels that are mixed together before rounding: a power of two, from 16 to 512.
     u32 run;
 };
 
-// Calls `visit(values, column)` for this thread's fours, which are the same in every call.
+// In each round a thread has so many neighbouring channels, so that a warp has whole runs. `normalise.rs` has the same.
+constexpr u32 OWN_CHANNELS = 16;
+
+struct Channels {
+    Four of[OWN_CHANNELS / 4];
+
+    DEVICE float& operator[](u32 at) { return of[at / 4].of[at % 4]; }
+};
+
+struct LoadingChannels {
+    LoadingFour of[OWN_CHANNELS / 4];
+
+    static DEVICE LoadingChannels start(const View& view, u32 row, u32 column) {
+        LoadingChannels loading = {};
+        if (!view) return loading;
+#pragma unroll
+        for (u32 at = 0; at < OWN_CHANNELS / 4; at++) loading.of[at] = LoadingFour::start(view, row, column + 4 * at);
+        return loading;
+    }
+};
+
+// Calls `visit(values, column)` for each round, with the whole warp. Past the end of the row the values are zeros.
 template <typename Visit>
-DEVICE void for_own_fours(u32 width, Visit visit) {
-    for (u32 column = 4 * threadIdx.x; column < width; column += 4 * blockDim.x)
-        visit(reinterpret_cast<Four*>(dynamic_shared())[column / 4], column);
+DEVICE void for_each_round(u32 width, Visit visit) {
+    constexpr u32 FOURS = OWN_CHANNELS / 4, OF_WARP = WARP * OWN_CHANNELS;
+#pragma unroll 1
+    for (u32 column = OWN_CHANNELS * threadIdx.x; column / OF_WARP * OF_WARP < width; column += OWN_CHANNELS * blockDim.x) {
+        Four* kept = reinterpret_cast<Four*>(dynamic_shared()) + column / OF_WARP * WARP * FOURS + threadIdx.x % WARP;
+        Channels x;
+#pragma unroll
+        for (u32 at = 0; at < FOURS; at++) x.of[at] = kept[at * WARP];
+        visit(x, column);
+#pragma unroll
+        for (u32 at = 0; at < FOURS; at++) kept[at * WARP] = x.of[at];
+    }
 }
 
-DEVICE void standardise(const Normalise& a) {
+// `scales` and `shifts` are those of the first round.
+DEVICE void standardise(const Normalise& a, LoadingChannels scales, LoadingChannels shifts) {
     u32 width = a.input.width;
     float mean = 0.0f, energy = 0.0f;
     if (a.shift) {
-        for_own_fours(width, [&](Four& x, u32) { mean += total(x); });
+        for_each_round(width, [&](Channels& x, u32) { mean += total(x.of[0] + x.of[1] + x.of[2] + x.of[3]); });
         mean = block_sum(mean) / width;
     }
-    for_own_fours(width, [&](Four& x, u32 column) {
-        x = four_of([&](u32 at) { return column + at < width ? x.of[at] - mean : 0.0f; });
-        energy += total(x * x);
+    for_each_round(width, [&](Channels& x, u32 column) {
+#pragma unroll
+        for (u32 at = 0; at < OWN_CHANNELS; at++) x[at] = column + at < width ? x[at] - mean : 0.0f, energy += x[at] * x[at];
     });
-    Four factor = splat(1.0f / sqrtf(block_sum(energy) / width + a.epsilon));
-    for_own_fours(width, [&](Four& x, u32 column) {
-        x = x * factor * a.scale.load_four(0, column);
-        if (a.shift) x = x + a.shift.load_four(0, column);
+    Four factor = splat(rsqrtf(block_sum(energy) / width + a.epsilon));
+    for_each_round(width, [&](Channels& x, u32 column) {
+        if (column >= OWN_CHANNELS * blockDim.x) scales = scales.start(a.scale, 0, column), shifts = shifts.start(a.shift, 0, column);
+#pragma unroll
+        for (u32 at = 0; at < OWN_CHANNELS / 4; at++) x.of[at] = x.of[at] * factor * scales.of[at].end(a.scale) + shifts.of[at].end(a.shift);
     });
 }
 
 // Rotates by a Hadamard matrix and rounds, as `src/int8` does.
 DEVICE void quantise(const Normalise& a) {
     u32 row = blockIdx.x, width = a.output.width;
-    for_own_fours(width, [&](Four& x, u32) {
-        Four y = {{x.of[0] + x.of[1], x.of[0] - x.of[1], x.of[2] + x.of[3], x.of[2] - x.of[3]}};
-        x = {{y.of[0] + y.of[2], y.of[1] + y.of[3], y.of[0] - y.of[2], y.of[1] - y.of[3]}};
-    });
-    Four* fours = reinterpret_cast<Four*>(dynamic_shared());
-    for (u32 half = 1; half < a.run / 4; half *= 2) {
-        __syncthreads();
-        for (u32 pair = threadIdx.x; pair < width / 8; pair += blockDim.x) {
-            u32 low = 2 * pair - (pair & (half - 1));
-            Four x = fours[low], y = fours[low + half];
-            fours[low] = x + y;
-            fours[low + half] = x + y * splat(-1.0f);
-        }
-    }
-    __syncthreads();
     float peak = 1e-30f;
-    for_own_fours(width, [&](Four& x, u32) {
-        for (float value : x.of) peak = fmaxf(peak, fabsf(value));
+    for_each_round(width, [&](Channels& x, u32) {
+#pragma unroll
+        for (u32 at = 0; at < 4 * OWN_CHANNELS; at++) {
+            u32 distance = 1 << at / OWN_CHANNELS, low = at % OWN_CHANNELS;
+            if (low & distance) continue;
+            float sum = x[low] + x[low + distance];
+            x[low + distance] = x[low] - x[low + distance], x[low] = sum;
+        }
+#pragma unroll 1
+        for (u32 distance = 1; distance < a.run / OWN_CHANNELS; distance *= 2) {
+            float sign = threadIdx.x & distance ? -1.0f : 1.0f;
+#pragma unroll
+            for (u32 at = 0; at < OWN_CHANNELS; at++) x[at] = from_lane(x[at], distance) + sign * x[at];
+        }
+#pragma unroll
+        for (u32 at = 0; at < OWN_CHANNELS; at++) peak = fmaxf(peak, fabsf(x[at]));
     });
     float step = block_max(peak) / 127.0f, factor = 1.0f / step;
-    for_own_fours(width, [&](Four& x, u32 column) {
-        u32 bytes = 0;
+    for_each_round(width, [&](Channels& x, u32 column) {
+        Words<4> bytes = {};
 #pragma unroll
-        for (u32 at = 0; at < 4; at++) bytes |= (u32(int(rintf(x.of[at] * factor))) & 0xff) << 8 * at;
-        a.output.at<char, u32>(row, column) = bytes;
+        for (u32 at = 0; at < OWN_CHANNELS; at++) bytes.of[at / 4] |= (u32(__float2int_rn(x[at] * factor)) & 0xff) << at % 4 * 8;
+        if (column < width) a.output.at<char, Words<4>>(row, column) = bytes;
     });
-    if (threadIdx.x == 0) a.steps.store(row, 0, step / sqrtf(float(a.run)));
+    if (threadIdx.x == 0) a.steps.store(row, 0, step * rsqrtf(float(a.run)));
 }
 
-KERNEL(normalise, Normalise, 512) {
-    for_own_fours(a.output.width, [&](Four& x, u32 column) {
-        x = column < a.input.width ? a.input.load_four(blockIdx.x, column) : Four{};
+EARLY_KERNEL(normalise, Normalise, 256) {
+    u32 row = blockIdx.x, width = a.output.width, first = OWN_CHANNELS * threadIdx.x;
+    auto scales = LoadingChannels::start(a.scale, 0, first), shifts = LoadingChannels::start(a.shift, 0, first);
+    await_earlier_launches();
+    auto next = LoadingChannels::start(a.input, row, first);
+    for_each_round(width, [&](Channels& x, u32 column) {
+        LoadingChannels own = next;
+        next = next.start(a.input, row, column + OWN_CHANNELS * blockDim.x);
+#pragma unroll
+        for (u32 at = 0; at < OWN_CHANNELS / 4; at++) x.of[at] = own.of[at].end(a.input);
     });
-    if (a.scale) standardise(a);
-    if (a.steps) quantise(a);
-    else for_own_fours(a.output.width, [&](Four& x, u32 column) { a.output.store_four(blockIdx.x, column, x); });
+    if (a.scale) standardise(a, scales, shifts);
+    if (a.steps) return quantise(a);
+    for_each_round(width, [&](Channels& x, u32 column) {
+#pragma unroll
+        for (u32 at = 0; at < OWN_CHANNELS / 4; at++)
+            if (column + 4 * at < width) a.output.store_four(row, column + 4 * at, x.of[at]);
+    });
 }

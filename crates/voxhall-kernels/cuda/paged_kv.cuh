@@ -81,7 +81,7 @@ DEVICE Halves rotated_head(const Attention& a, const Rotation& rotation, u32 row
         y = a.heads.load_vector(F32, row, head * width + width / 2 + column);
     }
     if (rotation.normalises) {
-        Four factor = splat(1.0f / sqrtf(lanes_sum<WARP>(total(x * x + y * y)) / width + a.epsilon));
+        Four factor = splat(rsqrtf(__fdividef(lanes_sum<WARP>(total(x * x + y * y)), width) + a.epsilon));
         x = x * factor * rotation.scales.of[0], y = y * factor * rotation.scales.of[1];
     }
     if (!rotation.turns) return {{x, y}};

@@ -8,5 +8,5 @@ struct Pointwise {
 
 FLAT_KERNEL(pointwise, Pointwise, 256) {
     for_each_four(a.input.rows, a.input.width,
-                  [&](u32 row, u32 column) { finish(a.epilogue, a.input.load_four(row, column), row, column); });
+                  [&](u32 row, u32 column) { finish(a.epilogue, row, column, [&] { return a.input.load_four(row, column); }); });
 }

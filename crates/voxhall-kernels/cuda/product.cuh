@@ -1,4 +1,4 @@
-// What the kernels for products share: their arguments, a block's tile of the result, and its epilogue.
+// What the kernels for products share: their arguments, and a block's tile of the result.
 #pragma once
 
 #include "epilogue.cuh"
@@ -20,11 +20,14 @@ struct Gemm {
     // say what a step is worth. `energies` are those of the product before.
     View weights, row_steps, column_steps, energies, partials, counters;
     u32 rows, splits;
-    // How much of each row of its weights a block asks for while earlier launches still run.
-    u32 prefetched_bytes;
     // For SwiGLU: the fused output is the SiLU of the first half of the columns times the second half.
     u32 is_gated;
+    // See `tile_epilogue.cuh`.
+    u32 is_usual;
     float epsilon;
+    // Weights of later products, which this one brings into the L2 cache. Each is a row of bytes, and its stride is a
+    // block's share.
+    View upcoming[2];
 };
 
 // The bytes in one load.
@@ -46,10 +49,20 @@ struct ColumnTerms {
     Snake snake, fused_snake;
 };
 
-// In the epilogue a thread has the same four columns of every `ROWS_AT_ONCE`th row.
+// Each block asks for its share. The memory is then kept busy while launches start, end and wait for each other.
+DEVICE void prefetch_upcoming(const Gemm& a) {
+    if (threadIdx.x + 1 < blockDim.x) return;
+#pragma unroll
+    for (const View& weights : a.upcoming) {
+        u32 first = blockIdx.x * weights.stride;
+        if (first < weights.width) prefetch(weights.data + first, min(weights.stride, weights.width - first));
+    }
+}
+
 template <u32 ROWS, u32 COLUMNS, u32 THREADS>
 struct Tile {
-    static constexpr u32 FOURS = COLUMNS / 4, ROWS_AT_ONCE = THREADS / FOURS;
+    static constexpr u32 FOURS = COLUMNS / 4, ROWS_AT_ONCE = THREADS / FOURS, TERMS = sizeof(ColumnTerms) / sizeof(Four);
+    static_assert(TERMS * FOURS <= THREADS);
 
     const Gemm& a;
     u32 first_row, column_tile;
@@ -73,73 +86,57 @@ struct Tile {
         return column < width ? column + is_second * width : NONE;
     }
 
-    // Of the tile's rows of weights, from this byte up to another.
-    DEVICE void prefetch_weights(u32 row_bytes, u32 first, u32 end) const {
-        u32 column = threadIdx.x < COLUMNS && first_row == 0 ? column_of(threadIdx.x) : NONE;
-        end = min(min(end, row_bytes), first + a.prefetched_bytes);
-        if (column != NONE && first < end) prefetch(a.weights.data + u64(column) * row_bytes + first, end - first);
+    // Each thread fetches one of the column terms, in the order of their fields.
+    DEVICE const View& own_term() const {
+        const Unary &unary = a.epilogue.unary, &fused = a.fused.unary;
+        switch (threadIdx.x / FOURS) {
+            case 0: return a.column_steps;
+            case 1: return a.epilogue.bias;
+            case 2: return a.fused.scale;
+            case 3: return unary.snake_frequency;
+            case 4: return unary.snake_depth;
+            case 5: return fused.snake_frequency;
+            default: return fused.snake_depth;
+        }
     }
 
-    DEVICE ColumnTerms column_terms() const {
+    DEVICE LoadingFour start_term() const {
+        const View& view = own_term();
         u32 column = column_of(own_column());
-        if (column == NONE) return {};
-        auto load = [&](const View& view, float absent) { return view ? view.load_four(0, column) : splat(absent); };
-        return {load(a.column_steps, 1.0f), load(a.epilogue.bias, 0.0f), load(a.fused.scale, 1.0f),
-                snake_of(a.epilogue.unary, column), snake_of(a.fused.unary, column)};
+        if (threadIdx.x >= TERMS * FOURS || !view || column == NONE) return {};
+        return LoadingFour::start(view, 0, column % view.width);
+    }
+
+    DEVICE Four end_term(const LoadingFour& loading) const {
+        const View& view = own_term();
+        return view ? loading.end(view) : splat(threadIdx.x / FOURS == 1 ? 0.0f : 1.0f);
+    }
+
+    static DEVICE void keep_term(Four term, ColumnTerms* terms) {
+        if (threadIdx.x < TERMS * FOURS) reinterpret_cast<Four*>(&terms[threadIdx.x % FOURS])[threadIdx.x / FOURS] = term;
     }
 
     // Writes what each row's sums must be multiplied by. Several threads add up a row's energies.
     DEVICE void find_row_factors(float* factors) const {
-        constexpr u32 LANES = THREADS / ROWS < WARP ? THREADS / ROWS : WARP;
-        u32 row = threadIdx.x / LANES, lane = threadIdx.x % LANES;
+        constexpr u32 LANES = THREADS / ROWS < WARP ? THREADS / ROWS : WARP, AT_ONCE = LANES == WARP ? 4 : 8;
+        u32 own = threadIdx.x / LANES, lane = threadIdx.x % LANES, row = first_row + min(own, rows() - 1);
         if (threadIdx.x / WARP * WARP / LANES >= rows()) return;
-        float factor = a.row_steps && row < rows() ? a.row_steps.template at<float>(first_row + row, 0) : 1.0f;
+        float factor = 1.0f;
+        load_if(bool(a.row_steps), a.row_steps.template address<float>(row, 0, bool(a.row_steps)), factor);
         if (a.energies) {
             float energy = 0.0f;
-            for (u32 first = lane; first < a.energies.width && row < rows(); first += 16 * LANES) {
+#pragma unroll 1
+            for (u32 first = lane; first - lane < a.energies.width; first += AT_ONCE * LANES) {
+                const float* source = a.energies.template address<float>(row, first, first < a.energies.width);
                 // All are loaded before any is used, so that the waits overlap.
-                float parts[16];
+                float parts[AT_ONCE] = {};
 #pragma unroll
-                for (u32 at = 0; at < 16; at++)
-                    parts[at] = first + at * LANES < a.energies.width ? a.energies.template at<float>(first_row + row, first + at * LANES) : 0.0f;
+                for (u32 at = 0; at < AT_ONCE; at++) load_if(first + at * LANES < a.energies.width, source + at * LANES, parts[at]);
 #pragma unroll
                 for (float part : parts) energy += part;
             }
-            factor = 1.0f / sqrtf(lanes_sum<LANES>(energy) / a.signal.input.width + a.epsilon);
+            factor = rsqrtf(__fdividef(lanes_sum<LANES>(energy), a.signal.input.width) + a.epsilon);
         }
-        if (lane == 0 && row < ROWS) factors[row] = factor;
-    }
-
-    DEVICE Words<4> start_own_residual(u32 row) const {
-        u32 column = column_of(own_column());
-        return row < rows() && column != NONE ? start_residual(a.epilogue, first_row + row, column) : Words<4>{};
-    }
-
-    // `sums(row)` gives this thread's columns of a row, times its factor. `residual` is that of its first row.
-    template <typename Sums>
-    DEVICE void write_out(const ColumnTerms& terms, Words<4> residual, Sums sums) const {
-        const Fused& fused = a.fused;
-        u32 column = column_of(own_column()), warp_row = threadIdx.x / WARP * WARP / FOURS;
-#pragma unroll 1
-        for (u32 above = 0; above + warp_row < rows(); above += ROWS_AT_ONCE) {
-            u32 own = above + own_row(), row = first_row + own;
-            bool has_values = own < rows() && column != NONE;
-            Words<4> next_residual = start_own_residual(own + ROWS_AT_ONCE);
-            Four x = {};
-            if (has_values) x = finish(a.epilogue, terms.snake, residual, sums(own) * terms.steps + terms.bias, row, column);
-            residual = next_residual;
-            // Lanes can pass a row's values among themselves only in such a tile.
-            if constexpr (WARP % FOURS == 0) {
-                if (a.is_gated) {
-                    x = four_of([&](u32 at) { return silu(x.of[at]); }) * from_lane(x, FOURS / 2);
-                    has_values &= own_column() < COLUMNS / 2;
-                }
-                if (fused.energies) {
-                    float energy = lanes_sum<FOURS>(total(x * x));
-                    if (has_values && own_column() == 0) fused.energies.template at<float>(row, column_tile) = energy;
-                }
-            }
-            if (has_values && fused.output) fused.output.store_four(row, column, apply(fused.unary, terms.fused_snake, x) * terms.scale);
-        }
+        if (lane == 0 && own < ROWS) factors[own] = factor;
     }
 };

@@ -40,6 +40,8 @@ DEVICE u32 true_rows(const Signal& signal, u32 rows, int extra) {
 struct alignas(16) Origin {
     int low, high, carried;
     u32 slot;
+
+    DEVICE bool has_only_input(u32 distances) const { return max(low, carried) <= 0 && int(distances) <= high; }
 };
 
 DEVICE int clamp_distance(i64 distance) { return int(max(i64(0), min(distance, i64(1) << 30))); }
@@ -65,16 +67,32 @@ DEVICE Origin origin_of(const Signal& signal, u32 row) {
     return {clamp_distance(-first), clamp_distance(len - first), 0, 0};
 }
 
-// Gives `read(view, its row)` for a tap of a row, or else `outside`.
-template <typename T, typename Read>
-DEVICE T read_tap(const Signal& signal, Origin origin, u32 row, int distance, T outside, Read read) {
-    if (distance < origin.low || distance >= origin.high) return outside;
-    if (distance >= origin.carried) return read(signal.input, row - signal.reach + distance);
-    return read(signal.history, (origin.slot + 1) * signal.reach - origin.carried + distance);
+// Which view has a tap of a row, if any, and in which of its rows.
+struct TapPlace {
+    bool exists, is_carried;
+    u32 row;
+};
+
+DEVICE TapPlace find_tap(const Signal& signal, Origin origin, u32 row, int distance) {
+    bool is_carried = distance < origin.carried;
+    u32 first = is_carried ? (origin.slot + 1) * signal.reach - origin.carried : row - signal.reach;
+    return {distance >= origin.low && distance < origin.high, is_carried, first + distance};
+}
+
+// Null if the tap is outside the signal, or not wanted. It needs no branch.
+DEVICE const char* tap_start(const Signal& signal, Dtype known, Origin origin, u32 row, int distance, bool is_wanted) {
+    TapPlace place = find_tap(signal, origin, row, distance);
+    const View &input = signal.input, &history = signal.history;
+    const char* data = place.is_carried ? history.data : input.data;
+    u32 stride = place.is_carried ? history.stride : input.stride;
+    bool exists = is_wanted && place.exists && IS_SOUND(place.row < (place.is_carried ? history : input).rows && input.dtype == known);
+    return exists ? data + u64(place.row) * (stride * item_bytes(known)) : nullptr;
 }
 
 DEVICE Four load_tap(const Signal& signal, Origin origin, u32 row, int distance, u32 column) {
-    return read_tap(signal, origin, row, distance, Four{}, [&](const View& view, u32 at) { return view.load_four(at, column); });
+    TapPlace place = find_tap(signal, origin, row, distance);
+    if (!place.exists) return {};
+    return place.is_carried ? signal.history.load_four(place.row, column) : signal.input.load_four(place.row, column);
 }
 
 // Keeps the end of each run for the next. Every thread of the launch takes a share.

@@ -3,14 +3,14 @@
 // Tiles are narrow enough to fill the device, so no sum is split among blocks. A block's warps split it instead, and load
 // both operands 16 bytes at a time straight into fragments, which only changes the order of the channels. The first
 // weights are on their way before the launch that makes the input has ended.
-#include "product.cuh"
+#include "tile_epilogue.cuh"
 
 constexpr u32 SKINNY_WARPS = 8;
 
 // `AHEAD` is the steps that a warp has on their way. `src/gpu/kernels/tiles.rs` has the same sizes.
 template <Dtype DTYPE, u32 ROWS, u32 COLUMNS, u32 AHEAD>
 struct SkinnyBlock {
-    // A warp's step has four chunks of each row, and `STRIDE` bytes lie between its steps.
+    // A warp's step has four chunks of each row, and `STRIDE` bytes lie between its steps. A row has whole steps.
     static constexpr u32 THREADS = SKINNY_WARPS * WARP, STRIDE = SKINNY_WARPS * 4 * CHUNK;
     static constexpr u32 M = (ROWS + 15) / 16, N = COLUMNS / 8, SUM_STRIDE = COLUMNS | 8;
 
@@ -18,15 +18,18 @@ struct SkinnyBlock {
     using Sums = typename SumOf<DTYPE>::Type[M][N][4];
 
     // A lane has a chunk of every eighth row.
-    template <u32 COUNT>
+    template <u32 COUNT, bool IS_WEIGHTS>
     struct Operand {
-        // Null past the last row.
+        // From this lane's first chunk. A row that does not exist is read as another, and its sums are not used.
         const char* rows[COUNT];
         Words<4> chunks[AHEAD][COUNT];
 
-        DEVICE void load(u32 step, u32 byte, u32 row_bytes) {
+        DEVICE void load(u32 step, u32 done) {
 #pragma unroll
-            for (u32 at = 0; at < COUNT; at++) chunks[step][at] = rows[at] && byte < row_bytes ? load_streaming(rows[at] + byte) : Words<4>{};
+            for (u32 at = 0; at < COUNT; at++) {
+                const char* source = rows[at] + done + step * STRIDE;
+                chunks[step][at] = IS_WEIGHTS ? load_weights(source) : load_streaming(source);
+            }
         }
     };
 
@@ -49,35 +52,48 @@ struct SkinnyBlock {
         OwnTile tile = OwnTile::at(a, blockIdx.x);
         u32 warp = threadIdx.x / WARP, g = threadIdx.x % WARP / 4, t = threadIdx.x % 4;
         u32 row_bytes = a.weights.width * item_bytes(DTYPE), first = (4 * warp + t) * CHUNK;
+        // What the row has from this warp's first chunk on.
+        int own_bytes = int(row_bytes - 4 * warp * CHUNK);
 
-        Operand<N> weights;
-        Operand<ROWS / 8> inputs;
+        LoadingFour term = tile.start_term();
+        Operand<N, true> weights;
+        Operand<ROWS / 8, false> inputs;
 #pragma unroll
         for (u32 at = 0; at < N; at++) {
             u32 column = tile.column_of(8 * at + g);
-            weights.rows[at] = column == NONE ? nullptr : a.weights.bytes(DTYPE, column, row_bytes);
+            weights.rows[at] = a.weights.bytes(DTYPE, column == NONE ? 0 : column, row_bytes) + first;
         }
 #pragma unroll
-        for (u32 at = 0; at < ROWS / 8; at++)
-            inputs.rows[at] = 8 * at + g < tile.rows() ? a.signal.input.bytes(DTYPE, tile.first_row + 8 * at + g, row_bytes) : nullptr;
+        for (u32 step = 0; step < AHEAD; step++)
+            if (int(step * STRIDE) < own_bytes) weights.load(step, 0);
 #pragma unroll
-        for (u32 step = 0; step < AHEAD; step++) weights.load(step, first + step * STRIDE, row_bytes);
-        tile.prefetch_weights(row_bytes, AHEAD * STRIDE, row_bytes);
-        if (threadIdx.x < OwnTile::FOURS) terms[threadIdx.x] = tile.column_terms();
+        for (u32 at = 0; at < ROWS / 8; at++)
+            inputs.rows[at] = a.signal.input.bytes(DTYPE, tile.first_row + min(8 * at + g, tile.rows() - 1), row_bytes) + first;
+        auto epilogue = TileEpilogue<DTYPE, ROWS, COLUMNS, THREADS>::of(tile, 0, tile.rows());
+        tile.keep_term(tile.end_term(term), terms);
+        prefetch_upcoming(a);
 
         await_earlier_launches();
 #pragma unroll
-        for (u32 step = 0; step < AHEAD; step++) inputs.load(step, first + step * STRIDE, row_bytes);
-        Words<4> residual = tile.start_own_residual(tile.own_row());
+        for (u32 step = 0; step < AHEAD; step++)
+            if (int(step * STRIDE) < own_bytes) inputs.load(step, 0);
+        epilogue.start();
         tile.find_row_factors(factors);
         Sums sums = {};
-        for (u32 done = 0; done < row_bytes; done += AHEAD * STRIDE) {
+        int done = 0;
+#pragma unroll 1
+        for (; done + int(AHEAD * STRIDE) < own_bytes; done += AHEAD * STRIDE) {
 #pragma unroll
             for (u32 step = 0; step < AHEAD; step++) {
-                if (done + step * STRIDE + 4 * warp * CHUNK < row_bytes) multiply_step(sums, inputs.chunks[step], weights.chunks[step]);
-                u32 next = first + done + (AHEAD + step) * STRIDE;
-                weights.load(step, next, row_bytes), inputs.load(step, next, row_bytes);
+                multiply_step(sums, inputs.chunks[step], weights.chunks[step]);
+                u32 next = done + AHEAD * STRIDE;
+                if (int(next + step * STRIDE) < own_bytes) weights.load(step, next), inputs.load(step, next);
             }
+        }
+#pragma unroll
+        for (u32 step = 0; step < AHEAD; step++) {
+            if (done + int(step * STRIDE) >= own_bytes) break;
+            multiply_step(sums, inputs.chunks[step], weights.chunks[step]);
         }
 
 #pragma unroll
@@ -87,7 +103,7 @@ struct SkinnyBlock {
             pair[0] = float(sums[eight / 2][n][eight % 2 * 2]), pair[1] = float(sums[eight / 2][n][eight % 2 * 2 + 1]);
         }
         __syncthreads();
-        tile.write_out(terms[tile.own_column() / 4], residual, [&](u32 row) {
+        epilogue.write(terms, [&](u32 row) {
             Four sum = {};
 #pragma unroll
             for (u32 other = 0; other < SKINNY_WARPS; other++) sum = sum + of_warps[other][row][tile.own_column() / 4];
@@ -107,4 +123,5 @@ SKINNY_GEMM(bf16, BF16, 8, 32, 3)
 SKINNY_GEMM(bf16, BF16, 16, 16, 4)
 SKINNY_GEMM(bf16, BF16, 16, 32, 2)
 SKINNY_GEMM(i8, I8, 8, 16, 6)
+SKINNY_GEMM(i8, I8, 8, 32, 3)
 SKINNY_GEMM(i8, I8, 16, 32, 2)

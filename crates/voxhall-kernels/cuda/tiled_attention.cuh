@@ -2,7 +2,7 @@
 //
 // A tile has up to 16 queries that read the same keys: the heads of a group, for neighbouring rows of one stream. So
 // decoding reads the cache once for each group, and prefill once for several rows. Each warp takes its own pages, and
-// with few rows in the batch several blocks split a long context.
+// with few rows in the batch several blocks split a long context. With many, a block has fewer warps.
 #include "paged_kv.cuh"
 
 constexpr u32 QUERIES = 16;
@@ -46,9 +46,10 @@ struct QueryTile {
     // fragments, which only changes the order of the channels.
     DEVICE void mix_pages(Position all, u32 page, u32 stride, Mixes& result) const {
         u32 g = threadIdx.x % WARP / 4, t = threadIdx.x % 4;
-        u32 queries[WIDTH / 16][1][4], starts[2], ends[2], next = page_row(a, all, key_head, page);
-        // Each lane asks for one of the warp's pages.
-        if (t + 4 * g < PREFETCHED_PAGES) prefetch_page(a, page_row(a, all, key_head, page + (t + 4 * g) * stride));
+        u32 queries[WIDTH / 16][1][4], starts[2], ends[2];
+        // Each lane finds one of the warp's next pages, and asks for it shortly before its turn.
+        u32 lane = threadIdx.x % WARP, own_page = page_row(a, all, key_head, page + lane * stride);
+        if (lane < PREFETCHED_PAGES) prefetch_page(a, own_page);
         await_earlier_launches();
 #pragma unroll
         for (u32 half = 0; half < 2; half++) {
@@ -66,9 +67,10 @@ struct QueryTile {
 
         float mixed[1][WIDTH / 8][4] = {}, peaks[2] = {-LARGEST_FLOAT, -LARGEST_FLOAT}, sums[2] = {};
         float scale = 1.44269504f / sqrtf(float(WIDTH));
-        for (; page * PAGE < all.end; page += stride) {
-            u32 first = next;
-            next = page_row(a, all, key_head, page + stride);
+        for (u32 turn = 0; page * PAGE < all.end; page += stride, turn = (turn + 1) % WARP) {
+            u32 first = __shfl_sync(0xffffffff, own_page, turn);
+            if (lane == turn) own_page = page_row(a, all, key_head, page + WARP * stride);
+            if (lane == (turn + PREFETCHED_PAGES) % WARP) prefetch_page(a, own_page);
             if (first == NONE) continue;
             // What another stream left in the page may not be finite, so it is never loaded.
             auto load = [&](u32 part, u32 slot, u32 column) {
@@ -136,17 +138,16 @@ struct QueryTile {
     }
 
     DEVICE void attend(u32 split) const {
-        __shared__ Four room[ATTENTION_WARPS * sizeof(Mixes) / sizeof(Four)];
-        Mixes* of_warps = reinterpret_cast<Mixes*>(room);
+        Mixes* of_warps = reinterpret_cast<Mixes*>(dynamic_shared());
         Position all = positions[0];
         for (u32 row = 1; row < rows; row++)
             all.start = min(all.start, positions[row].start), all.end = max(all.end, positions[row].end);
         u32 first_page = all.start / PAGE, pages = (all.end + PAGE - 1) / PAGE - first_page;
-        u32 splits = max(1u, min(a.splits, pages / LEAST_SPLIT_PAGES)), warp = threadIdx.x / WARP;
+        u32 splits = max(1u, min(a.splits, pages / LEAST_SPLIT_PAGES)), warp = threadIdx.x / WARP, warps = blockDim.x / WARP;
         if (split >= splits) return;
         // The last tile's results may still be being read.
         __syncthreads();
-        mix_pages(all, first_page + split * ATTENTION_WARPS + warp, splits * ATTENTION_WARPS, of_warps[warp]);
+        mix_pages(all, first_page + split * warps + warp, splits * warps, of_warps[warp]);
         __syncthreads();
 
         auto write = [&](Mix mix, u32 query, u32 column) {
@@ -159,7 +160,7 @@ struct QueryTile {
         };
         for_own_fours([&](u32 query, u32 column) {
             Mix mix = {{}, -LARGEST_FLOAT, 0.0f};
-            for (u32 other = 0; other < ATTENTION_WARPS; other++) {
+            for (u32 other = 0; other < warps; other++) {
                 const float* own = of_warps[other][query];
                 mix = mix + Mix{*reinterpret_cast<const Four*>(own + column), own[WIDTH], own[WIDTH + 1]};
             }

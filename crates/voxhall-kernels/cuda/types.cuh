@@ -11,7 +11,7 @@ constexpr u32 NONE = 0xffffffff;
 constexpr u32 WARP = 32;
 constexpr float LARGEST_FLOAT = 3.402823466e38f;
 
-enum Dtype : u32 { F32, BF16, F16, U32, I8 };
+enum Dtype : u16 { F32, BF16, F16, U32, I8 };
 
 // Neighbouring values of a row.
 struct alignas(16) Four {

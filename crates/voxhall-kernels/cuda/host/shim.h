@@ -23,6 +23,7 @@ static Dimension threadIdx, blockIdx, blockDim, gridDim;
 #define OUTLINED static
 #define IS_SOUND(condition) (__builtin_expect(condition, 1) || report("an access breaks the rule " #condition))
 #define EARLY_KERNEL(name, Arguments, most_threads) DEFINE_KERNEL(name, Arguments, most_threads, false, true)
+#define FITTED_KERNEL(name, Arguments, most_threads, blocks) EARLY_KERNEL(name, Arguments, most_threads)
 #define KERNEL(name, Arguments, most_threads) DEFINE_KERNEL(name, Arguments, most_threads, false, false)
 #define FLAT_KERNEL(name, Arguments, most_threads) DEFINE_KERNEL(name, Arguments, most_threads, true, false)
 #define DEFINE_KERNEL(name, Arguments, most_threads, is_flat, is_early)                             \
@@ -53,6 +54,7 @@ struct Kernel {
 // Makes the launch fail, and returns false.
 __attribute__((cold)) static bool report(const char* fault);
 static void __syncthreads();
+static bool __syncthreads_and(bool holds);
 // Waits for all lanes, and has one of them call `operation` with what each has brought.
 static void with_warp(void* own, void (*operation)(void* const* lanes));
 static char* dynamic_shared();
@@ -81,11 +83,29 @@ inline u32 __shfl_xor_sync(u32, u32 value, u32 distance) {
     return own.received;
 }
 
+inline u32 __shfl_sync(u32 lanes, u32 value, u32 lane) { return __shfl_xor_sync(lanes, value, lane ^ threadIdx.x % WARP); }
+
 inline void prefetch(const void* first, u32 bytes) { (void)IS_SOUND((u64(first) | bytes) % 16 == 0 && bytes > 0); }
 
 inline Words<4> load_streaming(const char* source) {
     return IS_SOUND(u64(source) % 16 == 0) ? *reinterpret_cast<const Words<4>*>(source) : Words<4>{};
 }
+
+template <typename T>
+void load_if(bool is_wanted, const T* source, T& target) {
+    if (is_wanted) target = *source;
+}
+
+template <typename T>
+void store_if(bool is_wanted, T* target, T value) {
+    if (is_wanted) *target = value;
+}
+
+inline void start_copy_if(bool is_wanted, void* target, const void* source) { start_copy(target, source, is_wanted ? 16 : 0); }
+
+// The host has no cache to advise.
+#define load_weights load_streaming
+#define start_weights_copy_if start_copy_if
 
 inline Four load_coherent(const Four& source) { return source; }
 
@@ -114,6 +134,14 @@ inline u32 __byte_perm(u32 low, u32 high, u32 choices) {
     return result;
 }
 
+inline float __fdividef(float x, float y) { return x / y; }
+
+inline float rsqrtf(float x) { return 1.0f / sqrtf(x); }
+
+inline int __float2int_rn(float x) { return int(rintf(x)); }
+
+#define __expf expf
+
 inline float quick_sine(float angle) { return sinf(angle); }
 
 inline void sincospif(float turns, float* sine, float* cosine) {
@@ -135,6 +163,11 @@ inline u32 pack_f16(float low, float high) {
         return sign | min((size - (112u << 23) + 0xfff + (size >> 13 & 1)) >> 13, 0x7c00u);
     };
     return round(low) | round(high) << 16;
+}
+
+inline u32 limit_f16(u32 pair) {
+    auto limit = [](u32 bits) { return (bits & 0x7fff) == 0x7c00 ? bits - 1 : bits; };
+    return limit(pair & 0xffff) | limit(pair >> 16) << 16;
 }
 
 inline u32 pack_bf16(float low, float high) {

@@ -139,6 +139,13 @@ static void __syncthreads() {
     wait_for(block_barrier, blockDim.x, [] {});
 }
 
+static bool __syncthreads_and(bool holds) {
+    static bool so_far = true, result;
+    so_far &= holds;
+    wait_for(block_barrier, blockDim.x, [] { result = std::exchange(so_far, true); });
+    return result;
+}
+
 static void with_warp(void* own, void (*operation)(void* const* lanes)) {
     u32 warp = threadIdx.x / WARP;
     offers[threadIdx.x] = own;

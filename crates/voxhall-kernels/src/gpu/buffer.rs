@@ -153,6 +153,12 @@ impl Buffer {
         self.stride == self.width || self.rows <= 1
     }
 
+    /// Whether some row is not made of whole, aligned fours.
+    pub(super) fn is_ragged(&self) -> bool {
+        !(self.width | self.stride).is_multiple_of(4)
+            || !self.address.is_multiple_of(4 * self.dtype.bytes() as u64)
+    }
+
     pub(super) fn bytes(&self) -> usize {
         self.rows * self.width * self.dtype.bytes()
     }

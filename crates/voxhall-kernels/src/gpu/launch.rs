@@ -1,5 +1,7 @@
 //! One launch of a kernel: its grid, its arguments, and how much work it is.
 
+use std::ops::Range;
+
 use super::{Buffer, Dtype};
 
 #[derive(Clone)]
@@ -11,6 +13,10 @@ pub(super) struct Launch {
     pub shared_bytes: u32,
     pub arguments: Vec<u32>,
     pub work: Work,
+    /// The neighbouring blocks that split one sum, and form a cluster on a card that has them.
+    pub cluster: u32,
+    /// The addresses of a product's weights.
+    pub weights: Option<Range<u64>>,
 }
 
 /// What a launch must do at the least. Memory that it reads several times counts once, since caches serve the rest.
@@ -108,5 +114,6 @@ impl Arguments {
 /// A `View` in `common.cuh`.
 pub(super) fn view_words(view: &Buffer) -> [u32; 6] {
     let [low, high] = bytemuck::cast(view.address);
-    [low, high, view.rows as u32, view.width as u32, view.stride as u32, view.dtype as u32]
+    let kind = view.dtype as u32 | u32::from(view.is_ragged()) << 16;
+    [low, high, view.rows as u32, view.width as u32, view.stride as u32, kind]
 }

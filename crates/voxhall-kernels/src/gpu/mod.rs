@@ -10,6 +10,7 @@ mod cuda;
 mod kernels;
 mod launch;
 mod matrix;
+mod prefetch;
 mod program;
 #[cfg(feature = "simulator")]
 mod simulator;
@@ -29,8 +30,8 @@ pub use cuda::NoCard;
 #[cfg(all(feature = "simulator", target_os = "linux"))]
 pub use cuda::stand_in_driver;
 pub use kernels::{
-    Attention, Cache, Count, DRAW_WORDS, Epilogue, Extent, Norm, POSITION_WORDS, Rotation, SETTING_WORDS,
-    Sampling, Taps, UNIT_WORDS,
+    Attention, Cache, Count, DRAW_WORDS, Epilogue, Extent, MOST_TILINGS, Norm, POSITION_WORDS, Rotation,
+    SETTING_WORDS, Sampling, Taps, UNIT_WORDS,
 };
 use launch::Launch;
 pub use matrix::Matrix;
@@ -69,6 +70,8 @@ pub struct Card {
     /// Of its memory, as rated, in bytes a second. `None` if that is not known.
     pub bandwidth: Option<f64>,
     pub multiprocessors: u32,
+    /// Of its L2 cache.
+    pub cache_bytes: u32,
     /// Whether its memory is the host's.
     pub is_integrated: bool,
 }

@@ -10,7 +10,7 @@ use parking_lot::{Mutex, MutexGuard};
 
 use super::buffer::Allocation;
 use super::trace::{Input, InputKind, Layout};
-use super::{Buffer, Gpu, Graph, Launch, Stream, Trace};
+use super::{Buffer, Gpu, Graph, Launch, Stream, Trace, prefetch};
 
 /// It has its own stream, so its step can run beside those of other programs. Two programs that are in flight
 /// together must not share memory that either of them writes.
@@ -85,6 +85,7 @@ impl Program {
             let output = describe(&mut trace, size)?;
             trace.name(&output)?;
             ensure!(trace.used == layout && output.is_packed(), "a step was traced wrongly");
+            prefetch::plan(&mut trace.launches, prefetch::lead(gpu.card()));
             named.extend(std::mem::take(&mut trace.named));
             // SAFETY: The launches name only the arena, within its size, and the memory that `named` holds.
             let bucket = unsafe { Bucket::capture(&*stream, &arena, size, trace, output) };

@@ -52,8 +52,13 @@ struct HostStream {
 impl Gpu {
     pub fn simulated(defect: Option<Defect>) -> Self {
         let taken = if defect == Some(Defect::Full) { MEMORY - (64 << 20) } else { 0 };
-        let card =
-            Card { name: "simulator".to_owned(), bandwidth: None, multiprocessors: 4, is_integrated: false };
+        let card = Card {
+            name: "simulator".to_owned(),
+            bandwidth: None,
+            multiprocessors: 4,
+            cache_bytes: 1 << 20,
+            is_integrated: false,
+        };
         Self::new(card, Simulator { used: AtomicUsize::new(taken), defect }).expect("its streams always open")
     }
 }

@@ -177,8 +177,13 @@ impl Gpu {
     pub fn timed(card: &Arc<TimedCard>) -> Self {
         let Ratings { name, bandwidth, multiprocessors, .. } = card.ratings;
         let driver = TimedDriver { card: card.clone(), used: 0.into(), next_address: (1 << 32).into() };
-        let card =
-            Card { name: name.to_owned(), bandwidth: Some(bandwidth), multiprocessors, is_integrated: false };
+        let card = Card {
+            name: name.to_owned(),
+            bandwidth: Some(bandwidth),
+            multiprocessors,
+            cache_bytes: 0,
+            is_integrated: false,
+        };
         Self::new(card, driver).expect("its streams always open")
     }
 }

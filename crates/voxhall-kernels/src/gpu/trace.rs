@@ -29,6 +29,7 @@ pub struct Trace {
     pub(super) named: HashMap<u64, Arc<Allocation>>,
     /// The last launch, if it is a product that could still take on the next operation.
     pub(super) open_product: Option<Product>,
+    pub(super) wanted_tiling: Option<usize>,
     unread: Vec<Unread>,
     counters: Option<Buffer>,
 }
@@ -108,7 +109,20 @@ impl Trace {
     pub(super) fn new(gpu: &Gpu, base: u64, reserved: Layout) -> Self {
         let (used, taken, inputs, launches, named, open_product, unread, counters) = Default::default();
         let gpu = gpu.clone();
-        Self { gpu, base, reserved, used, taken, inputs, launches, named, open_product, unread, counters }
+        Self {
+            gpu,
+            base,
+            reserved,
+            used,
+            taken,
+            inputs,
+            launches,
+            named,
+            open_product,
+            wanted_tiling: None,
+            unread,
+            counters,
+        }
     }
 
     pub fn gpu(&self) -> &Gpu {
@@ -259,8 +273,16 @@ impl Trace {
         arguments.resize(arguments.len().next_multiple_of(2), 0);
         let [blocks, threads, shared_bytes] =
             [grid.blocks, grid.threads, grid.shared_bytes].map(u32::try_from);
-        let launch =
-            Launch { name, blocks: blocks?, threads: threads?, shared_bytes: shared_bytes?, arguments, work };
+        let launch = Launch {
+            name,
+            blocks: blocks?,
+            threads: threads?,
+            shared_bytes: shared_bytes?,
+            arguments,
+            work,
+            cluster: 1,
+            weights: None,
+        };
         self.open_product = None;
         Ok(&mut self.launches.push_mut(launch).work)
     }

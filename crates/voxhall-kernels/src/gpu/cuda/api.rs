@@ -1,6 +1,7 @@
 //! The calls of NVIDIA's driver that Voxhall makes, found at run time. `make test` checks them against `cuda.h`.
 
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
+use std::marker::PhantomData;
 use std::ptr::null;
 
 use anyhow::{Context, Result, anyhow, ensure};
@@ -19,9 +20,11 @@ pub const CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT: c_int = 16;
 pub const CU_DEVICE_ATTRIBUTE_INTEGRATED: c_int = 18;
 pub const CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: c_int = 36;
 pub const CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: c_int = 37;
+pub const CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE: c_int = 38;
 pub const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: c_int = 75;
 pub const CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: c_int = 76;
 pub const CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES: c_int = 8;
+const CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION: c_int = 4;
 const CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION: c_int = 6;
 pub const CU_STREAM_NON_BLOCKING: c_uint = 1;
 pub const CU_STREAM_CAPTURE_MODE_THREAD_LOCAL: c_int = 1;
@@ -33,38 +36,55 @@ pub struct Handle(usize);
 
 /// `CUlaunchConfig`.
 #[repr(C)]
-pub struct LaunchConfig {
+pub struct LaunchConfig<'a> {
     blocks: [c_uint; 3],
     threads: [c_uint; 3],
     shared_bytes: c_uint,
     stream: Handle,
-    attributes: &'static LaunchAttribute,
+    attributes: *const LaunchAttribute,
     attribute_count: c_uint,
+    borrowed: PhantomData<&'a [LaunchAttribute]>,
 }
 
 /// `CUlaunchAttribute`.
 #[repr(C, align(8))]
-struct LaunchAttribute {
+pub struct LaunchAttribute {
     id: c_int,
     padding: c_int,
-    value: [c_int; 16],
+    value: [c_uint; 16],
 }
 
-impl LaunchConfig {
-    /// With `starts_early`, the kernel must itself wait for those before it.
-    pub fn new(stream: Handle, [blocks, threads, shared_bytes]: [c_uint; 3], starts_early: bool) -> Self {
-        static STARTS_EARLY: LaunchAttribute = LaunchAttribute {
-            id: CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION,
-            padding: 0,
-            value: [1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0],
-        };
+impl LaunchAttribute {
+    /// The kernel must then itself wait for those before it.
+    pub fn early_start() -> Self {
+        Self::new(CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION, &[1])
+    }
+
+    pub fn cluster(blocks: c_uint) -> Self {
+        Self::new(CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION, &[blocks, 1, 1])
+    }
+
+    fn new(id: c_int, words: &[c_uint]) -> Self {
+        let mut value = [0; 16];
+        value[..words.len()].copy_from_slice(words);
+        Self { id, padding: 0, value }
+    }
+}
+
+impl<'a> LaunchConfig<'a> {
+    pub fn new(
+        stream: Handle,
+        [blocks, threads, shared_bytes]: [c_uint; 3],
+        attributes: &'a [LaunchAttribute],
+    ) -> Self {
         Self {
             blocks: [blocks, 1, 1],
             threads: [threads, 1, 1],
             shared_bytes,
             stream,
-            attributes: &STARTS_EARLY,
-            attribute_count: starts_early.into(),
+            attributes: attributes.as_ptr(),
+            attribute_count: attributes.len() as c_uint,
+            borrowed: PhantomData,
         }
     }
 }

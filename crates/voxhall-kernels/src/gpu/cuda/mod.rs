@@ -28,7 +28,9 @@ use super::{Card, Driver, Gpu, Stream};
 /// Written by `make kernels`.
 static AMPERE_KERNELS: &[u8] = include_bytes!("../../../cuda/sm_80.ptx.gz");
 /// The same, with the instructions that let a launch start before the last has ended.
-static HOPPER_KERNELS: &[u8] = include_bytes!("../../../cuda/sm_90.ptx.gz");
+static OVERLAPPING_KERNELS: &[u8] = include_bytes!("../../../cuda/sm_90.ptx.gz");
+/// Those again, with warpgroups' products and with clusters. No later card runs them.
+static HOPPER_KERNELS: &[u8] = include_bytes!("../../../cuda/sm_90a.ptx.gz");
 const AMPERE_MAJOR: c_int = 8;
 const HOPPER_MAJOR: c_int = 9;
 /// CUDA 12.3, the first whose graphs can have such launches.
@@ -54,6 +56,8 @@ struct Context {
     handle: Handle,
     module: Handle,
     overlaps_launches: AtomicBool,
+    /// Whether its kernels count on them.
+    has_clusters: bool,
     functions: Mutex<HashMap<&'static str, Function>>,
 }
 
@@ -103,6 +107,7 @@ fn describe(api: &Api, device: c_int) -> Result<Card> {
     Ok(Card {
         bandwidth: rated.or(reported),
         multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?.try_into()?,
+        cache_bytes: attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?.try_into()?,
         is_integrated: attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0,
         name,
     })
@@ -115,9 +120,13 @@ impl Context {
             api.cuDeviceGetAttribute(major, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, device)
         })?;
         let overlaps_launches = major >= HOPPER_MAJOR && api.version >= OLDEST_OVERLAPPING_VERSION;
+        let (kernels, has_clusters) = match (overlaps_launches, major) {
+            (false, _) => (AMPERE_KERNELS, false),
+            (true, HOPPER_MAJOR) => (HOPPER_KERNELS, true),
+            (true, _) => (OVERLAPPING_KERNELS, false),
+        };
         let mut ptx = Vec::new();
-        GzDecoder::new(if overlaps_launches { HOPPER_KERNELS } else { AMPERE_KERNELS })
-            .read_to_end(&mut ptx)?;
+        GzDecoder::new(kernels).read_to_end(&mut ptx)?;
         let ptx = CString::new(ptx)?;
         // SAFETY: The context is current when the module is loaded, and the text ends with a zero.
         unsafe {
@@ -130,6 +139,7 @@ impl Context {
                 handle,
                 module,
                 overlaps_launches: overlaps_launches.into(),
+                has_clusters,
                 functions: Mutex::default(),
             })
         }

@@ -8,7 +8,10 @@ use anyhow::{Context as _, Result, ensure};
 use parking_lot::Mutex;
 
 use super::Context;
-use super::api::{CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, CU_STREAM_NON_BLOCKING, Handle, LaunchConfig, output};
+use super::api::{
+    CU_STREAM_CAPTURE_MODE_THREAD_LOCAL, CU_STREAM_NON_BLOCKING, Handle, LaunchAttribute, LaunchConfig,
+    output,
+};
 use crate::gpu::{Graph, Launch, Stream};
 
 /// Growing stalls the whole card, so a buffer starts with room for most steps.
@@ -73,10 +76,13 @@ impl CudaStream {
 
     /// The caller makes the promise of [`Stream::launch`].
     unsafe fn enqueue(&self, launch: &Launch, starts_early: bool) -> Result<()> {
-        let Launch { name, blocks, threads, shared_bytes, ref arguments, .. } = *launch;
+        let Launch { name, blocks, threads, shared_bytes, cluster, ref arguments, .. } = *launch;
         let api = self.context.bind()?;
         let function = self.context.function(name, shared_bytes).context(name)?;
-        let config = LaunchConfig::new(self.handle, [blocks, threads, shared_bytes], starts_early);
+        let mut attributes = Vec::from_iter(starts_early.then(LaunchAttribute::early_start));
+        attributes
+            .extend((cluster > 1 && self.context.has_clusters).then(|| LaunchAttribute::cluster(cluster)));
+        let config = LaunchConfig::new(self.handle, [blocks, threads, shared_bytes], &attributes);
         let mut parameter = arguments.as_ptr().cast_mut().cast();
         // SAFETY: The caller's promise. Each kernel has one parameter, whose size the simulator checks.
         unsafe { api.cuLaunchKernelEx(&raw const config, function, &raw mut parameter, null_mut()) }

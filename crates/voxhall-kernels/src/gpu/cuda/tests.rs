@@ -164,6 +164,8 @@ fn a_bad_access_loses_its_own_card_for_good() {
         shared_bytes: 0,
         arguments,
         work: Work::default(),
+        cluster: 1,
+        weights: None,
     };
     // SAFETY: The stand-in refuses the address before the kernel runs.
     unsafe { gpu.0.stream.launch(&launch) }.unwrap();
@@ -191,7 +193,8 @@ fn the_stand_in_refuses_what_the_rules_forbid() {
         let launch = |threads, shared_bytes, starts_early| {
             let mut arguments = [0_u64; 512];
             let mut parameter = arguments.as_mut_ptr().cast();
-            let config = LaunchConfig::new(stream, [1, threads, shared_bytes], starts_early);
+            let attributes = Vec::from_iter(bool::then(starts_early, LaunchAttribute::early_start));
+            let config = LaunchConfig::new(stream, [1, threads, shared_bytes], &attributes);
             api.cuLaunchKernelEx(&raw const config, kernel, &raw mut parameter, null_mut())
         };
         let captured = |call: &dyn Fn() -> Result<()>| {

@@ -13,6 +13,7 @@ pub const POSITION_WORDS: usize = 3;
 const WIDEST_HEAD: usize = 256;
 const WARPS: usize = 4;
 const THREADS: usize = 32 * WARPS;
+const MOST_FRAME_WARPS: usize = 16;
 /// In a tile.
 const QUERIES: usize = 16;
 const LEAST_SPLIT_POSITIONS: usize = 2 * WARPS * PAGE;
@@ -147,7 +148,11 @@ impl Trace {
         let output = self.scratch(dtype, input.rows, heads * pages.width)?;
         let arguments =
             attention.arguments(input, true, Extras { output: Some(&output), ..Extras::default() })?;
-        let grid = Grid { shared_bytes, ..Grid::new(streams * key_heads, THREADS) };
+        // A warp for each head, while the card has room.
+        let blocks = streams * key_heads;
+        let warps =
+            (rows * (group + 2)).min(16 * self.enough_blocks() / blocks).clamp(WARPS, MOST_FRAME_WARPS);
+        let grid = Grid { blocks, threads: 32 * warps, shared_bytes };
         attention.count_reading(streams, self.launch("attend_frame", grid, arguments)?);
         Ok(output)
     }
@@ -192,7 +197,11 @@ impl Trace {
         let (partials, counters) = (partials.as_ref(), counters.as_ref());
         let extras = Extras { output: Some(&output), partials, counters, takers, splits };
         let arguments = attention.arguments(queries, false, extras)?;
-        let work = self.launch(kernel, Grid::new(spans * takers * splits, THREADS), arguments)?;
+        // Warps that share a tile must wait for each other, which pays only while the card has room for them all.
+        let blocks = spans * takers * splits;
+        let warps = 1 << (4 * self.enough_blocks() / blocks).clamp(1, WARPS).ilog2();
+        let shared_bytes = warps * QUERIES * (pages.width + 4) * size_of::<f32>();
+        let work = self.launch(kernel, Grid { blocks, threads: 32 * warps, shared_bytes }, arguments)?;
         attention.count_reading(rows, work);
         Ok(output)
     }

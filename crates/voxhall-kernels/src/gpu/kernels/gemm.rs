@@ -5,8 +5,9 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 
 use super::tiles::{Size, Tiling};
-use super::{Epilogue, Extent, FLOATS, Norm, Taps, expect, expect_settled};
+use super::{Epilogue, Extent, FLOATS, Norm, Taps, expect, expect_settled, have_fours_of};
 use crate::gpu::launch::{Arguments, Work};
+use crate::gpu::prefetch::UPCOMING_VIEWS;
 use crate::gpu::{Buffer, Dtype, Matrix, Trace};
 
 /// What a product must still multiply each row of its input by.
@@ -20,11 +21,14 @@ pub(in crate::gpu) enum RowScales {
 /// It holds all that it reads, so a second output cannot be given their place.
 pub(in crate::gpu) struct Product {
     output: Buffer,
+    weights: Buffer,
     tiling: Tiling,
     /// The fields between the output and `Fused`, and those between that and `is_gated`.
     epilogue: Arguments,
     operands: Arguments,
     epsilon: f32,
+    /// Whether its own epilogue suits the quick code in `tile_epilogue.cuh`.
+    is_usual: bool,
     /// Without the scratch values' bytes.
     work: Work,
 }
@@ -50,6 +54,12 @@ impl Buffer {
 }
 
 impl Trace {
+    /// For checking every kernel: later products use this one of their type's, if it has so many. There are at most
+    /// [`MOST_TILINGS`](super::MOST_TILINGS).
+    pub fn use_tiling(&mut self, index: usize) {
+        self.wanted_tiling = Some(index);
+    }
+
     /// `input · weightsᵀ` and then `epilogue`, in `F32`.
     pub fn multiply(&mut self, matrix: &Matrix, input: &Buffer, epilogue: Epilogue) -> Result<Buffer> {
         self.convolve(matrix, input, Taps::none(input), epilogue, Dtype::F32)
@@ -80,7 +90,12 @@ impl Trace {
         let is_plain = (matrix.taps, taps.reach, rows) == (1, 0, input.rows)
             && matches!(taps.extent, Extent::Whole { count: None, .. })
             && input.width == weights.width;
-        let tiling = Tiling::choose(weights.dtype, size, is_plain, self.enough_blocks())?;
+        let multiprocessors = self.gpu().card().multiprocessors as usize;
+        let wanted = self.wanted_tiling.filter(|_| is_plain);
+        let tiling = match wanted.and_then(|nth| Tiling::nth(nth, weights.dtype, size, multiprocessors)) {
+            Some(tiling) => tiling,
+            None => Tiling::choose(weights.dtype, size, is_plain, multiprocessors)?,
+        };
         let output = self.scratch(dtype, rows, weights.rows)?;
         let [partials, counters] = self.partials(tiling.splits, rows, tiling.columns)?;
         expect_settled(&epilogue.column_terms())?;
@@ -88,7 +103,7 @@ impl Trace {
             .arguments(&input, matrix.taps)?
             .views([Some(weights), row_steps, matrix.steps.as_ref(), energies])
             .views([partials.as_ref(), counters.as_ref()])
-            .counts([rows, tiling.splits, tiling.prefetched_bytes]);
+            .counts([rows, tiling.splits]);
         let work = Work {
             weight_bytes: weights.bytes(),
             // Partial sums are both written and read.
@@ -97,8 +112,13 @@ impl Trace {
             dtype: weights.dtype,
             ..Work::default()
         };
+        let usual_dtype = if weights.dtype == Dtype::F16 { Dtype::F16 } else { Dtype::F32 };
+        let is_usual =
+            epilogue.only_adds() && have_fours_of(usual_dtype, &[Some(&output), epilogue.residuals[0]]);
         let epilogue = epilogue.arguments(&output)?;
-        let product = Product { output: output.clone(), tiling, epilogue, operands, epsilon, work };
+        let weights = weights.clone();
+        let product =
+            Product { output: output.clone(), weights, tiling, epilogue, operands, epsilon, is_usual, work };
         self.launch_product(&product, Fused::default())?;
         self.open_product = Some(product);
         Ok(output)
@@ -130,6 +150,11 @@ impl Trace {
     /// The first output is stored only if something reads it.
     fn launch_product(&mut self, product: &Product, fused: Fused) -> Result<()> {
         expect_settled(&fused.unary.column_terms()).and(expect_settled(&[fused.scale]))?;
+        let weights = &product.weights;
+        let fused_dtype = if weights.dtype == Dtype::I8 { Dtype::F32 } else { weights.dtype };
+        let is_usual = product.is_usual
+            && have_fours_of(fused_dtype, &[fused.output])
+            && (fused.unary.snake.is_none() || weights.dtype == Dtype::F16);
         let snake_width = fused.unary.snake.map_or(0, |[frequency, _]| frequency.width);
         let arguments = Arguments::default()
             .views([None])
@@ -137,11 +162,16 @@ impl Trace {
             .views([fused.output, fused.scale, fused.energies])
             .then(fused.unary.unary_arguments(snake_width)?)
             .then(product.operands.clone())
-            .words([fused.is_gated.into(), product.epsilon.to_bits()]);
+            .words([fused.is_gated.into(), is_usual.into(), product.epsilon.to_bits()])
+            .views([None; UPCOMING_VIEWS]);
         let work = self.launch(product.tiling.kernel, product.tiling.grid, arguments)?;
         *work =
             Work { activation_bytes: work.activation_bytes + product.work.activation_bytes, ..product.work };
         self.store_if_read(&product.output);
+        if let Some(launch) = self.launches.last_mut() {
+            launch.cluster = product.tiling.splits as u32;
+            launch.weights = Some(weights.address..weights.address + weights.bytes() as u64);
+        }
         Ok(())
     }
 

@@ -19,8 +19,14 @@ pub use normalise::Norm;
 pub use pointwise::Epilogue;
 pub use sample::{DRAW_WORDS, SETTING_WORDS, Sampling};
 pub use signal::{Count, Extent, Taps, UNIT_WORDS};
+pub use tiles::MOST_TILINGS;
 
 const FLOATS: &[Dtype] = &[Dtype::F32, Dtype::Bf16, Dtype::F16];
+
+/// Whether each buffer that is given suits code that is written for just this type.
+fn have_fours_of(dtype: Dtype, buffers: &[Option<&Buffer>]) -> bool {
+    buffers.iter().flatten().all(|buffer| buffer.dtype == dtype && !buffer.is_ragged())
+}
 
 /// Checks each buffer that is given.
 fn expect(buffers: &[Option<&Buffer>], dtypes: &[Dtype], rows: usize, width: usize) -> Result<()> {

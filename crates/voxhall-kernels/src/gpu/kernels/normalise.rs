@@ -2,13 +2,15 @@
 
 use anyhow::{Result, ensure};
 
-use super::{FLOATS, RowScales, expect};
+use super::{FLOATS, RowScales, expect, expect_settled};
 use crate::gpu::launch::{Arguments, Grid};
 use crate::gpu::{Buffer, Dtype, Matrix, Trace};
 use crate::int8::rotation_run;
 
 /// A row must fit in shared memory.
 const WIDEST_ROW: usize = 24 << 10;
+/// Of a thread, in each round.
+const OWN_CHANNELS: usize = 16;
 
 /// An RMS norm, or with `shift` a layer norm.
 #[derive(Clone, Copy)]
@@ -58,6 +60,7 @@ impl Trace {
         let (scale, shift) = (norm.map(|norm| norm.scale), norm.and_then(|norm| norm.shift));
         expect(&[Some(input)], FLOATS, rows, width)?;
         expect(&[scale, shift], FLOATS, 1, width)?;
+        expect_settled(&[scale, shift])?;
         expect(&[steps], FLOATS, rows, 1)?;
         match steps {
             Some(_) => expect(&[Some(output)], &[Dtype::I8], rows, Dtype::I8.padded(width))?,
@@ -66,7 +69,8 @@ impl Trace {
         let arguments = Arguments::default()
             .views([Some(output), steps, Some(input), scale, shift])
             .words([norm.map_or(0.0, |norm| norm.epsilon).to_bits(), rotation_run(output.width) as u32]);
-        let shared_bytes = output.width.next_multiple_of(4) * size_of::<f32>();
-        self.launch("normalise", Grid { shared_bytes, ..Grid::for_rows(rows, width) }, arguments).map(drop)
+        let threads = width.div_ceil(OWN_CHANNELS).next_power_of_two().clamp(32, 256);
+        let shared_bytes = output.width.next_multiple_of(32 * OWN_CHANNELS) * size_of::<f32>();
+        self.launch("normalise", Grid { blocks: rows, threads, shared_bytes }, arguments).map(drop)
     }
 }

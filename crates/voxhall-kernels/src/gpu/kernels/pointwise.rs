@@ -25,6 +25,13 @@ impl Epilogue<'_> {
         [self.bias, self.times].iter().chain(&self.residuals).all(Option::is_none)
     }
 
+    /// Whether it has no more than a bias and one residual.
+    pub(super) fn only_adds(&self) -> bool {
+        self.activation == Activation::Identity
+            && self.snake.is_none()
+            && self.times.or(self.residuals[1]).is_none()
+    }
+
     /// Those of its buffers that have a value for each column.
     pub(super) fn column_terms(&self) -> [Option<&Buffer>; 3] {
         let [frequency, depth] = self.snake.map_or([None; 2], |both| both.map(Some));

@@ -2,12 +2,14 @@
 
 use anyhow::{Result, ensure};
 
-use super::{Epilogue, FLOATS, expect, expect_settled};
+use super::{Epilogue, FLOATS, expect, expect_settled, have_fours_of};
 use crate::gpu::launch::{Arguments, Grid};
 use crate::gpu::{Buffer, Dtype, Trace};
 
 /// The words of `Unit`.
 pub const UNIT_WORDS: usize = 7;
+/// Of each thread.
+const DEPTHWISE_ROWS: usize = 4;
 
 /// The rows that a filter reads for each of its own: the first `reach` rows back, and the others `dilation` apart.
 /// Outside the signal they are zeros.
@@ -107,13 +109,18 @@ impl Trace {
         expect(&[Some(input)], FLOATS, input.rows, input.width)?;
         expect(&[Some(output)], FLOATS, taps.output_rows(input), input.width)?;
         expect(&[filters], FLOATS, count, input.width)?;
+        let is_usual = Epilogue { bias: None, ..epilogue }.is_unary()
+            && have_fours_of(Dtype::F16, &[Some(input), Some(output)])
+            && have_fours_of(Dtype::F32, &[filters]);
         let arguments = Arguments::default()
             .views([Some(output)])
             .then(epilogue.arguments(output)?)
             .then(taps.arguments(input, count)?)
-            .views([filters]);
-        self.launch("depthwise", Grid::for_fours(output), arguments)?.activation_bytes +=
-            taps.history_bytes();
+            .views([filters])
+            .words([is_usual.into()]);
+        let own_rows = if is_usual { DEPTHWISE_ROWS } else { 1 };
+        let grid = Grid::for_items(output.rows.div_ceil(own_rows) * output.width.div_ceil(4));
+        self.launch("depthwise", grid, arguments)?.activation_bytes += taps.history_bytes();
         Ok(())
     }
 

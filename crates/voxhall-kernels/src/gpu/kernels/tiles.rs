@@ -7,12 +7,14 @@ use crate::gpu::launch::Grid;
 
 /// Of each row, in one step of the pipeline.
 const STEP_BYTES: usize = 128;
+/// Of each row, in one step of a skinny kernel's warp.
+const SKINNY_STEP_BYTES: usize = 64;
 /// A shorter share of a sum is not worth the work of joining the shares.
-const LEAST_STEPS: usize = 4;
-const MOST_SPLITS: usize = 8;
+const LEAST_STEPS: usize = 2;
+const SPLITS: [usize; 6] = [1, 2, 3, 4, 6, 8];
 const MOST_SKINNY_ROWS: usize = 32;
-/// Of a product's weights. More would push each other, or those of the launches just before, out of the L2 cache.
-const PREFETCHED_BYTES: usize = 12 << 20;
+/// The most kernels that one type of weights has.
+pub const MOST_TILINGS: usize = 11;
 
 #[derive(Clone, Copy)]
 struct Shape {
@@ -23,12 +25,9 @@ struct Shape {
     stages: usize,
 }
 
-const FLAT: Shape = Shape { rows: 16, columns: 64, warps: 4, stages: 4 };
-const SQUARE: Shape = Shape { rows: 64, columns: 64, warps: 4, stages: 3 };
-const TALL: Shape = Shape { rows: 128, columns: 16, warps: 4, stages: 2 };
-/// The Descript codecs' widths are multiples of 96.
-const LARGE_96: Shape = Shape { rows: 128, columns: 96, warps: 8, stages: 3 };
-const LARGE: Shape = Shape { rows: 128, columns: 128, warps: 8, stages: 3 };
+const fn staged(rows: usize, columns: usize, warps: usize, stages: usize) -> Shape {
+    Shape { rows, columns, warps, stages }
+}
 
 const fn skinny(rows: usize, columns: usize) -> Shape {
     Shape { rows, columns, warps: 8, stages: 0 }
@@ -37,28 +36,31 @@ const fn skinny(rows: usize, columns: usize) -> Shape {
 type Kernel = (&'static str, Dtype, Shape);
 
 const KERNELS: &[Kernel] = &[
-    ("gemm_f32_16x64", F32, FLAT),
-    ("gemm_f32_64x64", F32, SQUARE),
-    ("gemm_f32_128x16", F32, TALL),
-    ("gemm_bf16_16x64", Bf16, FLAT),
-    ("gemm_bf16_64x64", Bf16, SQUARE),
-    ("gemm_bf16_128x128", Bf16, LARGE),
-    ("gemm_i8_64x64", I8, SQUARE),
-    ("gemm_i8_128x128", I8, LARGE),
-    ("gemm_f16_16x64", F16, FLAT),
-    ("gemm_f16_64x64", F16, SQUARE),
-    ("gemm_f16_128x16", F16, TALL),
-    ("gemm_f16_128x96", F16, LARGE_96),
-    ("gemm_f16_128x128", F16, LARGE),
-];
-
-const SKINNY_KERNELS: &[Kernel] = &[
+    ("gemm_f32_16x64", F32, staged(16, 64, 4, 4)),
+    ("gemm_f32_64x64", F32, staged(64, 64, 8, 6)),
+    ("gemm_f32_128x16", F32, staged(128, 16, 4, 2)),
+    ("gemm_bf16_16x64", Bf16, staged(16, 64, 4, 8)),
+    ("gemm_bf16_32x32", Bf16, staged(32, 32, 4, 10)),
+    ("gemm_bf16_32x64", Bf16, staged(32, 64, 8, 8)),
+    ("gemm_bf16_64x64", Bf16, staged(64, 64, 8, 6)),
+    ("gemm_bf16_128x64", Bf16, staged(128, 64, 8, 4)),
+    ("gemm_bf16_128x128", Bf16, staged(128, 128, 8, 3)),
+    ("gemm_i8_32x64", I8, staged(32, 64, 8, 8)),
+    ("gemm_i8_64x64", I8, staged(64, 64, 8, 6)),
+    ("gemm_i8_128x128", I8, staged(128, 128, 8, 3)),
+    ("gemm_f16_32x32", F16, staged(32, 32, 4, 10)),
+    ("gemm_f16_64x64", F16, staged(64, 64, 8, 6)),
+    ("gemm_f16_128x16", F16, staged(128, 16, 4, 2)),
+    ("gemm_f16_128x64", F16, staged(128, 64, 8, 4)),
+    ("gemm_f16_128x96", F16, staged(128, 96, 8, 3)),
+    ("gemm_f16_128x128", F16, staged(128, 128, 8, 3)),
     ("skinny_bf16_8x8", Bf16, skinny(8, 8)),
     ("skinny_bf16_8x16", Bf16, skinny(8, 16)),
     ("skinny_bf16_8x32", Bf16, skinny(8, 32)),
     ("skinny_bf16_16x16", Bf16, skinny(16, 16)),
     ("skinny_bf16_16x32", Bf16, skinny(16, 32)),
     ("skinny_i8_8x16", I8, skinny(8, 16)),
+    ("skinny_i8_8x32", I8, skinny(8, 32)),
     ("skinny_i8_16x32", I8, skinny(16, 32)),
 ];
 
@@ -79,55 +81,74 @@ pub(super) struct Tiling {
     pub columns: usize,
     /// The blocks that share each tile's sum.
     pub splits: usize,
-    /// Of each row of weights, by each of those blocks.
-    pub prefetched_bytes: usize,
+}
+
+fn kernels_for(dtype: Dtype) -> impl Iterator<Item = Kernel> {
+    KERNELS.iter().copied().filter(move |&(_, own, _)| own == dtype)
 }
 
 impl Shape {
     fn tiles(self, size: Size) -> usize {
         size.rows.div_ceil(self.rows) * size.columns.div_ceil(self.columns)
     }
+
+    fn is_skinny(self) -> bool {
+        self.stages == 0
+    }
+
+    /// In nanoseconds, but only good for comparing the ways of making one product. The figures are a least-squares fit
+    /// to every way of making real models' layers on an H100.
+    fn cost(self, size: Size, splits: usize, multiprocessors: usize) -> f64 {
+        let load = (self.tiles(size) * splits) as f64 / multiprocessors as f64;
+        // Each multiprocessor holds two blocks.
+        let (busiest, waves) = (load.ceil(), (load / 2.0).ceil());
+        let steps = size.depth.div_ceil(STEP_BYTES * splits) as f64;
+        let (rows, columns) = (self.rows.min(size.rows) as f64, self.columns as f64);
+        // Too few blocks cannot keep the memory busy.
+        let weight_steps = (size.columns * size.depth) as f64 / (STEP_BYTES * multiprocessors) as f64;
+        let streaming = 1.2 * weight_steps / load.min(1.4);
+        if self.is_skinny() {
+            return streaming + 550.0 * waves + 1.2 * busiest * steps * (rows + columns);
+        }
+        let waiting = waves * (1800.0 + 500.0 * steps / (self.stages - 1) as f64);
+        let joining = if splits > 1 { 220.0 + 0.07 * busiest * rows * columns } else { 0.0 };
+        // Large clusters do not all fit a card that is nearly full.
+        let crowding = if splits > 2 && load > 1.7 { 3400.0 } else { 0.0 };
+        streaming + waiting + joining + crowding + 0.5 * load * steps * (rows + columns)
+    }
 }
 
 impl Tiling {
     /// `is_plain` says that the product has no taps, and suits a skinny kernel in every way but perhaps its size.
-    pub fn choose(dtype: Dtype, size: Size, is_plain: bool, enough_blocks: usize) -> Result<Self> {
-        let skinny = is_plain.then(|| Self::skinny(dtype, size, enough_blocks)).flatten();
-        skinny
-            .or_else(|| Self::staged(dtype, size, enough_blocks))
-            .with_context(|| format!("weights cannot be {dtype:?}"))
+    pub fn choose(dtype: Dtype, size: Size, is_plain: bool, multiprocessors: usize) -> Result<Self> {
+        let suits = |&((.., shape), splits): &(Kernel, usize)| {
+            if shape.is_skinny() {
+                let has_rows = size.rows <= MOST_SKINNY_ROWS && (shape.rows == 8) == (size.rows <= 8);
+                return splits == 1 && has_rows && is_plain && size.depth.is_multiple_of(SKINNY_STEP_BYTES);
+            }
+            let has_room = shape.tiles(size) * splits <= 2 * multiprocessors;
+            splits == 1 || has_room && size.depth / STEP_BYTES / splits >= LEAST_STEPS
+        };
+        let cost = |&((.., shape), splits): &(Kernel, usize)| shape.cost(size, splits, multiprocessors);
+        let choices = kernels_for(dtype).flat_map(|kernel| SPLITS.map(|splits| (kernel, splits)));
+        let best = choices.filter(suits).min_by(|one, other| cost(one).total_cmp(&cost(other)));
+        let (kernel, splits) = best.with_context(|| format!("weights cannot be {dtype:?}"))?;
+        Ok(Self::new(kernel, size, splits))
+    }
+
+    /// With one of this type's kernels, however ill it suits. The product must be plain.
+    pub fn nth(index: usize, dtype: Dtype, size: Size, multiprocessors: usize) -> Option<Self> {
+        let fits = |&(.., shape): &Kernel| !shape.is_skinny() || size.depth.is_multiple_of(SKINNY_STEP_BYTES);
+        let kernel = kernels_for(dtype).nth(index).filter(fits)?;
+        let is_deep = size.depth / STEP_BYTES >= 2 * kernel.2.stages;
+        let can_split = !kernel.2.is_skinny() && kernel.2.tiles(size) <= multiprocessors;
+        let splits = if can_split && is_deep { 2 } else { 1 };
+        Some(Self::new(kernel, size, splits))
     }
 
     /// Whether one launch can gate its result or find its energies, for which a warp must have whole rows of a tile.
     pub fn combines_columns(&self) -> bool {
         (self.columns / self.column_tiles).is_power_of_two()
-    }
-
-    fn skinny(dtype: Dtype, size: Size, enough_blocks: usize) -> Option<Self> {
-        let suits = |shape: Shape| size.rows <= MOST_SKINNY_ROWS && (shape.rows == 8) == (size.rows <= 8);
-        // The rows that the busiest multiprocessor reads.
-        let cost = |shape: Shape| {
-            shape.tiles(size).div_ceil(enough_blocks / 2) * (shape.rows.min(size.rows) + shape.columns)
-        };
-        let choices = SKINNY_KERNELS.iter().filter(|&&(_, own, shape)| own == dtype && suits(shape));
-        let kernel = *choices.min_by_key(|&&(.., shape)| cost(shape))?;
-        // A matrix too large to be prefetched needs nearly every multiprocessor to be reading it.
-        let is_starved =
-            size.columns * size.depth > 2 * PREFETCHED_BYTES && 8 * kernel.2.tiles(size) < 3 * enough_blocks;
-        (!is_starved).then(|| Self::new(kernel, size, 1))
-    }
-
-    fn staged(dtype: Dtype, size: Size, enough_blocks: usize) -> Option<Self> {
-        // Large tiles read less, but only help when there are enough of them for most multiprocessors.
-        let is_busy =
-            |shape: Shape| shape.columns <= SQUARE.columns || 3 * shape.tiles(size) >= enough_blocks;
-        // The bytes read and the products made, padding included. A product costs about a 64th of a row's step.
-        let cost =
-            |shape: Shape| shape.tiles(size) * (shape.rows + shape.columns + shape.rows * shape.columns / 64);
-        let choices = KERNELS.iter().filter(|&&(_, own, shape)| own == dtype && is_busy(shape));
-        let kernel = *choices.min_by_key(|&&(.., shape)| cost(shape))?;
-        let splits = (enough_blocks / kernel.2.tiles(size)).min(size.depth / STEP_BYTES / LEAST_STEPS);
-        Some(Self::new(kernel, size, splits.clamp(1, MOST_SPLITS)))
     }
 
     fn new((kernel, _, shape): Kernel, size: Size, splits: usize) -> Self {
@@ -143,7 +164,6 @@ impl Tiling {
             column_tiles,
             columns: column_tiles * shape.columns,
             splits,
-            prefetched_bytes: PREFETCHED_BYTES / (size.columns * splits) / STEP_BYTES * STEP_BYTES,
         }
     }
 }
@@ -155,16 +175,24 @@ mod tests {
     #[test]
     fn real_layers_get_tiles_that_fit_them_and_fill_an_h100() {
         let choose = |dtype, [rows, columns, depth]: [usize; 3], is_plain| {
-            let tiling = Tiling::choose(dtype, Size { rows, columns, depth }, is_plain, 2 * 132).unwrap();
+            let tiling = Tiling::choose(dtype, Size { rows, columns, depth }, is_plain, 132).unwrap();
             (tiling.kernel, tiling.grid.blocks)
         };
-        assert_eq!(choose(Bf16, [1, 1024, 6144], true), ("skinny_bf16_8x8", 128));
+        // Each of these was the fastest way on the card, or about a microsecond behind it.
+        assert_eq!(choose(Bf16, [1, 1024, 4096], true), ("skinny_bf16_8x8", 128));
         assert_eq!(choose(Bf16, [16, 4096, 2048], true), ("skinny_bf16_16x32", 128));
-        assert_eq!(choose(Bf16, [1, 2048, 12_288], false), ("gemm_bf16_16x64", 256));
-        assert_eq!(choose(Bf16, [16, 2560, 19_456], true), ("gemm_bf16_16x64", 240));
-        assert_eq!(choose(Bf16, [128, 4096, 4096], true), ("gemm_bf16_64x64", 256));
-        assert_eq!(choose(I8, [512, 16_384, 3072], true), ("gemm_i8_128x128", 512));
-        assert_eq!(choose(F16, [128 * 1920, 96, 1344], false), ("gemm_f16_128x96", 1920));
+        assert_eq!(choose(Bf16, [16, 2048, 12_288], true), ("gemm_bf16_16x64", 192));
+        assert_eq!(choose(Bf16, [128, 6144, 2048], true), ("gemm_bf16_64x64", 192));
+        assert_eq!(choose(Bf16, [512, 12_288, 4096], true), ("gemm_bf16_128x128", 384));
+        assert_eq!(choose(I8, [32, 16_384, 3072], true), ("gemm_i8_32x64", 256));
+        assert_eq!(choose(F16, [30_720, 96, 1344], false), ("gemm_f16_128x96", 240));
+        // A waveform's last layer.
         assert_eq!(choose(F16, [128 * 1920, 1, 1344], false), ("gemm_f16_128x16", 1920));
+    }
+
+    #[test]
+    fn the_self_check_is_told_of_every_kernel() {
+        let counts = [F32, Bf16, F16, I8].map(|dtype| kernels_for(dtype).count());
+        assert_eq!(counts.into_iter().max(), Some(MOST_TILINGS));
     }
 }

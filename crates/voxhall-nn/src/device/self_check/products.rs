@@ -1,16 +1,16 @@
 //! A product for each size of tile.
 
+use std::ops::Range;
+
 use anyhow::Result;
 use candle_core::{DType, Device, Tensor};
+use voxhall_kernels::gpu::MOST_TILINGS;
 
 use super::random;
 use crate::layers::{Conv, Fused, Linear};
 use crate::ops::{Graphs, Limits, Ops, Per};
 use crate::weights::{Checkpoint, ConvWeights, Manifest};
 use crate::{Backend, Precision, read_back};
-
-/// The input repeats after so many rows, which are all that the reference needs.
-const PERIOD: usize = 19;
 
 pub(super) fn linear(backend: Backend, precision: Precision) -> Result<Vec<f32>> {
     each_size(backend, |weights| Linear::new(backend, precision, weights))
@@ -22,32 +22,40 @@ pub(super) fn vocoder(backend: Backend, precision: Precision) -> Result<Vec<f32>
     })
 }
 
-/// Gives the last rows and first columns of each product, which do not depend on how large it is.
 fn each_size(backend: Backend, pack: impl Fn(ConvWeights) -> Result<Linear>) -> Result<Vec<f32>> {
-    // Larger tiles are used only when there are enough of them for the card.
-    let many = backend.gpu().map_or(1, |gpu| gpu.card().multiprocessors as usize);
-    // The rows, the columns that are compared, how many times those the product has, and the inputs.
-    let split_among_blocks = [(3, 70, 1, 1100), (40, 70, 1, 1100)];
-    let tall = [10, 96, 128].map(|columns| (128 * many, columns, 1, 200));
-    let skinny =
-        [(3, 8), (3, 16), (3, 32), (13, 16), (13, 32)].map(|(rows, columns)| (rows, columns, many, 336));
-    let mut results = Vec::new();
-    for (rows, compared, times, inputs) in [&split_among_blocks[..], &tall, &skinny].concat() {
-        let outputs = compared * times;
-        let mut manifest = Manifest::new(DType::F32);
-        manifest.biased("layer", &[outputs, inputs]);
-        let layer = pack(Checkpoint::random(&manifest).root(backend, Precision::F32).layer("layer")?)?;
-        let (period, rows) = (rows.min(PERIOD), rows - rows % rows.min(PERIOD));
-        let x = random(0, period * inputs);
-        let graphs = Graphs::record(backend, Limits { rows: 1, streams: 1 }, |ops| {
-            let x = ops.values(Per::Row, rows * inputs, Vec::clone)?.reshape(rows)?;
-            ops.linear(&layer, &x, None)?.rows(rows - period, period)
-        })?;
-        let found: Vec<f32> = match graphs {
-            Some(graphs) => graphs.run(&x.repeat(rows / period), 1, period * outputs)?,
-            None => read_back(&layer.forward(&Tensor::from_vec(x, (period, inputs), &Device::Cpu)?, None)?)?,
-        };
-        results.extend(found.chunks(outputs).flat_map(|row| &row[..compared]));
+    // Every warp of the largest tile has some of the result, and the deepest ring of stages is gone round.
+    let mut results = products(backend, &pack, [67, 72, 1472], 0..MOST_TILINGS)?;
+    // Ragged, and with so few tiles that blocks split their sums.
+    for rows in [3, 40] {
+        results.extend(products(backend, &pack, [rows, 70, 1100], MOST_TILINGS..MOST_TILINGS + 1)?);
     }
     Ok(results)
+}
+
+/// The same product with each of some tilings, one after another.
+fn products(
+    backend: Backend,
+    pack: impl Fn(ConvWeights) -> Result<Linear>,
+    [rows, outputs, inputs]: [usize; 3],
+    tilings: Range<usize>,
+) -> Result<Vec<f32>> {
+    let mut manifest = Manifest::new(DType::F32);
+    manifest.biased("layer", &[outputs, inputs]);
+    let layer = pack(Checkpoint::random(&manifest).root(backend, Precision::F32).layer("layer")?)?;
+    let x = random(0, rows * inputs);
+    let graphs = Graphs::record(backend, Limits { rows: 1, streams: 1 }, |ops| {
+        let x = ops.values(Per::Row, rows * inputs, Vec::clone)?.reshape(rows)?;
+        let product = |tiling| {
+            ops.trace.use_tiling(tiling);
+            ops.linear(&layer, &x, None)
+        };
+        let parts = tilings.clone().map(product).collect::<Result<Vec<_>>>()?;
+        ops.concat(&parts)
+    })?;
+    if let Some(graphs) = graphs {
+        return graphs.run(&x, 1, tilings.len() * rows * outputs);
+    }
+    let once: Vec<f32> =
+        read_back(&layer.forward(&Tensor::from_vec(x, (rows, inputs), &Device::Cpu)?, None)?)?;
+    Ok(once.repeat(tilings.len()))
 }
