@@ -23,6 +23,9 @@ QUESTION = [{"role": "user", "content": "Tell me a long story about a lighthouse
 ANSWER_TOKENS = 100
 KOKORO_RATE = 24_000
 SECONDS = 3
+WHISPER_HOP = 160
+# In one unit of its log-mel spectrum.
+WHISPER_DECIBELS = 40
 
 
 def report(title: str, values: Iterable[float]) -> None:
@@ -37,7 +40,14 @@ def timed(work: Callable[[], object]) -> float:
 
 
 def speak_whole(server: Server) -> list[Samples]:
-    return [stream(server.url, text, voice="af_heart", stream=False) for text in TEXTS]
+    takes = (stream(server.url, text, voice="af_heart", stream=False) for text in TEXTS)
+    return [resample(take, KOKORO_RATE) for take in takes]
+
+
+def distance(whisper: Recogniser, found: Samples, wanted: Samples) -> float:
+    """Rounding in the pitch lets phases drift apart, so waveforms cannot be compared."""
+    spectra = whisper.processor([found, wanted], sampling_rate=WHISPER_RATE, return_tensors="np").input_features
+    return WHISPER_DECIBELS * float(np.abs(spectra[0] - spectra[1])[:, : len(wanted) // WHISPER_HOP].mean())
 
 
 def measure_kokoro(server: Server, side: str, rounds: int) -> None:
@@ -49,10 +59,7 @@ def measure_kokoro(server: Server, side: str, rounds: int) -> None:
     report(f"Kokoro {side}: times real time", (run["x_realtime"] for run in bench(16, "throughput")))
 
 
-def measure_whisper(client: OpenAI, clips: list[Samples], rounds: int) -> None:
-    peer = Recogniser()
-    peer.model.to("cuda", torch.float16)
-
+def measure_whisper(client: OpenAI, peer: Recogniser, clips: list[Samples], rounds: int) -> None:
     def ours(clip: Samples) -> str:
         file = to_wav((clip.clip(-1, 1) * 32767).astype("<i2").tobytes(), WHISPER_RATE)
         heard = client.audio.transcriptions.create(model="whisper-1", language="en", file=("a.wav", file))
@@ -106,7 +113,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rounds", type=int, default=3)
     rounds = parser.parse_args().rounds
-    kokoro = voxhall("kokoro")
+    kokoro, peer = voxhall("kokoro"), Recogniser()
+    peer.model.to("cuda", torch.float16)
     print("| | Median | Range |\n|---|---|---|")
     with serving([*kokoro, "--device", "cpu", "--precision", "f32"]) as server:
         exact = speak_whole(server)
@@ -114,11 +122,11 @@ def main() -> None:
         measure_kokoro(server, "on the CPU", rounds)
     with serving([*kokoro, "--device", "cuda", "--asr-model", WHISPER, "--chat-model", CHAT]) as server:
         takes = speak_whole(server)
-        ratios = (np.sum(cpu**2) / np.sum((gpu - cpu) ** 2) for gpu, cpu in zip(takes, exact, strict=True))
-        report("Kokoro on the card: agreement with f32 on the CPU, dB", (10 * np.log10(x) for x in ratios))
+        distances = map(partial(distance, peer), takes, exact)
+        report("Kokoro on the card: mean distance of log-mel from f32 on the CPU, dB", distances)
         measure_kokoro(server, "on the card", rounds)
         client = OpenAI(base_url=f"{server.url}/v1", api_key="unused")
-        measure_whisper(client, [resample(take, KOKORO_RATE) for take in takes], rounds)
+        measure_whisper(client, peer, takes, rounds)
         measure_chat(client, rounds)
 
 

@@ -3,7 +3,7 @@
 
 #include "common.cuh"
 
-enum Activation : u32 { IDENTITY, LEAKY_RELU, TANH, GELU, SILU, ELU };
+enum Activation : u32 { IDENTITY, LEAKY_RELU, TANH, GELU, SILU, ELU, TANH_GELU };
 
 // An activation, then any Snake. Its parameters repeat along a row that holds several time steps.
 struct Unary {
@@ -28,6 +28,7 @@ OUTLINED Four activate(Four values, Activation activation, float slope) {
             case GELU: return 0.5f * x * (1.0f + erff(x * 0.70710678f));
             case SILU: return silu(x);
             case ELU: return x > 0.0f ? x : expm1f(x);
+            case TANH_GELU: return 0.5f * x * (1.0f + tanhf(0.79788456f * x * (1.0f + 0.044715f * x * x)));
             default: return x;
         }
     });

@@ -10,35 +10,35 @@ struct Normalise {
     u32 run;
 };
 
-// In each round a thread has so many neighbouring channels, so that a warp has whole runs. `normalise.rs` has the same.
-constexpr u32 OWN_CHANNELS = 16;
-
+// A thread's neighbouring channels in one round.
+template <u32 OWN>
 struct Channels {
-    Four of[OWN_CHANNELS / 4];
+    Four of[OWN / 4];
 
     DEVICE float& operator[](u32 at) { return of[at / 4].of[at % 4]; }
 };
 
+template <u32 OWN>
 struct LoadingChannels {
-    LoadingFour of[OWN_CHANNELS / 4];
+    LoadingFour of[OWN / 4];
 
     static DEVICE LoadingChannels start(const View& view, u32 row, u32 column) {
         LoadingChannels loading = {};
         if (!view) return loading;
 #pragma unroll
-        for (u32 at = 0; at < OWN_CHANNELS / 4; at++) loading.of[at] = LoadingFour::start(view, row, column + 4 * at);
+        for (u32 at = 0; at < OWN / 4; at++) loading.of[at] = LoadingFour::start(view, row, column + 4 * at);
         return loading;
     }
 };
 
 // Calls `visit(values, column)` for each round, with the whole warp. Past the end of the row the values are zeros.
-template <typename Visit>
+template <u32 OWN, typename Visit>
 DEVICE void for_each_round(u32 width, Visit visit) {
-    constexpr u32 FOURS = OWN_CHANNELS / 4, OF_WARP = WARP * OWN_CHANNELS;
+    constexpr u32 FOURS = OWN / 4, OF_WARP = WARP * OWN;
 #pragma unroll 1
-    for (u32 column = OWN_CHANNELS * threadIdx.x; column / OF_WARP * OF_WARP < width; column += OWN_CHANNELS * blockDim.x) {
+    for (u32 column = OWN * threadIdx.x; column / OF_WARP * OF_WARP < width; column += OWN * blockDim.x) {
         Four* kept = reinterpret_cast<Four*>(dynamic_shared()) + column / OF_WARP * WARP * FOURS + threadIdx.x % WARP;
-        Channels x;
+        Channels<OWN> x;
 #pragma unroll
         for (u32 at = 0; at < FOURS; at++) x.of[at] = kept[at * WARP];
         visit(x, column);
@@ -48,72 +48,88 @@ DEVICE void for_each_round(u32 width, Visit visit) {
 }
 
 // `scales` and `shifts` are those of the first round.
-DEVICE void standardise(const Normalise& a, LoadingChannels scales, LoadingChannels shifts) {
+template <u32 OWN>
+DEVICE void standardise(const Normalise& a, LoadingChannels<OWN> scales, LoadingChannels<OWN> shifts) {
     u32 width = a.input.width;
     float mean = 0.0f, energy = 0.0f;
     if (a.shift) {
-        for_each_round(width, [&](Channels& x, u32) { mean += total(x.of[0] + x.of[1] + x.of[2] + x.of[3]); });
+        for_each_round<OWN>(width, [&](Channels<OWN>& x, u32) {
+            for (Four four : x.of) mean += total(four);
+        });
         mean = block_sum(mean) / width;
     }
-    for_each_round(width, [&](Channels& x, u32 column) {
+    for_each_round<OWN>(width, [&](Channels<OWN>& x, u32 column) {
 #pragma unroll
-        for (u32 at = 0; at < OWN_CHANNELS; at++) x[at] = column + at < width ? x[at] - mean : 0.0f, energy += x[at] * x[at];
+        for (u32 at = 0; at < OWN; at++) x[at] = column + at < width ? x[at] - mean : 0.0f, energy += x[at] * x[at];
     });
     Four factor = splat(rsqrtf(block_sum(energy) / width + a.epsilon));
-    for_each_round(width, [&](Channels& x, u32 column) {
-        if (column >= OWN_CHANNELS * blockDim.x) scales = scales.start(a.scale, 0, column), shifts = shifts.start(a.shift, 0, column);
+    for_each_round<OWN>(width, [&](Channels<OWN>& x, u32 column) {
+        if (column >= OWN * blockDim.x) scales = scales.start(a.scale, 0, column), shifts = shifts.start(a.shift, 0, column);
 #pragma unroll
-        for (u32 at = 0; at < OWN_CHANNELS / 4; at++) x.of[at] = x.of[at] * factor * scales.of[at].end(a.scale) + shifts.of[at].end(a.shift);
+        for (u32 at = 0; at < OWN / 4; at++) x.of[at] = x.of[at] * factor * scales.of[at].end(a.scale) + shifts.of[at].end(a.shift);
     });
 }
 
+// Leaves the row in shared memory, normalised if there is a norm.
+template <u32 OWN>
+DEVICE void load_row(const Normalise& a) {
+    using Loading = LoadingChannels<OWN>;
+    u32 first = OWN * threadIdx.x;
+    Loading scales = Loading::start(a.scale, 0, first), shifts = Loading::start(a.shift, 0, first);
+    await_earlier_launches();
+    Loading next = Loading::start(a.input, blockIdx.x, first);
+    for_each_round<OWN>(a.output.width, [&](Channels<OWN>& x, u32 column) {
+        Loading own = next;
+        next = Loading::start(a.input, blockIdx.x, column + OWN * blockDim.x);
+#pragma unroll
+        for (u32 at = 0; at < OWN / 4; at++) x.of[at] = own.of[at].end(a.input);
+    });
+    if (a.scale) standardise(a, scales, shifts);
+}
+
+// With so many for each thread, a warp has whole runs. `normalise.rs` has the same.
+constexpr u32 QUANTISED_CHANNELS = 16;
+
 // Rotates by a Hadamard matrix and rounds, as `src/int8` does.
-DEVICE void quantise(const Normalise& a) {
+DEVICE void round_to_bytes(const Normalise& a) {
+    constexpr u32 OWN = QUANTISED_CHANNELS;
     u32 row = blockIdx.x, width = a.output.width;
     float peak = 1e-30f;
-    for_each_round(width, [&](Channels& x, u32) {
+    for_each_round<OWN>(width, [&](Channels<OWN>& x, u32) {
 #pragma unroll
-        for (u32 at = 0; at < 4 * OWN_CHANNELS; at++) {
-            u32 distance = 1 << at / OWN_CHANNELS, low = at % OWN_CHANNELS;
+        for (u32 at = 0; at < 4 * OWN; at++) {
+            u32 distance = 1 << at / OWN, low = at % OWN;
             if (low & distance) continue;
             float sum = x[low] + x[low + distance];
             x[low + distance] = x[low] - x[low + distance], x[low] = sum;
         }
 #pragma unroll 1
-        for (u32 distance = 1; distance < a.run / OWN_CHANNELS; distance *= 2) {
+        for (u32 distance = 1; distance < a.run / OWN; distance *= 2) {
             float sign = threadIdx.x & distance ? -1.0f : 1.0f;
 #pragma unroll
-            for (u32 at = 0; at < OWN_CHANNELS; at++) x[at] = from_lane(x[at], distance) + sign * x[at];
+            for (u32 at = 0; at < OWN; at++) x[at] = from_lane(x[at], distance) + sign * x[at];
         }
 #pragma unroll
-        for (u32 at = 0; at < OWN_CHANNELS; at++) peak = fmaxf(peak, fabsf(x[at]));
+        for (u32 at = 0; at < OWN; at++) peak = fmaxf(peak, fabsf(x[at]));
     });
     float step = block_max(peak) / 127.0f, factor = 1.0f / step;
-    for_each_round(width, [&](Channels& x, u32 column) {
+    for_each_round<OWN>(width, [&](Channels<OWN>& x, u32 column) {
         Words<4> bytes = {};
 #pragma unroll
-        for (u32 at = 0; at < OWN_CHANNELS; at++) bytes.of[at / 4] |= (u32(__float2int_rn(x[at] * factor)) & 0xff) << at % 4 * 8;
+        for (u32 at = 0; at < OWN; at++) bytes.of[at / 4] |= (u32(__float2int_rn(x[at] * factor)) & 0xff) << at % 4 * 8;
         if (column < width) a.output.at<char, Words<4>>(row, column) = bytes;
     });
     if (threadIdx.x == 0) a.steps.store(row, 0, step * rsqrtf(float(a.run)));
 }
 
-EARLY_KERNEL(normalise, Normalise, 256) {
-    u32 row = blockIdx.x, width = a.output.width, first = OWN_CHANNELS * threadIdx.x;
-    auto scales = LoadingChannels::start(a.scale, 0, first), shifts = LoadingChannels::start(a.shift, 0, first);
-    await_earlier_launches();
-    auto next = LoadingChannels::start(a.input, row, first);
-    for_each_round(width, [&](Channels& x, u32 column) {
-        LoadingChannels own = next;
-        next = next.start(a.input, row, column + OWN_CHANNELS * blockDim.x);
-#pragma unroll
-        for (u32 at = 0; at < OWN_CHANNELS / 4; at++) x.of[at] = own.of[at].end(a.input);
-    });
-    if (a.scale) standardise(a, scales, shifts);
-    if (a.steps) return quantise(a);
-    for_each_round(width, [&](Channels& x, u32 column) {
-#pragma unroll
-        for (u32 at = 0; at < OWN_CHANNELS / 4; at++)
-            if (column + 4 * at < width) a.output.store_four(row, column + 4 * at, x.of[at]);
+EARLY_KERNEL(quantise, Normalise, 256) {
+    load_row<QUANTISED_CHANNELS>(a);
+    round_to_bytes(a);
+}
+
+EARLY_KERNEL(normalise, Normalise, 512) {
+    load_row<4>(a);
+    for_each_round<4>(a.output.width, [&](Channels<4>& x, u32 column) {
+        if (column < a.output.width) a.output.store_four(blockIdx.x, column, x.of[0]);
     });
 }

@@ -1,17 +1,21 @@
 //! Starts a worker's jobs, and feeds them their input.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::TrySendError;
 
 use tokio::sync::mpsc;
 
 use super::worker_job::{Piece, Terms, WorkerJob};
-use super::{Arrival, Executors, Preprocessor};
+use super::{Arrival, Executors, Preprocessor, worker_count};
 use crate::api::error::contain;
 use crate::api::{Error, Reply};
 use crate::model::{Device, Placement, WorkerLoader};
 use crate::scheduler::{Clock, Target};
 use crate::sync::WakeOnDrop;
+
+/// A GPU transcribes a clip in less time than one core takes to find its speech and its spectrum.
+const WORKERS_PER_PREPROCESSOR: usize = 2;
 
 pub(crate) struct Runner<Input, Output> {
     /// One for each device. A job goes to the least loaded.
@@ -19,9 +23,11 @@ pub(crate) struct Runner<Input, Output> {
     /// For a worker that found no room on its device.
     on_cpu: Arc<Target>,
     executors: Arc<Executors>,
-    /// Long inputs have a thread of their own, so that no other waits for one.
-    preprocessor: Preprocessor,
-    long_preprocessor: Preprocessor,
+    /// Each has one thread, and a job keeps to one, so its pieces stay in order. Jobs take them in turn.
+    preprocessors: Vec<Preprocessor>,
+    /// Long inputs have their own, so that no other waits for one.
+    long_preprocessors: Vec<Preprocessor>,
+    jobs_opened: AtomicUsize,
 }
 
 /// Dropping it ends a job's input.
@@ -29,6 +35,7 @@ pub(crate) struct InputStream<Input, Output> {
     runner: Arc<Runner<Input, Output>>,
     replica: usize,
     is_long: bool,
+    preprocessor: usize,
     pieces: mpsc::Sender<Result<Piece<Input, Output>, Error>>,
     _waker: WakeOnDrop,
 }
@@ -38,12 +45,15 @@ impl<Input: Send + 'static, Output: Send + 'static> Runner<Input, Output> {
         replicas: Vec<(WorkerLoader<Input, Output>, Device)>,
         executors: &Arc<Executors>,
     ) -> Arc<Self> {
+        let threads = worker_count().div_ceil(WORKERS_PER_PREPROCESSOR);
+        let preprocessors = || (0..threads).map(|_| Preprocessor::new(1)).collect();
         Arc::new(Self {
             replicas: replicas.into_iter().map(|(loader, device)| (loader, Target::new(&device))).collect(),
             on_cpu: Target::new(&Device::CPU),
             executors: executors.clone(),
-            preprocessor: Preprocessor::new(1),
-            long_preprocessor: Preprocessor::new(1),
+            preprocessors: preprocessors(),
+            long_preprocessors: preprocessors(),
+            jobs_opened: AtomicUsize::new(0),
         })
     }
 
@@ -75,7 +85,18 @@ impl<Input: Send + 'static, Output: Send + 'static> Runner<Input, Output> {
         let (job, pieces, reply) = WorkerJob::new(self.target(replica).clone(), terms, &self.executors);
         self.executors.submit(Box::new(job), Arrival::Parked);
         let _waker = WakeOnDrop(self.executors.waker.clone());
-        (InputStream { runner: self.clone(), replica, is_long: terms.is_long, pieces, _waker }, reply)
+        let preprocessor = self.jobs_opened.fetch_add(1, Ordering::Relaxed) % self.preprocessors.len();
+        (
+            InputStream {
+                runner: self.clone(),
+                replica,
+                is_long: terms.is_long,
+                preprocessor,
+                pieces,
+                _waker,
+            },
+            reply,
+        )
     }
 
     /// For an input that is all here.
@@ -109,8 +130,8 @@ impl<Input: Send + 'static, Output: Send + 'static> InputStream<Input, Output> {
                 place.send(contain(prepare));
             }
         };
-        let preprocessor =
-            if self.is_long { &self.runner.long_preprocessor } else { &self.runner.preprocessor };
+        let Runner { preprocessors, long_preprocessors, .. } = &*self.runner;
+        let preprocessor = &if self.is_long { long_preprocessors } else { preprocessors }[self.preprocessor];
         preprocessor.queue(&self.runner.executors).try_send(Box::new(preparation)).map_err(
             |error| match error {
                 TrySendError::Full(_) => Error::Busy,

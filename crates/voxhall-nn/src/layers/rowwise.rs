@@ -105,6 +105,12 @@ pub(crate) enum Function {
     Snake(Snake),
 }
 
+impl From<LayerNorm> for RowFunction {
+    fn from(norm: LayerNorm) -> Self {
+        Self(norm.backend, Function::LayerNorm(norm))
+    }
+}
+
 impl RowFunction {
     pub fn activation(backend: Backend, activation: Activation) -> Self {
         Self(backend, Function::Activation(activation))

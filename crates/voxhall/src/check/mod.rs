@@ -26,7 +26,7 @@ pub struct Arguments {
     /// The word error rate above which the check fails
     #[arg(long, value_name = "PERCENT", default_value_t = 10.0)]
     max_error_rate: f64,
-    /// Instead: compare a few short takes on the GPU with the same on the CPU
+    /// Instead: compare a token-by-token model's short takes on the GPU with the same on the CPU
     #[arg(long, conflicts_with_all = ["sentences", "max_error_rate"])]
     against_cpu: bool,
     /// Compare them without the model's weights

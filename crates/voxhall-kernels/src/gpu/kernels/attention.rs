@@ -172,6 +172,17 @@ impl Trace {
 
     /// Each row's queries, as they are, attend to what the cache has up to the row's position.
     pub fn attend_stored(&mut self, queries: &Buffer, attention: Attention, dtype: Dtype) -> Result<Buffer> {
+        self.attend_streams(queries, attention, queries.rows, dtype)
+    }
+
+    /// The rows are from at most so many streams.
+    fn attend_streams(
+        &mut self,
+        queries: &Buffer,
+        attention: Attention,
+        streams: usize,
+        dtype: Dtype,
+    ) -> Result<Buffer> {
         let Attention { cache: Cache { pages, key_heads, .. }, heads, window, .. } = attention;
         let (rows, output) = (queries.rows, self.scratch(dtype, queries.rows, queries.width)?);
         ensure!(key_heads > 0 && heads >= key_heads, "{heads} heads cannot share {key_heads}");
@@ -189,7 +200,7 @@ impl Trace {
         };
         // If every row is from another stream, each wants a block. In a prefill most of those would have nothing to do.
         let spans = rows.div_ceil(span) * key_heads;
-        let takers = (8 * self.enough_blocks() / spans).clamp(1, span.min(rows));
+        let takers = (8 * self.enough_blocks() / spans).clamp(1, span.min(streams));
         let splits = (self.enough_blocks() / (rows * key_heads))
             .min(window / LEAST_SPLIT_POSITIONS)
             .clamp(1, MOST_SPLITS);
@@ -199,21 +210,22 @@ impl Trace {
         let arguments = attention.arguments(queries, false, extras)?;
         // Warps that share a tile must wait for each other, which pays only while the card has room for them all.
         let blocks = spans * takers * splits;
-        let warps = 1 << (4 * self.enough_blocks() / blocks).clamp(1, WARPS).ilog2();
+        let room = if pages.width == 64 { 8 } else { 4 } * self.enough_blocks();
+        let warps = 1 << (room / blocks).clamp(1, WARPS).ilog2();
         let shared_bytes = warps * QUERIES * (pages.width + 4) * size_of::<f32>();
         let work = self.launch(kernel, Grid { blocks, threads: 32 * warps, shared_bytes }, arguments)?;
         attention.count_reading(rows, work);
         Ok(output)
     }
 
-    /// The same for rows that all see the whole window of one stream, as in an encoder. Only its [`Work`] differs.
+    /// The same for rows that all see the whole window of one stream, as in an encoder.
     pub fn attend_together(
         &mut self,
         queries: &Buffer,
         attention: Attention,
         dtype: Dtype,
     ) -> Result<Buffer> {
-        let output = self.attend_stored(queries, attention, dtype)?;
+        let output = self.attend_streams(queries, attention, 1, dtype)?;
         let reading = attention.window * attention.kv_bytes(queries.rows.div_ceil(QUERIES));
         if let Some(launch) = self.launches.last_mut() {
             launch.work = Work {

@@ -10,7 +10,7 @@ use crate::int8::rotation_run;
 /// A row must fit in shared memory.
 const WIDEST_ROW: usize = 24 << 10;
 /// Of a thread, in each round.
-const OWN_CHANNELS: usize = 16;
+const QUANTISED_CHANNELS: usize = 16;
 
 /// An RMS norm, or with `shift` a layer norm.
 #[derive(Clone, Copy)]
@@ -69,8 +69,10 @@ impl Trace {
         let arguments = Arguments::default()
             .views([Some(output), steps, Some(input), scale, shift])
             .words([norm.map_or(0.0, |norm| norm.epsilon).to_bits(), rotation_run(output.width) as u32]);
-        let threads = width.div_ceil(OWN_CHANNELS).next_power_of_two().clamp(32, 256);
-        let shared_bytes = output.width.next_multiple_of(32 * OWN_CHANNELS) * size_of::<f32>();
-        self.launch("normalise", Grid { blocks: rows, threads, shared_bytes }, arguments).map(drop)
+        let (kernel, own, most_threads) =
+            if steps.is_some() { ("quantise", QUANTISED_CHANNELS, 256) } else { ("normalise", 4, 512) };
+        let threads = width.div_ceil(own).next_power_of_two().clamp(32, most_threads);
+        let shared_bytes = output.width.next_multiple_of(32 * own) * size_of::<f32>();
+        self.launch(kernel, Grid { blocks: rows, threads, shared_bytes }, arguments).map(drop)
     }
 }

@@ -1,6 +1,6 @@
 //! See `epilogue.cuh` and `pointwise.cuh`.
 
-use anyhow::{Result, bail};
+use anyhow::Result;
 
 use super::{FLOATS, expect};
 use crate::Activation;
@@ -49,7 +49,7 @@ impl Epilogue<'_> {
             Activation::Gelu => (3, 0.0),
             Activation::Silu => (4, 0.0),
             Activation::Elu => (5, 0.0),
-            Activation::TanhGelu => bail!("no kernel has this activation"),
+            Activation::TanhGelu => (6, 0.0),
         };
         Ok(Arguments::default().views(snake).words([activation, f32::to_bits(slope)]))
     }

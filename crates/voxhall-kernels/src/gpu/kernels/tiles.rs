@@ -106,10 +106,11 @@ impl Shape {
         let (rows, columns) = (self.rows.min(size.rows) as f64, self.columns as f64);
         // Too few blocks cannot keep the memory busy.
         let weight_steps = (size.columns * size.depth) as f64 / (STEP_BYTES * multiprocessors) as f64;
-        let streaming = 1.2 * weight_steps / load.min(1.4);
         if self.is_skinny() {
-            return streaming + 550.0 * waves + 1.2 * busiest * steps * (rows + columns);
+            // A second block on a multiprocessor would take the room in which the next launch starts early.
+            return weight_steps / load.min(1.0) + 550.0 * waves + 1.2 * busiest * steps * (rows + columns);
         }
+        let streaming = 1.2 * weight_steps / load.min(1.4);
         let waiting = waves * (1800.0 + 500.0 * steps / (self.stages - 1) as f64);
         let joining = if splits > 1 { 220.0 + 0.07 * busiest * rows * columns } else { 0.0 };
         // Large clusters do not all fit a card that is nearly full.
@@ -121,10 +122,16 @@ impl Shape {
 impl Tiling {
     /// `is_plain` says that the product has no taps, and suits a skinny kernel in every way but perhaps its size.
     pub fn choose(dtype: Dtype, size: Size, is_plain: bool, multiprocessors: usize) -> Result<Self> {
+        let staged = kernels_for(dtype).filter(|(.., shape)| !shape.is_skinny());
+        let narrowest = staged.map(|(.., shape)| shape.columns).min().unwrap_or(0);
         let suits = |&((.., shape), splits): &(Kernel, usize)| {
             if shape.is_skinny() {
                 let has_rows = size.rows <= MOST_SKINNY_ROWS && (shape.rows == 8) == (size.rows <= 8);
                 return splits == 1 && has_rows && is_plain && size.depth.is_multiple_of(SKINNY_STEP_BYTES);
+            }
+            // The cost leaves out what a tile wastes on columns that the product lacks.
+            if shape.columns > narrowest.max(2 * size.columns) {
+                return false;
             }
             let has_room = shape.tiles(size) * splits <= 2 * multiprocessors;
             splits == 1 || has_room && size.depth / STEP_BYTES / splits >= LEAST_STEPS

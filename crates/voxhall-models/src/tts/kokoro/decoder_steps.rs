@@ -10,12 +10,10 @@ use super::FRAME;
 use super::decoder::{self, Signals, Stage};
 use super::drafts::Norms;
 use super::excitation::{BINS, HOP};
-use super::plan::{MOST_FRAMES, Plan, Size, Work};
+use super::plan::{GRAPH_FRAMES, MOST_FRAMES, Plan, Size, Work};
 use super::source::Source;
 use super::voices::STYLE_WIDTH;
 
-/// Graphs are recorded for multiples of this many frames. They skip the rows that a sentence lacks.
-const UNIT: usize = 100;
 const SPECTRUM: Extent = Extent { rate: FRAME / HOP, extra: 1 };
 /// The pitch and the energy, which follow the text in the decoder's input and in its hints.
 const CURVES: usize = 2;
@@ -55,7 +53,7 @@ pub(super) fn end_prelude(prelude: &mut Plan) {
 pub(super) fn plan(plan: &mut Plan, source: &Source) -> Result<()> {
     let (backend, stages) = (source.backend, decoder::stages(source)?);
     let (summary, text, _) = source.weights("decoder.decoder.asr_res.0")?.weight.dims3()?;
-    let limits = Limits { rows: MOST_FRAMES.div_ceil(UNIT), streams: 1 };
+    let limits = Limits { rows: MOST_FRAMES.div_ceil(GRAPH_FRAMES), streams: 1 };
     let Some(graphs) = Graphs::record(backend, limits, |ops| describe(ops, &stages, [text, summary]))? else {
         add_stages(plan, backend, stages);
         return Ok(());
@@ -64,7 +62,7 @@ pub(super) fn plan(plan: &mut Plan, source: &Source) -> Result<()> {
         let inputs = work.inputs.as_ref().context("the prelude has not run")?;
         let len = inputs.frames * FRAME;
         Ok(Tensor::from_vec(
-            graphs.run::<f32>(inputs, inputs.frames.div_ceil(UNIT), len)?,
+            graphs.run::<f32>(inputs, inputs.frames.div_ceil(GRAPH_FRAMES), len)?,
             len,
             &Device::Cpu,
         )?)
@@ -121,7 +119,7 @@ fn describe<O: SignalOps<Batch = Inputs>>(
     stages: &[Stage],
     [text, summary]: [usize; 2],
 ) -> Result<O::Value> {
-    let frames = ops.frames(UNIT, |inputs: &Inputs| inputs.frames)?;
+    let frames = ops.frames(GRAPH_FRAMES, |inputs: &Inputs| inputs.frames)?;
     let timbre = ops.values(Per::Stream, STYLE_WIDTH / 2, |inputs: &Inputs| inputs.timbre.clone())?;
     let mut signals = Signals::new(
         ops.signal(&frames, Extent::FRAMES, text + CURVES, |inputs: &Inputs| inputs.x.clone())?,

@@ -2,7 +2,9 @@
 //!
 //! It normalises over the whole of an utterance, so a listener is given a draft of its start while it is made.
 
+mod albert;
 mod blocks;
+mod curves;
 mod decoder;
 mod decoder_steps;
 mod drafts;
@@ -77,7 +79,7 @@ struct Kokoro {
     info: ModelInfo,
     symbols: Symbols,
     voices: Voices,
-    /// Only on a GPU: the stages before the decoder, which the CPU's executor takes before a stream is opened.
+    /// Only with a GPU: the stages before the decoder, which the CPU's executor takes before a stream is opened.
     prelude: Option<Plan>,
     /// The other stages.
     plan: Plan,
@@ -119,7 +121,10 @@ impl Drop for Share {
 
 impl Kokoro {
     fn load(name: &str, options: &LoadOptions) -> Result<Self> {
-        ensure!(!options.random_weights && options.frames.is_none(), "Kokoro is measured on its own weights");
+        ensure!(
+            !options.random_weights && options.frames.is_none(),
+            "Kokoro cannot take --random-weights, --frames or --against-cpu"
+        );
         let (found, backend) = (files::fetch(name, options)?, options.graphs_or_host());
         let (symbols, voices) = (Symbols::read(&found.vocabulary)?, Voices::read(&found.voices)?);
         let precision = match backend.gpu() {
@@ -138,13 +143,13 @@ impl Kokoro {
             }
             .fit(backend, options)?;
         }
-        let source = Source { onnx: OnnxWeights::read(&found.weights)?, backend: backend.host(), precision };
+        let source = Source { onnx: &OnnxWeights::read(&found.weights)?, backend, precision };
         let mut plan = Plan::new(CPU_MULTIPLY_ADDS_PER_SECOND);
         prosody::plan(&mut plan, &source)?;
         let on_gpu = backend.gpu().map(|_| Plan::new(pass_cost(backend, 1, Precision::Bf16).own.recip()));
         let mut prelude = on_gpu.map(|on_gpu| std::mem::replace(&mut plan, on_gpu));
         prelude.iter_mut().for_each(decoder_steps::end_prelude);
-        decoder_steps::plan(&mut plan, &Source { backend, ..source })?;
+        decoder_steps::plan(&mut plan, &source)?;
 
         let mut info = describe(found.id, voices.names().map(str::to_owned).collect());
         info.placement = crate::options::placement(backend);

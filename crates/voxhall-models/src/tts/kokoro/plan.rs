@@ -16,6 +16,8 @@ use crate::cost::fill_step;
 const STEP_COST: usize = 3_000_000_000;
 /// A minute. It bounds the memory that odd weights or an odd voice can ask for.
 pub(super) const MOST_FRAMES: usize = 2400;
+/// Graphs are recorded for multiples of this many frames. They skip the rows that a sentence lacks.
+pub(super) const GRAPH_FRAMES: usize = 100;
 /// Until the durations are known.
 const USUAL_FRAMES_PER_TEN_IDS: usize = 23;
 
@@ -64,8 +66,6 @@ pub(super) struct Work {
     pub durations: Vec<usize>,
     /// What the next stage works on. After the last, it is the samples.
     pub x: Tensor,
-    /// What the pitch and the energy are both predicted from.
-    pub trunk: Tensor,
     /// In hertz, twice for each frame.
     pub pitch: Vec<f32>,
     /// What each of the decoder's blocks is told again.
@@ -85,7 +85,7 @@ impl Work {
     pub fn new(ids: Vec<u32>, style: &[f32; STYLE_WIDTH]) -> Result<Self> {
         let (halves, empty) =
             (Tensor::new(style, &Device::Cpu)?.reshape((2, ()))?, Tensor::new(&[0_f32; 0], &Device::Cpu)?);
-        let [x, trunk, hints, excitation] = [(); 4].map(|()| empty.clone());
+        let [x, hints, excitation] = [(); 3].map(|()| empty.clone());
         let (timbre, manner) = (halves.narrow(0, 0, 1)?, halves.narrow(0, 1, 1)?);
         Ok(Self {
             stages_done: 0,
@@ -94,7 +94,6 @@ impl Work {
             manner,
             durations: Vec::new(),
             x,
-            trunk,
             pitch: Vec::new(),
             hints,
             excitation,
@@ -121,6 +120,11 @@ impl Work {
         })
     }
 
+    /// Each id's row of a table.
+    pub fn look_up(&self, table: &Tensor) -> Result<Tensor> {
+        Ok(table.index_select(&Tensor::new(&self.ids[..], &Device::Cpu)?, 0)?)
+    }
+
     /// Repeats each id's row for as long as it lasts.
     pub fn spread(&self, rows: &Tensor) -> Result<Tensor> {
         let ids = (0..).zip(&self.durations).flat_map(|(id, &frames)| std::iter::repeat_n::<u32>(id, frames));
@@ -135,6 +139,15 @@ impl Work {
 }
 
 impl Size {
+    /// For a stage of the CPU's that waits while a GPU does the work.
+    pub fn on_gpu(self) -> Self {
+        const SPEEDUP: usize = 12;
+        match self {
+            Self::PerId(each) => Self::PerId(each / SPEEDUP),
+            Self::PerFrame(each) => Self::PerFrame(each / SPEEDUP),
+        }
+    }
+
     fn cost(self, ids: usize, frames: usize) -> usize {
         match self {
             Self::PerId(each) => each * ids,

@@ -7,14 +7,14 @@ use voxhall_nn::{Backend, Precision};
 
 use crate::source::onnx::OnnxWeights;
 
-pub(super) struct Source {
-    pub onnx: OnnxWeights,
+pub(super) struct Source<'a> {
+    pub onnx: &'a OnnxWeights,
     pub backend: Backend,
     /// Of the decoder. The rest is exact, since it decides durations and pitch.
     pub precision: Precision,
 }
 
-impl Source {
+impl Source<'_> {
     pub fn weights(&self, layer: &str) -> Result<ConvWeights> {
         Ok(self.onnx.conv(layer)?.weights)
     }

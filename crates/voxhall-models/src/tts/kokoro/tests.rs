@@ -285,7 +285,7 @@ fn a_damaged_voice_is_refused_by_name() {
 }
 
 #[test]
-fn on_a_gpu_each_sentence_is_one_graph_in_the_memory_that_was_asked_for() {
+fn on_a_gpu_each_sentence_is_three_graphs_in_the_memory_that_was_asked_for() {
     let card = TimedCard::in_simulated_time(Ratings::H100, 0);
     let backend = timed_backend(&card);
     let free_bytes = || backend.gpu().unwrap().free_bytes().unwrap();
@@ -330,8 +330,8 @@ fn on_a_gpu_each_sentence_is_one_graph_in_the_memory_that_was_asked_for() {
         })
     });
     let milliseconds = Vec::from_iter(steps.iter().map(|step| 1e3 * step.seconds));
-    println!("{} launches; steps of {milliseconds:.1?} ms", steps[0].launches);
-    assert_eq!((words, steps.len()), ([text.split(' ').count(); 3], 3 * 2));
+    println!("Steps of {milliseconds:.1?} ms");
+    assert_eq!((words, steps.len()), ([text.split(' ').count(); 3], 3 * 2 * 3));
 }
 
 #[test]

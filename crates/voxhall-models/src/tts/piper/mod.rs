@@ -38,7 +38,7 @@ pub(crate) const LOADER: crate::source::Loader = crate::source::Loader {
     load: |name, options| {
         ensure!(
             !options.random_weights && options.frames.is_none(),
-            "a Piper voice is measured on its own weights"
+            "a Piper voice cannot take --random-weights, --frames or --against-cpu"
         );
         Ok(Model::new(Piper::load(
             &files::fetch(name)?,

@@ -72,7 +72,8 @@ impl<B: 'static> FixedKvOps for Recorder<'_, B> {
     ) -> Result<()> {
         let width = 2 * pool.width();
         let keys_and_values = rows.columns(rows.width().saturating_sub(width), width)?;
-        self.trace.store_keys(&keys_and_values, attention(pool, layer, &sequence.stores)?.cache)
+        let positions = sequence.stores.rows(0, rows.height())?;
+        self.trace.store_keys(&keys_and_values, attention(pool, layer, &positions)?.cache)
     }
 
     fn attend_fixed(
