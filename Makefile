@@ -24,7 +24,7 @@ build:
 kernels: $(VENVS)/kernels/installed
 	$(VENVS)/kernels/bin/python -m tools.kernels.compile
 
-# Fails if that PTX is out of date, or spills registers on a real card. ARGS may name architectures, such as sm_90.
+# Fails if that PTX is out of date, or spills registers on a real card. ARGS may name architectures, such as sm_90a.
 check-kernels: $(VENVS)/kernels/installed
 	$(VENVS)/kernels/bin/python -m tools.kernels.check $(ARGS)
 

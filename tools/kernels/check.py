@@ -46,8 +46,10 @@ def assemble(folder: Path, architecture: str) -> dict[str, Usage]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("architectures", nargs="*", default=list(ARCHITECTURES))
-    architectures = parser.parse_args().architectures
+    parser.add_argument("architectures", nargs="*", help=f"some of {', '.join(ARCHITECTURES)}")
+    architectures = parser.parse_args().architectures or list(ARCHITECTURES)
+    if unknown := set(architectures) - set(ARCHITECTURES):
+        parser.error(f"there is no PTX for {', '.join(unknown)}")
     with tempfile.TemporaryDirectory() as folder, ThreadPoolExecutor(os.cpu_count()) as pool:
         reports = list(pool.map(lambda architecture: assemble(Path(folder), architecture), architectures))
 

@@ -20,7 +20,7 @@ DEVICE bool are_inside(const Signal& signal, u32 first) {
     return origin.has_only_input((signal.taps - 1) * signal.dilation + DEPTHWISE_ROWS) && first % rate + DEPTHWISE_ROWS <= rate;
 }
 
-// For such rows of a signal in f16 that has no more than a bias and Snake to follow.
+// For such rows of a signal in f16 whose epilogue has no factor and no residual.
 DEVICE void filter_usual_rows(const Depthwise& a, u32 first, u32 column) {
     const Signal& signal = a.signal;
     const Epilogue& epilogue = a.epilogue;

@@ -96,8 +96,8 @@ struct GemmBlock {
     DEVICE void start_weights(u32 stage, Cursor& cursor) const {
 #pragma unroll
         for (u32 at = 0; at < COLUMNS / AT_ONCE; at++)
-            start_weights_copy_if(cursor.in_weights < row_chunks() * CHUNK, own_chunk(stage) + (ROWS + at * AT_ONCE) * STEP_BYTES,
-                                  cursor.weights[at] + cursor.in_weights);
+            start_copy_if(cursor.in_weights < row_chunks() * CHUNK, own_chunk(stage) + (ROWS + at * AT_ONCE) * STEP_BYTES,
+                          cursor.weights[at] + cursor.in_weights);
         cursor.in_weights += STEP_BYTES;
     }
 

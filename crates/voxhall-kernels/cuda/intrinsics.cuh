@@ -154,7 +154,8 @@ DEVICE void start_copy_if(bool is_wanted, void* target, const void* source) {
                  : "memory");
 }
 
-// Where weights are prefetched, the L2 cache is told to give them up first once they have been read.
+// Where weights are prefetched, the L2 cache is told to give them up first once they have been read. Copies to
+// shared memory go without this hint, for which CUDA 13's assembler can emit an illegal instruction.
 #if __CUDA_ARCH__ >= 900
 DEVICE u64 evict_first() {
     u64 policy;
@@ -170,16 +171,8 @@ DEVICE Words<4> load_weights(const char* source) {
                  : "memory");
     return words;
 }
-
-DEVICE void start_weights_copy_if(bool is_wanted, void* target, const void* source) {
-    asm volatile("{ .reg .pred none; setp.eq.u32 none, %2, 0; cp.async.cg.shared.global.L2::cache_hint [%0], [%1], 16, none, %3; }"
-                 :
-                 : "r"(shared_address(target)), "l"(__cvta_generic_to_global(source)), "r"(u32(is_wanted)), "l"(evict_first())
-                 : "memory");
-}
 #else
 #define load_weights load_streaming
-#define start_weights_copy_if start_copy_if
 #endif
 
 DEVICE void end_copy_group() { asm volatile("cp.async.commit_group;" ::: "memory"); }

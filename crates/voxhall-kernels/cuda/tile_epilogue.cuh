@@ -68,7 +68,8 @@ struct TileEpilogue {
         else write_any(terms, rows - warp_row, sums);
     }
 
-    // It has no more than a bias and one residual, and only in f16 any Snake. The warp has no row from `end` on.
+    // The first output has no more than a bias and one residual, and the fused one has Snake only in f16. The warp has
+    // no row from `end` on.
     template <typename Sums>
     DEVICE void write_usual(const ColumnTerms& shared_terms, u32 end, Sums sums) {
         const Fused& fused = a.fused;

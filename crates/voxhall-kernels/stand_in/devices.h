@@ -74,6 +74,7 @@ CUresult cuDeviceGetAttribute(int* value, CUdevice_attribute attribute, CUdevice
             {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, number_or("STAND_IN_SMS", model.multiprocessors)},
             {CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE, model.memory_kilohertz},
             {CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH, model.bus_bits},
+            {CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR, 100 << 10},
             {CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE, 24 << 20},
             {CU_DEVICE_ATTRIBUTE_INTEGRATED, model.is_integrated},
         };

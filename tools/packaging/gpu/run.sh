@@ -2,12 +2,15 @@
 # Proves and measures Voxhall on this machine's GPU, with no network and no weights: run.sh [RESULTS_FOLDER]
 #
 # It stops after ten minutes, and fails if anything failed or was left out. Set these to try less, or something else:
-# VOXHALL_DEVICE, MODELS, STREAMS, FRAMES, CPU_MODEL, CORES and TIME_LIMIT (in seconds). Orpheus takes VOXHALL_CODEC too.
+# VOXHALL_DEVICE, MODELS, STREAMS, ROUNDS, FRAMES, CPU_MODEL, CORES and TIME_LIMIT (in seconds). Orpheus takes VOXHALL_CODEC too.
 set -u
 
 voxhall=$(dirname "$0")/voxhall
 results=${1:-results}
 models=${MODELS:-qwen3-tts-1.7b-customvoice orpheus fish-speech-1.5 s2-pro}
+rounds=${ROUNDS:-3}
+# In ms, at the start of 28 takes by the real Qwen3-TTS.
+real_silences=81,81,81,81,81,81,81,81,81,81,81,81,81,82,82,82,85,87,92,406,431,435,436,437,437,440,557,1187
 time_limit=${TIME_LIMIT:-590}
 deadline=$(($(date +%s) + time_limit))
 failures=0
@@ -62,20 +65,31 @@ say "$version, on $(nproc) cores"
 say "$(lscpu | grep 'Model name\|Thread(s) per core')"
 say "$(nvidia-smi --query-gpu=name,memory.total,clocks.max.memory,driver_version --format=csv 2>&1)"
 
+# Each of some numbers of streams, once for each round.
+in_rounds() {
+    for streams in $(echo "$1" | tr , ' '); do yes "$streams" | head -n "$rounds"; done | paste -s -d, -
+}
+
 for model in $models; do
     step "$model beside the CPU" check --against-cpu --model "$model"
-    bench "$model in bf16" "$model" --precision bf16 --streams "${STREAMS:-1,16,32,128}" --seconds 2 --without-graphs
+    bench "$model in bf16" "$model" --precision bf16 --streams "$(in_rounds "${STREAMS:-1,16,128}")" --only streaming --seconds 3
     case $model in
     *qwen3*)
-        bench "$model at 10 requests a second" "$model" --rate 10 --seconds 10
-        bench "$model, streaming to 128 callers" "$model" --streams 128 --only streaming --seconds 5
+        bench "$model without graphs" "$model" --streams 1 --only throughput --seconds 1 --without-graphs
+        for _ in $(seq "$rounds"); do
+            bench "$model at 10 requests a second" "$model" --rate 10 --seconds 10
+        done
+        bench "$model at 10 requests a second, with real takes' silences" "$model" --rate 10 --seconds 10 \
+            --opening-silence "$real_silences"
         ;;
-    *orpheus*) bench "$model in int8, with 32 listeners" "$model" --precision int8 --streams 32 --only listeners --seconds 10 ;;
+    *orpheus*)
+        bench "$model in int8, with 32 listeners" "$model" --precision int8 --streams "$(in_rounds 32)" --only listeners --seconds 9
+        ;;
     esac
 done
 
 cpu_model=${CPU_MODEL:-qwen3-tts-0.6b-customvoice}
-for cores in ${CORES:-2 4 8 16}; do
+for cores in ${CORES-2 4 8 16}; do
     if [ "$cores" -gt "$(nproc)" ]; then
         say "== This machine does not have $cores cores to measure."
         continue

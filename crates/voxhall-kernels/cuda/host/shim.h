@@ -105,7 +105,6 @@ inline void start_copy_if(bool is_wanted, void* target, const void* source) { st
 
 // The host has no cache to advise.
 #define load_weights load_streaming
-#define start_weights_copy_if start_copy_if
 
 inline Four load_coherent(const Four& source) { return source; }
 

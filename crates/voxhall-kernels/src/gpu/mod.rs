@@ -70,6 +70,8 @@ pub struct Card {
     /// Of its memory, as rated, in bytes a second. `None` if that is not known.
     pub bandwidth: Option<f64>,
     pub multiprocessors: u32,
+    /// Of each multiprocessor.
+    pub shared_bytes: u32,
     /// Of its L2 cache.
     pub cache_bytes: u32,
     /// Whether its memory is the host's.

@@ -56,6 +56,7 @@ impl Gpu {
             name: "simulator".to_owned(),
             bandwidth: None,
             multiprocessors: 4,
+            shared_bytes: 228 << 10,
             cache_bytes: 1 << 20,
             is_integrated: false,
         };

@@ -32,6 +32,8 @@ pub struct Ratings {
     /// In bytes a second.
     bandwidth: f64,
     multiprocessors: u32,
+    /// Of each of those.
+    shared_bytes: u32,
     /// Without the tensor cores.
     f32_rate: f64,
     /// With sums in `f32`.
@@ -45,6 +47,7 @@ impl Ratings {
         memory: 80 << 30,
         bandwidth: 3.35e12,
         multiprocessors: 132,
+        shared_bytes: 228 << 10,
         f32_rate: 33e12,
         half_rate: 494e12,
         int8_rate: 989e12,
@@ -54,6 +57,7 @@ impl Ratings {
         memory: 24 << 30,
         bandwidth: 1.008e12,
         multiprocessors: 128,
+        shared_bytes: 100 << 10,
         f32_rate: 41e12,
         half_rate: 82e12,
         int8_rate: 330e12,
@@ -175,12 +179,13 @@ impl TimedCard {
 
 impl Gpu {
     pub fn timed(card: &Arc<TimedCard>) -> Self {
-        let Ratings { name, bandwidth, multiprocessors, .. } = card.ratings;
+        let Ratings { name, bandwidth, multiprocessors, shared_bytes, .. } = card.ratings;
         let driver = TimedDriver { card: card.clone(), used: 0.into(), next_address: (1 << 32).into() };
         let card = Card {
             name: name.to_owned(),
             bandwidth: Some(bandwidth),
             multiprocessors,
+            shared_bytes,
             cache_bytes: 0,
             is_integrated: false,
         };

@@ -24,7 +24,7 @@ pub struct FixedSequence {
     /// Off a GPU, each layer's memory is taken when it is stored.
     pub(crate) layers: Vec<RwLock<Option<FixedKv>>>,
     pub(crate) sampled: Option<Sampled>,
-    /// On a GPU every position is stored, and only so many are attended to.
+    /// On a GPU all of a graph's rows are stored, and only so many are attended to.
     pub(crate) len: usize,
 }
 

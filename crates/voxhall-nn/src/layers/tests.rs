@@ -10,7 +10,7 @@ use crate::weights::ConvWeights;
 use crate::{Backend, Precision, read_back};
 
 const REFERENCE: Backend = Backend::REFERENCE;
-const ACTIVATIONS: [Activation; 7] = [
+pub(crate) const ACTIVATIONS: [Activation; 7] = [
     Activation::Identity,
     Activation::LeakyRelu(0.1),
     Activation::Tanh,

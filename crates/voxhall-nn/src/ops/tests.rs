@@ -6,7 +6,7 @@ use voxhall_audio::agreement;
 use voxhall_kernels::gpu::NONE;
 
 use super::*;
-use crate::layers::tests::{flat, layer, random};
+use crate::layers::tests::{ACTIVATIONS, flat, layer, random};
 use crate::sampling::Sampler;
 use crate::testing::simulator;
 use crate::transformer::{Features, Transformer, TransformerConfig};
@@ -54,6 +54,47 @@ fn products_equal_the_tuned_ones_at_each_precision() {
             assert!(decibels > least, "{outputs}x{inputs} in {precision:?}: {decibels}");
         }
     }
+}
+
+#[test]
+fn each_activation_equals_the_tuned_one() {
+    let (rng, [rows, outputs, inputs]) = (&mut Rng::with_seed(2), [3, 12, 16]);
+    for activation in ACTIVATIONS {
+        let weights = layer(rng, outputs, inputs, 1, 1);
+        let batch = [inputs, outputs].map(|width| flat(&random(rng, &[rows, width])));
+        let [found, wanted] = [simulator(), Backend::fastest()].map(|backend| {
+            let layer = Linear::activated(backend, Precision::F32, weights.clone(), activation).unwrap();
+            run(&Product(layer, inputs, outputs), backend, &batch, [rows, rows, rows * outputs]).unwrap()
+        });
+        let decibels = agreement(&found, &wanted);
+        assert!(decibels > 110.0, "{activation:?}: {decibels}");
+    }
+}
+
+struct Normalised([Linear; 2], RowFunction, usize);
+
+impl Step for Normalised {
+    type Batch = Vec<f32>;
+
+    fn describe<O: Ops<Batch = Self::Batch>>(&self, ops: &mut O) -> Result<O::Value> {
+        let x = ops.values(Per::Row, self.2, Vec::clone)?;
+        let x = ops.linear(&self.0[0], &x, None)?;
+        let x = ops.map(&self.1, &x, Some(&self.0[1]))?;
+        ops.linear(&self.0[1], &x, None)
+    }
+}
+
+#[test]
+fn a_norm_between_products_is_right_at_a_ragged_width() {
+    let (rng, [rows, width]) = (&mut Rng::with_seed(3), [3, 10]);
+    let (weights, scale) = ([(); 2].map(|()| layer(rng, width, width, 1, 1)), random(rng, &[width]));
+    let batch = flat(&random(rng, &[rows, width]));
+    let [found, wanted] = [simulator(), Backend::fastest()].map(|backend| {
+        let layers = weights.clone().map(|weights| Linear::new(backend, Precision::F32, weights).unwrap());
+        let norm = RowFunction::rms_norm(backend, scale.clone(), 1e-6).unwrap();
+        run(&Normalised(layers, norm, width), backend, &batch, [rows, rows, rows * width]).unwrap()
+    });
+    assert!(agreement(&found, &wanted) > 110.0);
 }
 
 const WIDTH: usize = 32;

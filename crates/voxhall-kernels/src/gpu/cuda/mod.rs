@@ -107,6 +107,7 @@ fn describe(api: &Api, device: c_int) -> Result<Card> {
     Ok(Card {
         bandwidth: rated.or(reported),
         multiprocessors: attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?.try_into()?,
+        shared_bytes: attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_MULTIPROCESSOR)?.try_into()?,
         cache_bytes: attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE)?.try_into()?,
         is_integrated: attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED)? != 0,
         name,

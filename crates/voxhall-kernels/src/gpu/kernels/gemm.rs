@@ -54,8 +54,7 @@ impl Buffer {
 }
 
 impl Trace {
-    /// For checking every kernel: later products use this one of their type's, if it has so many. There are at most
-    /// [`MOST_TILINGS`](super::MOST_TILINGS).
+    /// For checking every kernel: later products use this one of their [`tilings`](Matrix::tilings), if it can serve.
     pub fn use_tiling(&mut self, index: usize) {
         self.wanted_tiling = Some(index);
     }
@@ -90,11 +89,10 @@ impl Trace {
         let is_plain = (matrix.taps, taps.reach, rows) == (1, 0, input.rows)
             && matches!(taps.extent, Extent::Whole { count: None, .. })
             && input.width == weights.width;
-        let multiprocessors = self.gpu().card().multiprocessors as usize;
-        let wanted = self.wanted_tiling.filter(|_| is_plain);
-        let tiling = match wanted.and_then(|nth| Tiling::nth(nth, weights.dtype, size, multiprocessors)) {
+        let (card, wanted) = (self.gpu().card(), self.wanted_tiling.filter(|_| is_plain));
+        let tiling = match wanted.and_then(|nth| Tiling::nth(nth, weights.dtype, size, card)) {
             Some(tiling) => tiling,
-            None => Tiling::choose(weights.dtype, size, is_plain, multiprocessors)?,
+            None => Tiling::choose(weights.dtype, size, is_plain, card)?,
         };
         let output = self.scratch(dtype, rows, weights.rows)?;
         let [partials, counters] = self.partials(tiling.splits, rows, tiling.columns)?;
@@ -219,7 +217,8 @@ impl Trace {
     pub(super) fn fuse_norm(&mut self, input: &Buffer, norm: Norm, output: &Buffer) -> Result<bool> {
         // Until they are normalised, values may be beyond the range of f16.
         let can_wait = norm.shift.is_none() && output.dtype != Dtype::F16;
-        let product = self.producer_of_rows(input).filter(|_| can_wait);
+        // Energies are summed four columns at a time.
+        let product = self.producer_of_rows(input).filter(|_| can_wait && input.width.is_multiple_of(4));
         let Some(tiles) = product.map(|product| product.tiling.column_tiles) else { return Ok(false) };
         expect(&[Some(norm.scale)], FLOATS, 1, input.width)?;
         let energies = self.scratch(Dtype::F32, input.rows, tiles)?;

@@ -4,6 +4,7 @@ use anyhow::{Context, Result};
 
 use crate::gpu::Dtype::{self, Bf16, F16, F32, I8};
 use crate::gpu::launch::Grid;
+use crate::gpu::{Card, Matrix};
 
 /// Of each row, in one step of the pipeline.
 const STEP_BYTES: usize = 128;
@@ -83,6 +84,13 @@ pub(super) struct Tiling {
     pub splits: usize,
 }
 
+impl Matrix {
+    /// How many kernels there are for its type, which is at most [`MOST_TILINGS`].
+    pub fn tilings(&self) -> usize {
+        kernels_for(self.weights.dtype).count()
+    }
+}
+
 fn kernels_for(dtype: Dtype) -> impl Iterator<Item = Kernel> {
     KERNELS.iter().copied().filter(move |&(_, own, _)| own == dtype)
 }
@@ -96,12 +104,28 @@ impl Shape {
         self.stages == 0
     }
 
+    /// After the stages, each row has an `Origin` and a factor.
+    fn shared_bytes(self) -> usize {
+        if self.is_skinny() {
+            0
+        } else {
+            self.stages * (self.rows + self.columns) * STEP_BYTES + self.rows * 20
+        }
+    }
+
+    /// The blocks that one multiprocessor holds. Their registers allow two.
+    fn residents(self, card: &Card) -> usize {
+        /// The driver's part, and a kernel's static part.
+        const OTHER_SHARED_BYTES: usize = 2 << 10;
+        (card.shared_bytes as usize / (self.shared_bytes() + OTHER_SHARED_BYTES)).clamp(1, 2)
+    }
+
     /// In nanoseconds, but only good for comparing the ways of making one product. The figures are a least-squares fit
     /// to every way of making real models' layers on an H100.
-    fn cost(self, size: Size, splits: usize, multiprocessors: usize) -> f64 {
+    fn cost(self, size: Size, splits: usize, card: &Card) -> f64 {
+        let (multiprocessors, residents) = (card.multiprocessors as usize, self.residents(card) as f64);
         let load = (self.tiles(size) * splits) as f64 / multiprocessors as f64;
-        // Each multiprocessor holds two blocks.
-        let (busiest, waves) = (load.ceil(), (load / 2.0).ceil());
+        let (busiest, waves) = (load.ceil(), (load / residents).ceil());
         let steps = size.depth.div_ceil(STEP_BYTES * splits) as f64;
         let (rows, columns) = (self.rows.min(size.rows) as f64, self.columns as f64);
         // Too few blocks cannot keep the memory busy.
@@ -110,7 +134,7 @@ impl Shape {
             // A second block on a multiprocessor would take the room in which the next launch starts early.
             return weight_steps / load.min(1.0) + 550.0 * waves + 1.2 * busiest * steps * (rows + columns);
         }
-        let streaming = 1.2 * weight_steps / load.min(1.4);
+        let streaming = 1.2 * weight_steps / load.min(1.4).min(residents);
         let waiting = waves * (1800.0 + 500.0 * steps / (self.stages - 1) as f64);
         let joining = if splits > 1 { 220.0 + 0.07 * busiest * rows * columns } else { 0.0 };
         // Large clusters do not all fit a card that is nearly full.
@@ -121,7 +145,7 @@ impl Shape {
 
 impl Tiling {
     /// `is_plain` says that the product has no taps, and suits a skinny kernel in every way but perhaps its size.
-    pub fn choose(dtype: Dtype, size: Size, is_plain: bool, multiprocessors: usize) -> Result<Self> {
+    pub fn choose(dtype: Dtype, size: Size, is_plain: bool, card: &Card) -> Result<Self> {
         let staged = kernels_for(dtype).filter(|(.., shape)| !shape.is_skinny());
         let narrowest = staged.map(|(.., shape)| shape.columns).min().unwrap_or(0);
         let suits = |&((.., shape), splits): &(Kernel, usize)| {
@@ -133,10 +157,11 @@ impl Tiling {
             if shape.columns > narrowest.max(2 * size.columns) {
                 return false;
             }
-            let has_room = shape.tiles(size) * splits <= 2 * multiprocessors;
+            let has_room =
+                shape.tiles(size) * splits <= shape.residents(card) * card.multiprocessors as usize;
             splits == 1 || has_room && size.depth / STEP_BYTES / splits >= LEAST_STEPS
         };
-        let cost = |&((.., shape), splits): &(Kernel, usize)| shape.cost(size, splits, multiprocessors);
+        let cost = |&((.., shape), splits): &(Kernel, usize)| shape.cost(size, splits, card);
         let choices = kernels_for(dtype).flat_map(|kernel| SPLITS.map(|splits| (kernel, splits)));
         let best = choices.filter(suits).min_by(|one, other| cost(one).total_cmp(&cost(other)));
         let (kernel, splits) = best.with_context(|| format!("weights cannot be {dtype:?}"))?;
@@ -144,11 +169,11 @@ impl Tiling {
     }
 
     /// With one of this type's kernels, however ill it suits. The product must be plain.
-    pub fn nth(index: usize, dtype: Dtype, size: Size, multiprocessors: usize) -> Option<Self> {
+    pub fn nth(index: usize, dtype: Dtype, size: Size, card: &Card) -> Option<Self> {
         let fits = |&(.., shape): &Kernel| !shape.is_skinny() || size.depth.is_multiple_of(SKINNY_STEP_BYTES);
         let kernel = kernels_for(dtype).nth(index).filter(fits)?;
         let is_deep = size.depth / STEP_BYTES >= 2 * kernel.2.stages;
-        let can_split = !kernel.2.is_skinny() && kernel.2.tiles(size) <= multiprocessors;
+        let can_split = !kernel.2.is_skinny() && kernel.2.tiles(size) <= card.multiprocessors as usize;
         let splits = if can_split && is_deep { 2 } else { 1 };
         Some(Self::new(kernel, size, splits))
     }
@@ -159,15 +184,13 @@ impl Tiling {
     }
 
     fn new((kernel, _, shape): Kernel, size: Size, splits: usize) -> Self {
-        // After the stages, each row has an `Origin` and a factor.
-        let shared_bytes = match shape.stages {
-            0 => 0,
-            stages => stages * (shape.rows + shape.columns) * STEP_BYTES + shape.rows * 20,
-        };
         let column_tiles = size.columns.div_ceil(shape.columns);
         Self {
             kernel,
-            grid: Grid { shared_bytes, ..Grid::new(shape.tiles(size) * splits, 32 * shape.warps) },
+            grid: Grid {
+                shared_bytes: shape.shared_bytes(),
+                ..Grid::new(shape.tiles(size) * splits, 32 * shape.warps)
+            },
             column_tiles,
             columns: column_tiles * shape.columns,
             splits,
@@ -179,10 +202,25 @@ impl Tiling {
 mod tests {
     use super::*;
 
+    fn card(multiprocessors: u32, shared_kib: u32) -> Card {
+        let (name, bandwidth, cache_bytes, is_integrated) = Default::default();
+        Card { name, bandwidth, multiprocessors, shared_bytes: shared_kib << 10, cache_bytes, is_integrated }
+    }
+
+    #[test]
+    fn a_sum_is_split_only_among_blocks_that_an_rtx_3060_holds_at_once() {
+        for rows in [40, 64, 128] {
+            let size = Size { rows, columns: 512, depth: 12_288 };
+            let tiling = Tiling::choose(Bf16, size, true, &card(28, 100)).unwrap();
+            assert!(tiling.splits > 1 && tiling.grid.blocks <= 28, "{rows} rows");
+        }
+    }
+
     #[test]
     fn real_layers_get_tiles_that_fit_them_and_fill_an_h100() {
         let choose = |dtype, [rows, columns, depth]: [usize; 3], is_plain| {
-            let tiling = Tiling::choose(dtype, Size { rows, columns, depth }, is_plain, 132).unwrap();
+            let tiling =
+                Tiling::choose(dtype, Size { rows, columns, depth }, is_plain, &card(132, 228)).unwrap();
             (tiling.kernel, tiling.grid.blocks)
         };
         // Each of these was the fastest way on the card, or about a microsecond behind it.

@@ -16,6 +16,7 @@ use super::source::Source;
 const LAYERS: usize = 12;
 const HEADS: usize = 12;
 const EPSILON: f32 = 1e-12;
+const MOST_CALLERS: usize = 1024;
 
 struct Albert {
     words: Tensor,
@@ -29,7 +30,6 @@ struct Albert {
     contract: Linear,
     layer_norm: RowFunction,
     narrow: Linear,
-    /// It has room for one sentence, since each step's keys are done with when it ends.
     pool: FixedKvPool,
 }
 
@@ -96,7 +96,9 @@ impl Albert {
         let width = widen.outputs()?;
         ensure!(width.is_multiple_of(16 * HEADS), "its text model is not Kokoro's");
         let shape = KvShape { layers: 1, key_heads: HEADS, head_width: width / HEADS };
-        let pool = FixedKvPool::new(backend, shape, Precision::F32, positions.dim(0)?, 1)?;
+        // A step's keys are done with when it ends. Only on a GPU does a slot hold memory, and it has one caller.
+        let slots = if backend.gpu().is_some() { 1 } else { MOST_CALLERS };
+        let pool = FixedKvPool::new(backend, shape, Precision::F32, positions.dim(0)?, slots)?;
         let queries = part("attention.query")?.scale_output(pool.query_scale())?;
         let convs = [
             Conv::plain(

@@ -132,7 +132,8 @@ impl Kokoro {
             None => options.precision.unwrap_or(Precision::Int8),
         };
         if backend.gpu().is_some() {
-            // The file also holds the weights that stay on the CPU, and has all in 32 bits.
+            // The file also holds the weights that stay on the CPU, and has all in 32 bits. That covers the
+            // prosody's small graphs.
             let weights = usize::try_from(found.weights.metadata()?.len())?;
             Needs {
                 weights,

@@ -299,9 +299,9 @@ fn on_a_gpu_each_sentence_is_three_graphs_in_the_memory_that_was_asked_for() {
         let before = free_bytes();
         let model = Kokoro::load("kokoro", &options).unwrap();
         let file = files::fetch("kokoro", &options).unwrap().weights.metadata().unwrap().len() as usize;
-        let (taken, weights) = (before - free_bytes(), file / size_of::<f32>() * precision.bytes());
+        let taken = before - free_bytes();
         println!("{} MB in {precision:?}", taken / 1_000_000);
-        assert!(taken < weights + decoder_steps::graph_bytes(precision));
+        assert!(taken < file + decoder_steps::graph_bytes(precision));
         model
     };
     drop(load(Precision::F32));
