@@ -10,7 +10,7 @@ CHECKPOINTS := $(TARGET)/checkpoints
 FISH_SOURCES = $(or $(FISH),$(error set FISH to a checkout of fish-speech)) $(or $(S2CPP),$(error set S2CPP to a checkout of s2.cpp))
 WITH_FISH = $(if $(FISH),$(MAKE) $(1),@echo "Skipping $(1): set FISH and S2CPP to checkouts of fish-speech and s2.cpp.")
 
-.PHONY: run build gpu-simulate kernels check-kernels check-metal gpu-bundle gpu-budget bench-gpu-host test lint clients soak crash-test fuzz bench bench-piper bench-listeners bench-sharing bench-on-demand bench-kokoro kokoro-peer parity-kokoro bench-book bench-qwen3 bench-orpheus bench-perplexity bench-fish bench-whisper bench-realtime parity parity-mimi parity-qwen3 parity-orpheus parity-fish parity-aligner quality goldens goldens-fish
+.PHONY: run build gpu-simulate kernels check-kernels check-metal gpu-bundle gpu-budget bench-gpu bench-gpu-host test lint clients soak crash-test fuzz bench bench-piper bench-listeners bench-sharing bench-on-demand bench-kokoro kokoro-peer parity-kokoro bench-book bench-qwen3 bench-orpheus bench-perplexity bench-fish bench-whisper bench-realtime parity parity-mimi parity-qwen3 parity-orpheus parity-fish parity-aligner quality goldens goldens-fish
 
 run: build
 	$(TARGET)/release/voxhall serve $(ARGS)
@@ -49,6 +49,10 @@ gpu-simulate: $(KOKORO_VOICES)
 gpu-budget: check-kernels
 	@tools/setup.sh rust
 	cargo run --locked --example gpu_budget
+
+# Kokoro, Whisper and SmolLM2 on a card, beside transformers on the same.
+bench-gpu: build $(KOKORO_VOICES) $(VENVS)/quality/installed
+	VOXHALL_KOKORO_VOICES=$(KOKORO_VOICES) $(VENVS)/quality/bin/python -m tools.bench.gpu_real_weights $(ARGS)
 
 # The server's own processor time beside a card that only waits for those estimates.
 bench-gpu-host:

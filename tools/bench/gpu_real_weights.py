@@ -46,7 +46,9 @@ def speak_whole(server: Server) -> list[Samples]:
 
 def distance(whisper: Recogniser, found: Samples, wanted: Samples) -> float:
     """Rounding in the pitch lets phases drift apart, so waveforms cannot be compared."""
-    spectra = whisper.processor([found, wanted], sampling_rate=WHISPER_RATE, return_tensors="np").input_features
+    spectra = whisper.processor(
+        [found, wanted], sampling_rate=WHISPER_RATE, return_tensors="np"
+    ).input_features
     return WHISPER_DECIBELS * float(np.abs(spectra[0] - spectra[1])[:, : len(wanted) // WHISPER_HOP].mean())
 
 

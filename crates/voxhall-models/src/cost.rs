@@ -18,6 +18,8 @@ const GPU_BYTES_PER_SECOND: f64 = 1e12;
 /// Cards' arithmetic grows about as their bandwidth does. This is low for the products alone, to allow for attention
 /// and for a codec's traffic.
 const GPU_MULTIPLY_ADDS_PER_BYTE: f64 = 50.0;
+/// What a small kernel adds to a graph, as measured on an H100.
+const LAUNCH_SECONDS: f64 = 3e-6;
 
 /// In bytes a second, or `None` on a CPU.
 fn gpu_bandwidth(backend: Backend) -> Option<f64> {
@@ -52,6 +54,12 @@ pub(crate) fn codec_cost(
     let rate = gpu_bandwidth(backend)
         .map_or(CODEC_MULTIPLY_ADDS_PER_SECOND, |bandwidth| bandwidth * GPU_MULTIPLY_ADDS_PER_BYTE);
     Cost { shared, own: multiply_adds as f64 / rate }
+}
+
+/// For a small model, a GPU's launches take far longer than reading the weights. A scheduler that did not know would
+/// see nothing to gain by batching.
+pub(crate) fn with_launches(cost: Cost, launches: usize) -> Cost {
+    Cost { shared: cost.shared + launches as f64 * LAUNCH_SECONDS, ..cost }
 }
 
 /// Of handing out samples that are already made.

@@ -97,6 +97,11 @@ impl Program {
         Ok(Self { stream, buckets, arena, _named: named, staging: Mutex::default() })
     }
 
+    /// Those of a step of the smallest size.
+    pub fn launches(&self) -> usize {
+        self.buckets.first().map_or(0, |bucket| bucket.launches.len())
+    }
+
     /// Starts a step and waits for it.
     pub fn run<T: Pod>(&self, size: usize, inputs: &[Vec<u32>], list: &[u32], len: usize) -> Result<Vec<T>> {
         self.start(size, inputs, list, len)?.wait()

@@ -14,7 +14,7 @@ use voxhall_nn::weights::Weights;
 use voxhall_nn::{Backend, Noise};
 
 use super::{Batch, Heads, Network, Prompt, Sequence, StepOps, TextTable};
-use crate::cost::pass_cost;
+use crate::cost::{pass_cost, with_launches};
 use crate::memory::Needs;
 use crate::options::LoadOptions;
 
@@ -95,7 +95,9 @@ impl<N: Network> Backbone<N> {
             draw_cost: pass_cost(backend, head_work, precision),
             graphs: None,
         };
-        Ok(Self { graphs: Graphs::of(&backbone, backend, limits)?, ..backbone })
+        let graphs = Graphs::of(&backbone, backend, limits)?;
+        let feed_cost = with_launches(backbone.feed_cost, graphs.as_ref().map_or(0, Graphs::launches));
+        Ok(Self { graphs, feed_cost, ..backbone })
     }
 
     /// The numbers in a row.

@@ -55,6 +55,10 @@ impl CodecGraphs {
         Ok(graphs.map(|graphs| Self { graphs, histories, sides, slots, most_rows: limits.rows, delay }))
     }
 
+    pub fn launches(&self) -> usize {
+        self.graphs.launches()
+    }
+
     pub fn vacancies(&self) -> usize {
         self.slots.free()
     }

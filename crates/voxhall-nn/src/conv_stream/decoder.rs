@@ -85,6 +85,11 @@ impl CodecDecoder {
         })
     }
 
+    /// The kernels that a pass launches on a GPU.
+    pub fn launches(&self) -> usize {
+        self.cuda.as_ref().map_or(0, CodecGraphs::launches)
+    }
+
     /// The codes in a frame.
     pub fn frame_codes(&self) -> usize {
         self.input.layout.iter().max().map_or(0, |last| last + 1)

@@ -69,6 +69,11 @@ impl<B: 'static> Graphs<B> {
         Ok(Some(Self { program, feeds }))
     }
 
+    /// The kernels that a step launches.
+    pub fn launches(&self) -> usize {
+        self.program.launches()
+    }
+
     /// The batch has so many rows, and `len` values of the result are wanted.
     pub fn run<T: Pod>(&self, batch: &B, rows: usize, len: usize) -> Result<Vec<T>> {
         self.start(batch, rows, len)?.wait()

@@ -14,7 +14,7 @@ use voxhall_nn::transformer::Features;
 use voxhall_nn::weights::{Listing, Manifest, Weights};
 
 use super::{Codec, OnDemand};
-use crate::cost::codec_cost;
+use crate::cost::{codec_cost, with_launches};
 pub(crate) use encoder::Encoder;
 pub(crate) use {dac::Dac, firefly::Firefly};
 
@@ -70,15 +70,16 @@ impl Design {
             Self::Firefly(sizes) => (sizes.load(weights, streams)?, Precision::F32),
             Self::Dac(sizes) => (sizes.load(weights, streams)?, weights.precision),
         };
+        let frame_cost = codec_cost(
+            weights.backend,
+            decoder.graph.weight_count(),
+            decoder.graph.multiply_adds(),
+            precision,
+        );
         let step_work = encoder.step_frames * encoder.graph.multiply_adds();
         Ok(Codec {
             info: CodecInfo { sample_rate: RATE, frame: FRAME, codebooks: self.codebooks() },
-            decode_cost: codec_cost(
-                weights.backend,
-                decoder.graph.weight_count(),
-                decoder.graph.multiply_adds(),
-                precision,
-            ),
+            decode_cost: with_launches(frame_cost, decoder.launches()),
             encode_cost: codec_cost(
                 weights.backend.host(),
                 encoder.graph.weight_count(),

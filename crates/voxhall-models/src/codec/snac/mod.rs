@@ -15,7 +15,7 @@ use voxhall_nn::layers::{Conv, Depthwise, Fused, Snake};
 use voxhall_nn::weights::{Checkpoint, Weights};
 
 use super::{Codec, OnDemand};
-use crate::cost::pass_cost;
+use crate::cost::{pass_cost, with_launches};
 use crate::options::LoadOptions;
 use crate::source::files::Files;
 pub(crate) use config::Config;
@@ -64,8 +64,11 @@ pub(crate) fn load(checkpoint: Checkpoint, config: Config, options: &LoadOptions
     let codebooks = vec![config.codebook_size; FRAME_CODES];
     Ok(Codec {
         info: CodecInfo { sample_rate: config.sampling_rate, frame: config.frame(), codebooks },
+        decode_cost: with_launches(
+            Cost { shared, ..pass_cost(backend, frame_work, Precision::F32) },
+            decoder.launches(),
+        ),
         decoder,
-        decode_cost: Cost { shared, ..pass_cost(backend, frame_work, Precision::F32) },
         encode_cost: Cost {
             shared: 0.0,
             ..pass_cost(backend.host(), Encoder::STEP_FRAMES * frame_work, Precision::F32)

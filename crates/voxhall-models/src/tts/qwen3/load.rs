@@ -15,7 +15,7 @@ use super::speaker::{MEL, SpeakerEncoder, SpeakerEncoding};
 use super::{Qwen3, decoder, manifest};
 use crate::autoregressive::{Backbone, BackboneParts, SpeechDriver, TextTable, kv_pages, resampled};
 use crate::codec::{Codec, OnDemand};
-use crate::cost::{codec_cost, unshared};
+use crate::cost::{codec_cost, unshared, with_launches};
 use crate::memory::{Needs, TOKEN_GRAPH_BYTES};
 use crate::options::LoadOptions;
 use crate::source::files::Files;
@@ -112,7 +112,7 @@ fn load_codec(checkpoint: Checkpoint, config: CodecConfig, options: &LoadOptions
     let codebooks = vec![config.decoder.codebook_size; CODEBOOKS];
     Ok(Codec {
         info: CodecInfo { sample_rate: config.output_sample_rate, frame: decoder.graph.rate(), codebooks },
-        decode_cost: cost(backend, 1),
+        decode_cost: with_launches(cost(backend, 1), decoder.launches()),
         encode_cost: unshared(cost(backend.host(), STEP_FRAMES)),
         decoder,
         encoder: OnDemand::new(move || {

@@ -4,7 +4,7 @@ use candle_core::{Device, Tensor};
 use voxhall_engine::{Chat, Message, Role};
 use voxhall_nn::backend::HOST_READS;
 use voxhall_nn::read_back;
-use voxhall_nn::testing::simulator;
+use voxhall_nn::testing::{Ratings, TimedCard, simulator, timed_backend};
 
 use super::*;
 use crate::autoregressive::Network;
@@ -84,6 +84,15 @@ fn a_gpu_makes_one_round_trip_for_a_step_or_a_chunk() {
     let load =
         |backend| load(folder.path(), &LoadOptions { frames: Some(9), ..settings(backend, Precision::Bf16) });
     assert_one_round_trip(load, |model, seed| open(model, &request(seed as u64), None));
+}
+
+#[test]
+fn on_a_gpu_a_second_streams_chunk_costs_less_than_a_pass_of_its_own() {
+    let backend = timed_backend(&TimedCard::in_simulated_time(Ratings::H100, 0));
+    let options = LoadOptions { random_weights: true, ..settings(backend, Precision::Bf16) };
+    let cost = load(Path::new("fish-speech-1.5"), &options).codec.decode_cost;
+    // On an H100, a pass takes 0.6 ms and each frame 0.03 ms more.
+    assert!(cost.shared > 10.0 * cost.own && cost.shared < 1e-3, "{cost:?}");
 }
 
 #[test]
