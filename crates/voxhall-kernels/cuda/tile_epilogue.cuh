@@ -82,6 +82,7 @@ struct TileEpilogue {
             for (u32 at = 0; at < STRIP; at++) {
                 u32 own = above + at * ROWS_AT_ONCE + OwnTile::own_row(), row = first_row + own;
                 bool has_values = own < own_rows;
+                // A thread with no row reads another's, to save a branch, and drops what it finds.
                 Four x = sums(min(own, rows - 1));
                 if constexpr (DTYPE == I8) x = x * terms.steps;
                 x = x + terms.bias + residuals.rows[at].widened();

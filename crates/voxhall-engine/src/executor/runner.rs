@@ -1,21 +1,17 @@
 //! Starts a worker's jobs, and feeds them their input.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::TrySendError;
 
 use tokio::sync::mpsc;
 
 use super::worker_job::{Piece, Terms, WorkerJob};
-use super::{Arrival, Executors, Preprocessor, worker_count};
+use super::{Arrival, Executors, Preprocessor};
 use crate::api::error::contain;
 use crate::api::{Error, Reply};
 use crate::model::{Device, Placement, WorkerLoader};
 use crate::scheduler::{Clock, Target};
 use crate::sync::WakeOnDrop;
-
-/// A GPU transcribes a clip in less time than one core takes to find its speech and its spectrum.
-const WORKERS_PER_PREPROCESSOR: usize = 2;
 
 pub(crate) struct Runner<Input, Output> {
     /// One for each device. A job goes to the least loaded.
@@ -23,11 +19,9 @@ pub(crate) struct Runner<Input, Output> {
     /// For a worker that found no room on its device.
     on_cpu: Arc<Target>,
     executors: Arc<Executors>,
-    /// Each has one thread, and a job keeps to one, so its pieces stay in order. Jobs take them in turn.
-    preprocessors: Vec<Preprocessor>,
-    /// Long inputs have their own, so that no other waits for one.
-    long_preprocessors: Vec<Preprocessor>,
-    jobs_opened: AtomicUsize,
+    /// Long inputs have a thread of their own, so that no other waits for one.
+    preprocessor: Preprocessor,
+    long_preprocessor: Preprocessor,
 }
 
 /// Dropping it ends a job's input.
@@ -35,7 +29,6 @@ pub(crate) struct InputStream<Input, Output> {
     runner: Arc<Runner<Input, Output>>,
     replica: usize,
     is_long: bool,
-    preprocessor: usize,
     pieces: mpsc::Sender<Result<Piece<Input, Output>, Error>>,
     _waker: WakeOnDrop,
 }
@@ -45,15 +38,12 @@ impl<Input: Send + 'static, Output: Send + 'static> Runner<Input, Output> {
         replicas: Vec<(WorkerLoader<Input, Output>, Device)>,
         executors: &Arc<Executors>,
     ) -> Arc<Self> {
-        let threads = worker_count().div_ceil(WORKERS_PER_PREPROCESSOR);
-        let preprocessors = || (0..threads).map(|_| Preprocessor::new(1)).collect();
         Arc::new(Self {
             replicas: replicas.into_iter().map(|(loader, device)| (loader, Target::new(&device))).collect(),
             on_cpu: Target::new(&Device::CPU),
             executors: executors.clone(),
-            preprocessors: preprocessors(),
-            long_preprocessors: preprocessors(),
-            jobs_opened: AtomicUsize::new(0),
+            preprocessor: Preprocessor::new(1),
+            long_preprocessor: Preprocessor::new(1),
         })
     }
 
@@ -85,18 +75,7 @@ impl<Input: Send + 'static, Output: Send + 'static> Runner<Input, Output> {
         let (job, pieces, reply) = WorkerJob::new(self.target(replica).clone(), terms, &self.executors);
         self.executors.submit(Box::new(job), Arrival::Parked);
         let _waker = WakeOnDrop(self.executors.waker.clone());
-        let preprocessor = self.jobs_opened.fetch_add(1, Ordering::Relaxed) % self.preprocessors.len();
-        (
-            InputStream {
-                runner: self.clone(),
-                replica,
-                is_long: terms.is_long,
-                preprocessor,
-                pieces,
-                _waker,
-            },
-            reply,
-        )
+        (InputStream { runner: self.clone(), replica, is_long: terms.is_long, pieces, _waker }, reply)
     }
 
     /// For an input that is all here.
@@ -130,8 +109,8 @@ impl<Input: Send + 'static, Output: Send + 'static> InputStream<Input, Output> {
                 place.send(contain(prepare));
             }
         };
-        let Runner { preprocessors, long_preprocessors, .. } = &*self.runner;
-        let preprocessor = &if self.is_long { long_preprocessors } else { preprocessors }[self.preprocessor];
+        let preprocessor =
+            if self.is_long { &self.runner.long_preprocessor } else { &self.runner.preprocessor };
         preprocessor.queue(&self.runner.executors).try_send(Box::new(preparation)).map_err(
             |error| match error {
                 TrySendError::Full(_) => Error::Busy,

@@ -230,7 +230,7 @@ fn no_word_is_lost_repeated_or_reordered() {
 /// Quadratic work on a megabyte would take hours, so this needs no clock.
 #[test]
 fn a_megabyte_of_anything_is_read_to_its_end() {
-    for unit in ["a", "语", "7", "[", "<a", "a.", "*", "😀", "\n", "](", "&", "<break/>", "<style>"] {
+    let read = |unit: &str| {
         let text = unit.repeat((1 << 20) / unit.len()) + "\n\nMarmalade.";
         let mut segmenter = Segmenter::open("", english());
         for piece in text.split_inclusive(|_| true).collect::<Vec<_>>().chunks(4096) {
@@ -242,7 +242,13 @@ fn a_megabyte_of_anything_is_read_to_its_end() {
             matches!(segmenter.last(), Some(Ok(Piece::Speech(end))) if end.text == "Marmalade."),
             "{unit}"
         );
-    }
+    };
+    // This test outlasts the rest of its crate's, which would leave the other cores idle.
+    std::thread::scope(|scope| {
+        for unit in ["a", "语", "7", "[", "<a", "a.", "*", "😀", "\n", "](", "&", "<break/>", "<style>"] {
+            scope.spawn(move || read(unit));
+        }
+    });
 }
 
 #[test]
