@@ -4,12 +4,14 @@
 use std::path::Path;
 
 use voxhall_audio::agreement;
+use voxhall_engine::model::Model;
 use voxhall_engine::{
     Answer, Chat, Engine, Event, Limits, Message, Request, Role, Transcript, TranscriptionRequest,
 };
 use voxhall_nn::testing::checked_simulator;
 use voxhall_text::word_errors;
 
+use crate::asr::whisper::Whisper;
 use crate::testing::{SMOLLM, SmolLmGolden, kokoro_voices};
 use crate::{Backend, LoadOptions, ModelKind, Precision, load_as};
 
@@ -67,9 +69,16 @@ fn recording() -> (Vec<f32>, &'static str) {
 #[ignore = "run by `make gpu-simulate`"]
 fn whisper_transcribes_speech_and_times_its_words() {
     let (samples, text) = recording();
-    let [heard, wanted] = [on_simulator, exact_on_cpu].map(|load| {
-        transcribe(&load(ModelKind::Recogniser, "whisper-tiny"), &samples, TranscriptionRequest::RATE)
-    });
+    let options = LoadOptions { precision: Some(Precision::F32), ..LoadOptions::default() };
+    let mut exact = Whisper::load("whisper-tiny", &options).unwrap();
+    // A GPU reads whole windows.
+    exact.shortens_windows = false;
+    let exact = Model::recogniser("whisper-tiny", exact.placement.clone(), exact);
+    let engines = [
+        on_simulator(ModelKind::Recogniser, "whisper-tiny"),
+        Engine::start(vec![exact], Limits::default()).unwrap(),
+    ];
+    let [heard, wanted] = engines.map(|engine| transcribe(&engine, &samples, TranscriptionRequest::RATE));
     let shifts = heard.words.iter().zip(&wanted.words).flat_map(|(found, wanted)| {
         [found.time.start - wanted.time.start, found.time.end - wanted.time.end].map(f64::abs)
     });

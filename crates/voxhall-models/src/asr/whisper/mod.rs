@@ -66,8 +66,8 @@ pub(crate) struct Whisper {
     lane_seconds: f64,
     alignment_lead: isize,
     can_translate: bool,
-    /// Tests turn this off, to compare with transformers.
-    shortens_windows: bool,
+    /// Tests turn this off, to compare with transformers or with a GPU.
+    pub shortens_windows: bool,
 }
 
 /// `name` is a short name such as `whisper-base`, a repository or a folder.
