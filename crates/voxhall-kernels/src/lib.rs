@@ -22,6 +22,7 @@ mod moments;
 mod paged;
 mod quant;
 mod rowwise;
+mod storage;
 mod team;
 mod vector;
 

@@ -16,6 +16,9 @@ mod winograd;
 
 use std::ops::Range;
 
+use bytemuck::{Pod, Zeroable};
+
+use crate::storage::Storage;
 use crate::vector::{LINE, narrow_pair};
 use crate::{Activation, Channelwise, Cpu, Moments, team};
 use epilogue::Output;
@@ -27,7 +30,7 @@ const FEWEST_ROUNDED: usize = 32;
 const FEWEST_ROUNDED_PRODUCTS: usize = 256;
 
 /// Input channels are handled in blocks of one line.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
 struct Line([f32; LINE]);
 
@@ -130,7 +133,7 @@ pub struct PackedConv {
     method: Method,
     /// `[panel][point][input block][tap][input in block][column]`. The direct method has one point, and
     /// Winograd's has a tap for each part.
-    weights: Vec<Line>,
+    weights: Storage<Line>,
     /// Whether they are instead in 16-bit integers.
     is_rounded: bool,
 }
@@ -165,11 +168,9 @@ impl PackedConv {
         if Self::can_round(self.cpu, &self.spec) && !self.is_rounded && !matches!(self.method, Method::Narrow)
         {
             let ((points, taps), blocks) = (self.points_and_taps(), self.spec.input_blocks());
-            let mut weights =
-                vec![
-                    Line([0.0; LINE]);
-                    self.panels() * points * tile::rounded_lines(blocks, taps, self.cpu.vector_len())
-                ];
+            let mut weights = Storage::zeroed(
+                self.panels() * points * tile::rounded_lines(blocks, taps, self.cpu.vector_len()),
+            );
             let mut parts: Vec<_> = self
                 .weights
                 .chunks(self.panel_lines() / points)
@@ -194,7 +195,7 @@ impl PackedConv {
             "empty convolution"
         );
         assert!(!spec.gated || spec.outputs.is_multiple_of(2), "a gate needs two equal halves");
-        let conv = Self { cpu, spec, method, weights: Vec::new(), is_rounded: false };
+        let conv = Self { cpu, spec, method, weights: Storage::zeroed(0), is_rounded: false };
         Self { weights: conv.pack(weight), ..conv }
     }
 
@@ -256,7 +257,7 @@ impl PackedConv {
     }
 
     /// Lays out `weight(output, input, tap)`.
-    fn pack(&self, weight: impl Fn(usize, usize, usize) -> f32 + Sync) -> Vec<Line> {
+    fn pack(&self, weight: impl Fn(usize, usize, usize) -> f32 + Sync) -> Storage<Line> {
         let ((points, taps), words) = (self.points_and_taps(), self.panel_columns());
         let filters: Vec<_> = match self.method {
             Method::Winograd(shape) => {
@@ -264,7 +265,7 @@ impl PackedConv {
             }
             Method::Direct | Method::Narrow => Vec::new(),
         };
-        let mut weights = vec![Line([0.0; LINE]); self.panels() * self.panel_lines()];
+        let mut weights = Storage::<Line>::zeroed(self.panels() * self.panel_lines());
         team::for_each(&mut weights.chunks_mut(self.panel_lines()).collect::<Vec<_>>(), |panel, lines| {
             let columns = 0..2 * self.cpu.vector_len();
             let outputs: Vec<_> = columns.filter_map(|at| Some((at, self.output_at(panel, at)?))).collect();

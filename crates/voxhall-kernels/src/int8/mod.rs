@@ -17,8 +17,10 @@ mod tile;
 use std::mem::MaybeUninit;
 use std::sync::atomic::{AtomicPtr, Ordering};
 
+use bytemuck::{Pod, Zeroable};
 use half::bf16;
 
+use crate::storage::Storage;
 use crate::vector::LINE;
 use crate::{Cpu, team};
 use dot::Unit;
@@ -36,7 +38,7 @@ const MOST_SPIKES: usize = 8;
 #[repr(C, align(16))]
 struct Block([i8; LINE]);
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
 struct Line([[i8; QUAD]; LINE]);
 
@@ -49,7 +51,7 @@ pub struct Int8Matrix {
     /// The same, or empty.
     bias: Vec<f32>,
     /// `[panel][quad of inputs][column]`.
-    weights: Vec<Line>,
+    weights: Storage<Line>,
     /// `[input][output]`, or empty. See [`Self::with_exact_spikes`].
     columns: Vec<bf16>,
 }
@@ -71,7 +73,7 @@ impl Int8Matrix {
         assert!((1..=MAX_INPUTS).contains(&inputs) && weights.len().is_multiple_of(inputs));
         let (outputs, columns, blocks) = (weights.len() / inputs, unit.columns(), inputs.div_ceil(LINE));
         let panel_lines = blocks * columns / QUAD;
-        let mut packed = vec![Line([[0; QUAD]; LINE]); outputs.div_ceil(columns) * panel_lines];
+        let mut packed = Storage::<Line>::zeroed(outputs.div_ceil(columns) * panel_lines);
         let mut scales = vec![0.0; outputs];
         let mut panels: Vec<_> = packed.chunks_mut(panel_lines).zip(scales.chunks_mut(columns)).collect();
         team::for_each(&mut panels, |panel, (lines, scales)| {

@@ -11,6 +11,9 @@ mod round;
 #[cfg(test)]
 mod tests;
 
+use bytemuck::{Pod, Zeroable};
+
+use crate::storage::Storage;
 use crate::vector::LINE;
 use crate::{Cpu, team};
 pub use kind::QuantKind;
@@ -25,14 +28,9 @@ const QUADS: usize = GROUP / 4;
 /// The groups that one task rounds: some microseconds of work.
 const TASK_GROUPS: usize = 256;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C, align(64))]
 struct Line([i32; LINE]);
-
-// SAFETY: It is nothing but integers, which fill its alignment.
-unsafe impl bytemuck::Zeroable for Line {}
-// SAFETY: As above.
-unsafe impl bytemuck::Pod for Line {}
 
 pub struct QuantMatrix {
     cpu: Cpu,
@@ -41,7 +39,7 @@ pub struct QuantMatrix {
     /// For each vector of outputs: its kind, and its first word.
     panels: Vec<(QuantKind, usize)>,
     /// `[panel][block][word][lane]`.
-    lines: Vec<Line>,
+    lines: Storage<Line>,
 }
 
 impl QuantMatrix {
@@ -63,7 +61,7 @@ impl QuantMatrix {
         };
         let panels: Vec<_> = rows.chunks(lanes).map(place).collect();
 
-        let mut lines = vec![Line([0; LINE]); len / LINE];
+        let mut lines = Storage::<Line>::zeroed(len / LINE);
         let mut rest = &mut lines[..];
         let mut parts: Vec<_> =
             panels.iter().filter_map(|&(kind, _)| rest.split_off_mut(..panel_words(kind) / LINE)).collect();
