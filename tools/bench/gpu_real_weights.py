@@ -15,10 +15,9 @@ import torch
 from openai import OpenAI
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from tools.shared.harness import Samples, Server, bench_server, serving, to_wav, voxhall
+from tools.shared.harness import SMOLLM, Samples, Server, bench_server, serving, to_wav, voxhall
 from tools.shared.intelligibility import TEXTS, WHISPER, WHISPER_RATE, Recogniser, resample, stream, words
 
-CHAT = "HuggingFaceTB/SmolLM2-135M-Instruct"
 QUESTION = [{"role": "user", "content": "Tell me a long story about a lighthouse keeper."}]
 ANSWER_TOKENS = 100
 KOKORO_RATE = 24_000
@@ -83,12 +82,12 @@ def measure_whisper(client: OpenAI, peer: Recogniser, clips: list[Samples], roun
 
 
 def measure_chat(client: OpenAI, rounds: int) -> None:
-    tokenizer = AutoTokenizer.from_pretrained(CHAT)
-    peer = AutoModelForCausalLM.from_pretrained(CHAT, dtype=torch.bfloat16).to("cuda")
+    tokenizer = AutoTokenizer.from_pretrained(SMOLLM)
+    peer = AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.bfloat16).to("cuda")
 
     def ours(_: int) -> str:
         answer = client.chat.completions.create(
-            model=CHAT, messages=QUESTION, temperature=0, max_completion_tokens=ANSWER_TOKENS
+            model=SMOLLM, messages=QUESTION, temperature=0, max_completion_tokens=ANSWER_TOKENS
         )
         assert answer.usage.completion_tokens == ANSWER_TOKENS
         return str(answer.choices[0].message.content)
@@ -122,7 +121,7 @@ def main() -> None:
         exact = speak_whole(server)
     with serving([*kokoro, "--device", "cpu"]) as server:
         measure_kokoro(server, "on the CPU", rounds)
-    with serving([*kokoro, "--device", "cuda", "--asr-model", WHISPER, "--chat-model", CHAT]) as server:
+    with serving([*kokoro, "--device", "cuda", "--asr-model", WHISPER, "--chat-model", SMOLLM]) as server:
         takes = speak_whole(server)
         distances = map(partial(distance, peer), takes, exact)
         report("Kokoro on the card: mean distance of log-mel from f32 on the CPU, dB", distances)

@@ -15,7 +15,7 @@ from statistics import median
 from threading import Event
 from typing import Any
 
-from tools.shared.harness import BINARY, DEFAULT_VOICE, Server, sentences, serving, voxhall
+from tools.shared.harness import BINARY, DEFAULT_VOICE, Server, sentences, serving, spread, voxhall
 
 BYTES_PER_SECOND = 2 * 24_000
 LONGEST_DRY_SECONDS = 0.02
@@ -77,10 +77,6 @@ def cycle(server: Server) -> tuple[float, ...]:
         time.sleep(0.2)
     time.sleep(1)
     return spoken - start, heard - spoken, *megabytes(server)
-
-
-def spread(values: list[float], digits: int) -> str:
-    return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
 def main() -> None:

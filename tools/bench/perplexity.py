@@ -9,10 +9,9 @@ import llama_cpp
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from tools.shared.harness import ROOT
+from tools.shared.harness import ROOT, SMOLLM
 from tools.shared.weights import orpheus_checkpoint as checkpoint
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TEXTS = ["crates/voxhall/src/bench/sentences.txt", "LICENSE-APACHE"]
 CONTEXT = 512
 
@@ -28,8 +27,8 @@ def perplexity(path: Path, tokens: list[int]) -> float:
 
 
 if __name__ == "__main__":
-    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
-    tokenizer = AutoTokenizer.from_pretrained(MODEL).backend_tokenizer
+    model = AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.float32)
+    tokenizer = AutoTokenizer.from_pretrained(SMOLLM).backend_tokenizer
     tokens = tokenizer.encode(
         "".join((ROOT / name).read_text() for name in TEXTS), add_special_tokens=False
     ).ids

@@ -16,12 +16,11 @@ from websockets.asyncio.client import connect
 from tools.bench import realtime_peer
 from tools.shared.caller import Caller, record
 from tools.shared.chat_server import chat_server
-from tools.shared.harness import DEFAULT_VOICE, serving, socket_url, voxhall
+from tools.shared.harness import DEFAULT_VOICE, SMOLLM, serving, socket_url, voxhall
 
 SILENCE_MS = 500
 MANY = 8
 ROUNDS = 3
-SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 TURNS = [
     "Turn on the kitchen light.",
     "Set a timer for ten minutes.",

@@ -19,7 +19,16 @@ import numpy as np
 from websockets.sync.client import ClientConnection, connect
 
 from tools.shared.cloning import PATIENCE_SECONDS, ask, send, small_checkpoint, upload
-from tools.shared.harness import DEFAULT_VOICE, Server, free_port, from_pcm, sentences, serving, voxhall
+from tools.shared.harness import (
+    DEFAULT_VOICE,
+    Server,
+    free_port,
+    from_pcm,
+    sentences,
+    serving,
+    spread,
+    voxhall,
+)
 
 SPEECH = "/v1/audio/speech"
 AUDIBLE = 0.01
@@ -78,10 +87,6 @@ def wait_beside(port: int, *sizes: int) -> float:
             waits.append(first_audio_ms(port))
             time.sleep(0.25)
     return median(waits)
-
-
-def spread(values: list[float], digits: int) -> str:
-    return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
 def measure_waits(rounds: int) -> None:

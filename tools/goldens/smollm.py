@@ -7,9 +7,8 @@ import json
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from tools.shared.harness import ROOT
+from tools.shared.harness import ROOT, SMOLLM
 
-MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 NEW_TOKENS = 32
 QUESTIONS = [
     "Hello!",
@@ -24,8 +23,8 @@ QUESTIONS = [
 ]
 
 if __name__ == "__main__":
-    tokenizer = AutoTokenizer.from_pretrained(MODEL)
-    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32)
+    tokenizer = AutoTokenizer.from_pretrained(SMOLLM)
+    model = AutoModelForCausalLM.from_pretrained(SMOLLM, dtype=torch.float32)
     cases = []
     for question in QUESTIONS:
         chat = [{"role": "user", "content": question}]

@@ -17,6 +17,7 @@ from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median
 from typing import Any
 
 import numpy as np
@@ -33,6 +34,7 @@ os.environ.setdefault("VOXHALL_DEVICE", "cpu")
 INTEGER_SPEEDUP = 4
 DEFAULT_VOICE = "en_US-ljspeech-medium"
 HIGH_VOICE = "en_GB-cori-high"
+SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 START_TIMEOUT_SECONDS = 300
 
 
@@ -152,6 +154,10 @@ def speed_limit(streams: int, weights: float, codec_multiply_adds: float, frames
     multiplying = streams * weights / (INTEGER_SPEEDUP * rates["multiply_adds"])
     codec = streams * codec_multiply_adds / rates["multiply_adds"]
     return streams / frames_per_second / (max(reading, multiplying) + codec)
+
+
+def spread(values: list[float], digits: int) -> str:
+    return f"{median(values):.{digits}f} ({min(values):.{digits}f} to {max(values):.{digits}f})"
 
 
 def in_new_process(function: Any, *arguments: Any, **settings: Any) -> Any:
