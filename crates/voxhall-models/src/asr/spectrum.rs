@@ -19,15 +19,20 @@ pub(super) fn levelled(samples: &[f32]) -> impl Iterator<Item = f32> {
     samples.iter().map(move |x| x * gain)
 }
 
-/// `[frames][bands]`, and the value that silence has in it.
-pub(super) fn log_mel(samples: &[f32], bands: usize) -> Result<(Vec<f32>, f32)> {
+/// `[frames][bands]`.
+pub(super) fn mel_powers(samples: &[f32], bands: usize) -> Result<Vec<f32>> {
     let mel = Mel { sample_rate: TranscriptionRequest::RATE, window: TAPER, hop: HOP, bands };
     let mut spectrum = mel.filter(samples, TAPER / 2, |power| power)?;
     spectrum.truncate(samples.len() / HOP * bands);
     spectrum.shrink_to_fit();
+    Ok(spectrum)
+}
+
+/// Those powers as a recogniser takes them, and the value that silence has there.
+pub(super) fn log_mel(mut spectrum: Vec<f32>) -> (Vec<f32>, f32) {
     spectrum.iter_mut().for_each(|power| *power = power.max(1e-10).log10());
     let floor = spectrum.iter().fold(-10.0 + RANGE, |peak: f32, &x| peak.max(x)) - RANGE;
     let level = |x: f32| (x.max(floor) + 4.0) / 4.0;
     spectrum.iter_mut().for_each(|x| *x = level(*x));
-    Ok((spectrum, level(floor)))
+    (spectrum, level(floor))
 }

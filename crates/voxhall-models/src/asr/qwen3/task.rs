@@ -13,7 +13,7 @@ use super::config::BANDS;
 use super::recogniser::{Question, Recogniser};
 use super::thinker::{Pass, Stage, Thinker};
 use crate::asr::request::take_samples;
-use crate::asr::spectrum::{levelled, log_mel};
+use crate::asr::spectrum::{levelled, log_mel, mel_powers};
 use crate::asr::speech::{self, FRAMES_PER_SECOND, HOP};
 
 /// In frames. Longer ones would cost more for each word, and batch less.
@@ -74,7 +74,7 @@ enum State {
 pub(super) fn spectrum(samples: &[f32]) -> Result<Arc<[f32]>> {
     let mut samples: Vec<_> = levelled(samples).collect();
     samples.resize(samples.len().max(LEAST_SAMPLES), 0.0);
-    Ok(log_mel(&samples, BANDS)?.0.into())
+    Ok(log_mel(mel_powers(&samples, BANDS)?).0.into())
 }
 
 impl Task {

@@ -4,6 +4,7 @@ mod alignment;
 mod config;
 mod decoder;
 mod decoder_steps;
+mod denoise;
 mod encoder;
 mod encoder_steps;
 mod fallback;

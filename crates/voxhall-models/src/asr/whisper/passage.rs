@@ -6,7 +6,8 @@ use std::ops::Range;
 use anyhow::Result;
 
 use super::config::POSITIONS;
-use crate::asr::spectrum::{TAPER, levelled, log_mel};
+use super::denoise::suppress_noise;
+use crate::asr::spectrum::{TAPER, levelled, log_mel, mel_powers};
 use crate::asr::speech::{FRAMES_PER_SECOND, Frame, HOP, divide, quietest};
 
 pub(super) const WINDOW_FRAMES: usize = 2 * POSITIONS;
@@ -43,7 +44,9 @@ impl Passage {
             repeat_n(0.0, lead_in * HOP).chain(levelled(&samples[span.start * HOP..end])).collect();
         samples.resize((samples.len() + 2 * TAPER).min(WINDOW_FRAMES * HOP), 0.0);
 
-        let (spectrum, padding) = log_mel(&samples, bands)?;
+        let mut powers = mel_powers(&samples, bands)?;
+        suppress_noise(&mut powers, bands);
+        let (spectrum, padding) = log_mel(powers);
         let start = span.start as isize - lead_in as isize;
         let frames = repeat_n(Frame::default(), lead_in).chain(frames[span].iter().copied()).collect();
         Ok(Self { start, frames, bands, spectrum, padding })
