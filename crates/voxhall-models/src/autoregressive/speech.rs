@@ -79,7 +79,7 @@ impl<F: SpeechFamily> SpeechDriver<F> {
         info.changes_speed = false;
         info.may_stop_early = options.frames.is_none();
         if info.clones {
-            codec.encoder.get()?;
+            codec.encoder.preload()?;
         }
         Ok(Self {
             info,

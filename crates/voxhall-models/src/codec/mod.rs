@@ -4,7 +4,7 @@ pub(crate) mod fish;
 pub(crate) mod snac;
 mod worker;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock, Weak};
 
 use anyhow::Result;
 use parking_lot::Mutex;
@@ -43,21 +43,54 @@ pub(crate) struct Codec<E> {
 /// Weights that only some callers need, loaded for the first of them. A load that fails is tried again.
 pub(crate) struct OnDemand<T> {
     load: Box<dyn Fn() -> Result<T> + Send + Sync>,
-    loaded: Mutex<Option<Arc<T>>>,
+    in_use: Mutex<Weak<T>>,
+    /// `None` if they go when their last user is done.
+    kept: Option<OnceLock<Arc<T>>>,
 }
 
 impl<T> OnDemand<T> {
     pub fn new(load: impl Fn() -> Result<T> + Send + Sync + 'static) -> Self {
-        Self { load: Box::new(load), loaded: Mutex::default() }
+        Self { load: Box::new(load), in_use: Mutex::default(), kept: Some(OnceLock::new()) }
     }
 
-    pub fn loaded(weights: T) -> Self {
-        Self { load: Box::new(|| anyhow::bail!("it is loaded already")), loaded: Some(weights.into()).into() }
+    /// From now on they are in memory only while someone holds them.
+    pub fn stop_keeping(&mut self) {
+        self.kept = None;
+    }
+
+    /// Spares the first caller the wait, unless they would not be kept.
+    pub fn preload(&self) -> Result<()> {
+        self.kept.as_ref().map_or(Ok(()), |_| self.get().map(drop))
     }
 
     pub fn get(&self) -> Result<Arc<T>> {
-        let mut loaded = self.loaded.lock();
-        let weights = loaded.take().map_or_else(|| (self.load)().map(Arc::new), Ok)?;
-        Ok(loaded.insert(weights).clone())
+        let mut in_use = self.in_use.lock();
+        let weights = in_use.upgrade().map_or_else(|| (self.load)().map(Arc::new), Ok)?;
+        *in_use = Arc::downgrade(&weights);
+        if let Some(kept) = &self.kept {
+            kept.get_or_init(|| weights.clone());
+        }
+        Ok(weights)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use super::*;
+
+    #[test]
+    fn weights_that_are_not_kept_are_shared_while_held_and_then_loaded_again() {
+        let loads = AtomicUsize::new(0);
+        let mut weights = OnDemand::new(move || Ok(loads.fetch_add(1, Ordering::Relaxed)));
+        weights.preload().unwrap();
+        assert_eq!(*weights.get().unwrap(), 0);
+        weights.stop_keeping();
+        weights.preload().unwrap();
+        let held = weights.get().unwrap();
+        assert_eq!([*held, *weights.get().unwrap()], [1, 1]);
+        drop(held);
+        assert_eq!(*weights.get().unwrap(), 2);
     }
 }

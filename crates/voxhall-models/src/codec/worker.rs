@@ -25,7 +25,7 @@ struct CodecWorker<E> {
 }
 
 enum Task<E: Encoder> {
-    Encode { state: E::State, is_admitted: bool },
+    Encode { encoder: Arc<E>, state: E::State, is_admitted: bool },
     Decode { stream: Option<Box<CodecStream>>, codes: Vec<u32>, fed: usize, samples: Vec<f32> },
     Finished(Option<Coded>),
 }
@@ -86,7 +86,8 @@ impl<E: Encoder> Worker for CodecWorker<E> {
     fn prepare(&self, coding: Coding) -> Result<Task<E>, Fault> {
         Ok(match coding {
             Coding::Encode(samples) => {
-                Task::Encode { state: self.codec.encoder.get()?.start(samples)?, is_admitted: false }
+                let encoder = self.codec.encoder.get()?;
+                Task::Encode { state: encoder.start(samples)?, encoder, is_admitted: false }
             }
             Coding::Decode(codes) => {
                 Task::Decode { stream: None, codes: codes.values, fed: 0, samples: Vec::new() }
@@ -95,10 +96,10 @@ impl<E: Encoder> Worker for CodecWorker<E> {
     }
 
     fn poll(&self, task: &mut Task<E>) -> Result<Due<Coded>, Fault> {
-        let Codec { info, decoder, encoder, decode_cost, encode_cost } = &*self.codec;
+        let Codec { info, decoder, decode_cost, encode_cost, .. } = &*self.codec;
         Ok(match task {
-            Task::Encode { state, is_admitted } => {
-                *is_admitted = *is_admitted || encoder.get()?.admit(state)?;
+            Task::Encode { encoder, state, is_admitted } => {
+                *is_admitted = *is_admitted || encoder.admit(state)?;
                 if *is_admitted { Due::Step { kind: ENCODE, cost: *encode_cost } } else { Due::Crowded }
             }
             Task::Decode { stream: None, .. } if !decoder.has_room() => Due::Crowded,

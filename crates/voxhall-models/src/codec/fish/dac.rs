@@ -131,10 +131,12 @@ impl Dac {
         manifest
     }
 
-    pub(super) fn load(&self, weights: &Weights, streams: usize) -> Result<(CodecDecoder, Encoder)> {
-        let [outer, inner] = self.shapes();
-        let exact = weights.on_host().at_least(Precision::F32);
-        let levels: Vec<_> = (0..self.codebooks.len()).map(|codebook| exact.at(level(codebook))).collect();
+    fn levels<'a>(&self, weights: &Weights<'a>) -> Vec<Weights<'a>> {
+        (0..self.codebooks.len()).map(|codebook| weights.at(level(codebook))).collect()
+    }
+
+    pub(super) fn decoder(&self, weights: &Weights, streams: usize) -> Result<CodecDecoder> {
+        let ([_, inner], levels) = (self.shapes(), self.levels(weights));
         let projections = levels.iter().map(|level| level.layer("out_proj")).collect::<Result<Vec<_>>>()?;
 
         let mut graph = ConvGraph::causal(weights.backend, weights.precision, 1);
@@ -145,10 +147,11 @@ impl Dac {
         DESCRIPT.vocoder(&mut graph, &weights.at("decoder.model"), &rates, Activation::Tanh)?;
         let table =
             Embedding::new(weights.backend, levels.iter().map(|level| level.tensor("codebook.weight")))?;
-        let decoder =
-            CodecDecoder::new(CodecInput::new(table, &vec![1; levels.len()]), graph, LONGEST_PASS, streams)?;
+        CodecDecoder::new(CodecInput::new(table, &vec![1; levels.len()]), graph, LONGEST_PASS, streams)
+    }
 
-        let blocks = exact.at("encoder.block");
+    pub(super) fn encoder(&self, exact: &Weights) -> Result<Encoder> {
+        let ([outer, inner], levels, blocks) = (self.shapes(), self.levels(exact), exact.at("encoder.block"));
         let mut graph = ConvGraph::causal(exact.backend, exact.precision, FRAME);
         graph.conv(graph.last(), blocks.layer("0.conv")?, Fused::default(), &[])?;
         for (index, rate) in (1..).zip(RATES) {
@@ -162,10 +165,10 @@ impl Dac {
         graph.push_attention(&exact.at(ENCODER_TRANSFORMER), &outer, FRAMES_PER_STEP, ENCODINGS)?;
         DESCRIPT.snake(&mut graph, &blocks.at(5))?;
         graph.conv(graph.last(), blocks.layer("6.conv")?, Fused::default(), &[])?;
-        downsampler(&mut graph, &exact)?;
+        downsampler(&mut graph, exact)?;
         graph.push_attention(&exact.at("quantizer.pre_module"), &inner, FRAMES_PER_STEP, ENCODINGS)?;
         let quantiser = Quantiser::Residual(levels.iter().map(AngleQuantiser::load).collect::<Result<_>>()?);
-        Ok((decoder, Encoder { graph, quantiser, step_frames: FRAMES_PER_STEP }))
+        Ok(Encoder { graph, quantiser, step_frames: FRAMES_PER_STEP })
     }
 }
 

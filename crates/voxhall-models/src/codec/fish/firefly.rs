@@ -2,7 +2,6 @@
 
 use anyhow::{Result, ensure};
 use candle_core::{DType, Device, Tensor};
-use voxhall_nn::Precision;
 use voxhall_nn::conv_stream::blocks::{CONVNEXT_EPSILON, convnext, list_convnext, upsampler};
 use voxhall_nn::conv_stream::{CodecDecoder, CodecInput, ConvGraph};
 use voxhall_nn::layers::{Activation, Conv, Embedding, Fused, RowFunction};
@@ -87,29 +86,23 @@ impl Firefly {
         manifest
     }
 
-    pub(super) fn load(&self, weights: &Weights, streams: usize) -> Result<(CodecDecoder, Encoder)> {
-        let (backend, exact) = (weights.backend, weights.on_host().at_least(Precision::F32));
-        let groups = |backend, name: &str| {
-            let layer = |codebook| weights.at("quantizer.residual_fsq.rvqs").at(codebook).layer(name);
-            Conv::plain(
-                backend,
-                ConvWeights::diagonal(&(0..CODEBOOKS).map(layer).collect::<Result<Vec<_>>>()?)?,
-            )
-        };
+    pub(super) fn decoder(weights: &Weights, streams: usize) -> Result<CodecDecoder> {
+        let backend = weights.backend;
         let mut graph = ConvGraph::causal(backend, weights.precision, 1);
-        graph.push(groups(backend, "project_out")?, &[]);
+        graph.push(projection(weights, "project_out")?, &[]);
         upsampler(&mut graph, &weights.at("quantizer.upsample"), &STRIDES)?;
         vocoder(&mut graph, &weights.at("head"))?;
         let digits = Tensor::from_iter((0..CODES).flat_map(digits), &Device::Cpu)?.reshape((CODES, ()))?;
         let table = Embedding::new(backend, (0..CODEBOOKS).map(|_| Ok(digits.clone())))?;
-        let decoder =
-            CodecDecoder::new(CodecInput::new(table, &[1; CODEBOOKS]), graph, LONGEST_PASS, streams)?;
+        CodecDecoder::new(CodecInput::new(table, &[1; CODEBOOKS]), graph, LONGEST_PASS, streams)
+    }
 
+    pub(super) fn encoder(&self, exact: &Weights) -> Result<Encoder> {
         let mut graph = ConvGraph::causal(exact.backend, exact.precision, STRIDES.iter().product());
         self.backbone(&mut graph, &exact.at("backbone"))?;
-        downsampler(&mut graph, &exact)?;
-        let quantiser = Quantiser::Scalar(groups(exact.backend, "project_in")?);
-        Ok((decoder, Encoder { graph, quantiser, step_frames: FRAMES_PER_STEP }))
+        downsampler(&mut graph, exact)?;
+        let quantiser = Quantiser::Scalar(projection(exact, "project_in")?);
+        Ok(Encoder { graph, quantiser, step_frames: FRAMES_PER_STEP })
     }
 
     fn backbone(&self, graph: &mut ConvGraph, weights: &Weights) -> Result<()> {
@@ -128,6 +121,15 @@ impl Firefly {
         graph.push_map(norm(weights.at("norm"))?);
         Ok(())
     }
+}
+
+/// Those of all codebooks, as one layer.
+fn projection(weights: &Weights, name: &str) -> Result<Conv> {
+    let layer = |codebook| weights.at("quantizer.residual_fsq.rvqs").at(codebook).layer(name);
+    Conv::plain(
+        weights.backend,
+        ConvWeights::diagonal(&(0..CODEBOOKS).map(layer).collect::<Result<Vec<_>>>()?)?,
+    )
 }
 
 fn vocoder(graph: &mut ConvGraph, head: &Weights) -> Result<()> {

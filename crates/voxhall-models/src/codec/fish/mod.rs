@@ -7,14 +7,15 @@ mod firefly;
 use anyhow::Result;
 use voxhall_engine::CodecInfo;
 use voxhall_nn::Precision;
-use voxhall_nn::conv_stream::ConvGraph;
 use voxhall_nn::conv_stream::blocks::{convnext, list_convnext};
+use voxhall_nn::conv_stream::{CodecDecoder, ConvGraph};
 use voxhall_nn::layers::Fused;
 use voxhall_nn::transformer::Features;
-use voxhall_nn::weights::{Listing, Manifest, Weights};
+use voxhall_nn::weights::{Checkpoint, Listing, Manifest, Weights};
 
 use super::{Codec, OnDemand};
 use crate::cost::{codec_cost, with_launches};
+use crate::options::LoadOptions;
 pub(crate) use encoder::Encoder;
 pub(crate) use {dac::Dac, firefly::Firefly};
 
@@ -65,29 +66,37 @@ impl Design {
             .saturating_add(ENCODINGS * (encoding + HISTORY_BYTES))
     }
 
-    pub fn load(&self, weights: &Weights, streams: usize) -> Result<Codec<Encoder>> {
-        let ((decoder, encoder), precision) = match self {
-            Self::Firefly(sizes) => (sizes.load(weights, streams)?, Precision::F32),
-            Self::Dac(sizes) => (sizes.load(weights, streams)?, weights.precision),
-        };
-        let frame_cost = codec_cost(
-            weights.backend,
-            decoder.graph.weight_count(),
-            decoder.graph.multiply_adds(),
-            precision,
-        );
-        let step_work = encoder.step_frames * encoder.graph.multiply_adds();
+    pub fn decoder(&self, weights: &Weights, streams: usize) -> Result<CodecDecoder> {
+        match self {
+            Self::Firefly(_) => Firefly::decoder(weights, streams),
+            Self::Dac(sizes) => sizes.decoder(weights, streams),
+        }
+    }
+
+    fn encoder(&self, exact: &Weights) -> Result<Encoder> {
+        match self {
+            Self::Firefly(sizes) => sizes.encoder(exact),
+            Self::Dac(sizes) => sizes.encoder(exact),
+        }
+    }
+
+    pub fn load(self, checkpoint: Checkpoint, options: &LoadOptions) -> Result<Codec<Encoder>> {
+        let (backend, precision) = (options.backend, options.precisions()?.codec);
+        let decoder = self.decoder(&checkpoint.root(backend, precision), options.streams())?;
+        let precision = if matches!(self, Self::Dac(_)) { precision } else { Precision::F32 };
+        let frame_cost =
+            codec_cost(backend, decoder.graph.weight_count(), decoder.graph.multiply_adds(), precision);
+        let info = CodecInfo { sample_rate: RATE, frame: FRAME, codebooks: self.codebooks() };
+
+        let encoder = OnDemand::new(move || self.encoder(&checkpoint.root(backend.host(), Precision::F32)));
+        let Encoder { graph, step_frames, .. } = &*encoder.get()?;
+        let step_work = step_frames * graph.multiply_adds();
         Ok(Codec {
-            info: CodecInfo { sample_rate: RATE, frame: FRAME, codebooks: self.codebooks() },
+            info,
             decode_cost: with_launches(frame_cost, decoder.launches()),
-            encode_cost: codec_cost(
-                weights.backend.host(),
-                encoder.graph.weight_count(),
-                step_work,
-                Precision::F32,
-            ),
+            encode_cost: codec_cost(backend.host(), graph.weight_count(), step_work, Precision::F32),
             decoder,
-            encoder: OnDemand::loaded(encoder),
+            encoder,
         })
     }
 }

@@ -103,7 +103,7 @@ pub(super) fn load(name: &str, options: &LoadOptions, is_for_chat: bool) -> Resu
     let text_bytes = if is_for_chat { TextTable::resident_bytes(head, precisions.weights) } else { 0 };
     let fast_state = streams.saturating_mul(config.fast.kv_shape().page_bytes(precisions.kv));
     let positions = (streams.min(USUAL_STREAMS) * USUAL_POSITIONS).max(LEAST_POSITIONS);
-    let [model, codec] = &checkpoints;
+    let [model, codec] = checkpoints;
     let weights = &model.root(options.backend, precisions.weights);
     let needs = Needs {
         weights: weight_bytes(&config.manifest(), &design.manifest(), precisions.weights)
@@ -125,7 +125,11 @@ pub(super) fn load(name: &str, options: &LoadOptions, is_for_chat: bool) -> Resu
 
     let licence = if config.is_s2 { "the Fish Audio Research License" } else { "CC-BY-NC-SA-4.0" };
     tracing::warn!("the weights of {} are for non-commercial use only, under {licence}", location.name());
-    let codec = design.load(&codec.root(options.backend, precisions.codec), streams)?.into();
+    let mut codec = design.load(codec, options)?;
+    // People choose such a file to save memory, and the encoder would add a fifth to it.
+    if location.gguf.is_some() && options.backend.accelerator().is_none() {
+        codec.encoder.stop_keeping();
+    }
     let network = Fish::load(weights, &config, framing, (codes, codebooks), options)?;
     let table = weights.entry(EMBEDDINGS)?;
     let fast_passes = config.codebooks - usize::from(!is_for_chat);
@@ -141,7 +145,11 @@ pub(super) fn load(name: &str, options: &LoadOptions, is_for_chat: bool) -> Resu
         context: config.context,
         head_work: head + fast_passes * (config.fast.weight_count() + codes * config.fast.width),
     };
-    Ok(Loaded { id: location.name(), backbone: Backbone::load(network, parts, options)?, codec })
+    Ok(Loaded {
+        id: location.name(),
+        backbone: Backbone::load(network, parts, options)?,
+        codec: codec.into(),
+    })
 }
 
 fn open(location: &Location, options: &LoadOptions, is_for_chat: bool) -> Result<Parts> {

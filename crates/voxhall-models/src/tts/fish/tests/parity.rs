@@ -322,7 +322,7 @@ fn the_real_size_codec_loses_little_in_16_bits() {
         crate::testing::assert_rounding_is_slight(
             &design.manifest(),
             (20 * design.codebooks().len(), 1000),
-            |weights| design.load(weights, 1).unwrap().decoder,
+            |weights| design.decoder(weights, 1).unwrap(),
         );
     }
 }
