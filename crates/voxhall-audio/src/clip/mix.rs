@@ -6,11 +6,20 @@ use crate::resample::Resampler;
 
 /// A recording's samples are cut off here, 12 dB over full scale.
 const LOUDEST: f32 = 4.0;
+/// What the samples beyond that are brought down to on average, if they are most of the sound.
+const RESCALED_MEAN: f64 = 0.05;
+
+/// What an earlier pass has shown to be needed.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Mix {
+    /// The only channel to keep. Without one, it is the mean of all.
+    channel: Option<usize>,
+    gain: Option<f32>,
+}
 
 pub(super) struct Mixer {
     purpose: Purpose,
-    /// The only channel to keep. Without one, it is the mean of all.
-    channel: Option<usize>,
+    mix: Mix,
     resampler: Option<Resampler>,
     samples: Vec<f32>,
     kept_rate: Option<u32>,
@@ -20,13 +29,17 @@ pub(super) struct Mixer {
     /// Empty unless several channels are being mixed.
     channel_energies: Vec<f64>,
     mean_energy: f64,
+    /// A recording's samples that are not zero, those that were cut off, and the sum of their sizes.
+    sounding: usize,
+    clipped: usize,
+    clipped_sum: f64,
 }
 
 impl Mixer {
-    pub fn new(purpose: Purpose, channel: Option<usize>, expected_samples: usize, delay: f64) -> Self {
+    pub fn new(purpose: Purpose, mix: Mix, expected_samples: usize, delay: f64) -> Self {
         Self {
             purpose,
-            channel,
+            mix,
             resampler: None,
             samples: Vec::with_capacity(expected_samples),
             kept_rate: None,
@@ -34,6 +47,9 @@ impl Mixer {
             frames: 0,
             channel_energies: Vec::new(),
             mean_energy: 0.0,
+            sounding: 0,
+            clipped: 0,
+            clipped_sum: 0.0,
         }
     }
 
@@ -51,15 +67,13 @@ impl Mixer {
             self.resampler = (kept_rate != rate).then(|| Resampler::new(rate, kept_rate)).transpose()?;
             self.samples.resize((self.delay * f64::from(kept_rate)) as usize, 0.0);
         }
-        let mut mono = match (self.channel, channels) {
+        let mut mono = match (self.mix.channel, channels) {
             (Some(channel), _) => channels[channel].clone(),
             (None, [only]) => only.clone(),
             (None, _) => self.mean(channels),
         };
         if let Purpose::Recording { .. } = self.purpose {
-            for sample in &mut mono {
-                *sample = if sample.is_finite() { sample.clamp(-LOUDEST, LOUDEST) } else { 0.0 };
-            }
+            self.limit(&mut mono);
         }
         if let Some(resampler) = &mut self.resampler {
             mono = resampler.push(&mono)?;
@@ -68,8 +82,18 @@ impl Mixer {
         Ok(())
     }
 
+    /// `None` if this one will do.
+    pub fn better_mix(&self) -> Option<Mix> {
+        // Some programs save floats on the scale of integers.
+        let is_overdriven = self.mix.gain.is_none() && self.clipped > self.sounding / 2;
+        let gain = is_overdriven.then(|| (RESCALED_MEAN * self.clipped as f64 / self.clipped_sum) as f32);
+        let channel = self.better_channel();
+        (channel.is_some() || gain.is_some())
+            .then(|| Mix { channel: channel.or(self.mix.channel), gain: gain.or(self.mix.gain) })
+    }
+
     /// The loudest channel, if the mean has lost too much of it.
-    pub fn better_channel(&self) -> Option<usize> {
+    fn better_channel(&self) -> Option<usize> {
         let energies = &self.channel_energies;
         let (loudest, energy) = energies.iter().enumerate().max_by(|a, b| a.1.total_cmp(b.1))?;
         let least = match self.purpose {
@@ -92,6 +116,18 @@ impl Mixer {
             self.samples = self.samples.clone();
         }
         Ok((self.samples, rate))
+    }
+
+    fn limit(&mut self, samples: &mut [f32]) {
+        for sample in samples {
+            let level = if sample.is_finite() { *sample * self.mix.gain.unwrap_or(1.0) } else { 0.0 };
+            self.sounding += usize::from(level != 0.0);
+            if level.abs() > LOUDEST {
+                self.clipped += 1;
+                self.clipped_sum += f64::from(level.abs());
+            }
+            *sample = level.clamp(-LOUDEST, LOUDEST);
+        }
     }
 
     fn mean(&mut self, channels: &[Vec<f32>]) -> Vec<f32> {

@@ -24,7 +24,7 @@ use crate::AudioError;
 use codec::Codec;
 use container::Container;
 use file::{File, Source};
-use mix::Mixer;
+use mix::{Mix, Mixer};
 
 /// How a refusal ends if the file may be sound, and only its format is not supported.
 pub const CONVERSION: &str = "convert it with `ffmpeg -i FILE -vn -ac 1 audio.flac`";
@@ -71,8 +71,7 @@ enum Purpose {
 enum Stage {
     Unopened,
     Measuring(Box<Container>),
-    /// With the channel to keep, if not the mean of all.
-    Measured(Option<usize>),
+    Measured(Mix),
     Decoding(Box<(Container, Codec, Mixer)>),
 }
 
@@ -148,10 +147,10 @@ impl Decoder {
                 self.measure(Container::open(&self.file, self.purpose.longest_seconds())?.into(), until)?
             }
             Stage::Measuring(container) => self.measure(container, until)?,
-            Stage::Measured(channel) => {
+            Stage::Measured(mix) => {
                 let container = Container::open(&self.file, self.purpose.longest_seconds())?;
                 let codec = Codec::new(&container.parameters)?;
-                let mixer = Mixer::new(self.purpose, channel, self.expected_samples, self.delay);
+                let mixer = Mixer::new(self.purpose, mix, self.expected_samples, self.delay);
                 Stage::Decoding((container, codec, mixer).into())
             }
             Stage::Decoding(mut parts) => {
@@ -163,8 +162,8 @@ impl Decoder {
                         return Ok(None);
                     }
                 }
-                match mixer.better_channel() {
-                    Some(channel) => Stage::Measured(Some(channel)),
+                match mixer.better_mix() {
+                    Some(mix) => Stage::Measured(mix),
                     None => return self.purpose.complete(parts.2).map(Some),
                 }
             }
@@ -192,7 +191,7 @@ impl Decoder {
             self.purpose.check_not_over(self.delay + container.seconds_in_packets())?;
             self.expected_samples += (self.delay * f64::from(rate)) as usize;
         }
-        Ok(Stage::Measured(None))
+        Ok(Stage::Measured(Mix::default()))
     }
 }
 

@@ -95,6 +95,19 @@ fn every_depth_rate_and_pair_of_channels_gives_the_same_sound() {
 }
 
 #[test]
+fn a_recording_far_beyond_full_scale_is_brought_down_and_a_lone_spike_is_only_cut_off() {
+    let wave = |scale: f32| Vec::from_iter((0..16_000).map(|at| scale * (at as f32 * 0.1).sin()));
+    let decode = |samples| decode_recording(mono(samples), 16_000, 60).unwrap();
+    // The mean size of a sine is 2/π of its peak.
+    let wanted = wave(0.05 * std::f32::consts::FRAC_PI_2);
+    for scale in [32_768.0, 8e6, 2e9] {
+        let found = decode(wave(scale));
+        assert!(found.len() == 16_000 && found.iter().zip(&wanted).all(|(a, b)| (a - b).abs() < 1e-3));
+    }
+    assert_eq!(decode([wave(0.5), vec![1e30]].concat()), [wave(0.5), vec![4.0]].concat());
+}
+
+#[test]
 fn a_streamed_wav_is_read_to_its_real_end() {
     let sound = tone(440.0, 16_000, 19_201);
     assert_eq!(decode_clip(mono(sound.clone())).unwrap().0, sound);
