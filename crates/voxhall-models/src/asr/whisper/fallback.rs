@@ -42,6 +42,11 @@ pub(super) struct Evidence {
     pub is_shortened: bool,
 }
 
+/// Whether these chances leave it open that a reading will be judged to be of no speech.
+pub(super) fn may_lack_speech(no_speech: f32, annotation: f32) -> bool {
+    no_speech + annotation > PERHAPS_NO_WORDS
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Judgement {
     Speech,
@@ -81,7 +86,7 @@ impl Reading {
         let no_words = no_speech + annotation;
         if no_speech > NO_SPEECH && is_unlikely
             || no_words > LIKELY_NO_WORDS && !is_sure
-            || no_words > PERHAPS_NO_WORDS && (is_sparse || is_paced && is_unlikely)
+            || may_lack_speech(no_speech, annotation) && (is_sparse || is_paced && is_unlikely)
         {
             Judgement::NoSpeech
         } else if is_repetitive || is_shortened && ends_twice(text) {

@@ -96,6 +96,23 @@ fn silence_and_twenty_kinds_of_music_and_noise_yield_no_text() {
 }
 
 #[test]
+fn a_prompt_shapes_speech_and_is_never_written_for_music() {
+    let (speech, names) = (clips().remove(5), "Voxhall, Kokoro, Piper");
+    let prompted = |(sound, prompt): (Vec<f32>, &str)| {
+        let mut request = request(sound);
+        request.prompt = Some(prompt.to_owned());
+        request
+    };
+    let tunes = (0..6).map(|seed| (tune(seed, 4), [names, "Turn on the kitchen lights."][seed as usize % 2]));
+    let spoken = [(speech.clone(), names), (speech, "and so it goes on and on without a stop or a capital")];
+    let heard = transcribe(&whisper(), spoken.into_iter().chain(tunes).map(prompted));
+    let texts: Vec<_> = heard.iter().map(|heard| &heard.text[..]).collect();
+    assert!(texts[0].contains("book a table") && texts[1] != texts[0], "{texts:?}");
+    assert_says(&heard[1], texts[0]);
+    assert_eq!(texts[2..], [""; 6]);
+}
+
+#[test]
 fn a_window_that_loops_is_read_again_and_keeps_what_was_really_repeated() {
     let heard = hear(&whisper(), [clips()[5].repeat(8)]).remove(0);
     assert_eq!(heard.text.matches("like to book").count(), 8, "{}", heard.text);

@@ -11,7 +11,7 @@ use super::alignment::Warping;
 use super::config::CONTEXT;
 use super::decoder::{Lane, WINDOW_PAGES};
 use super::encoder_steps::Encoding;
-use super::fallback::{Evidence, Judgement, Reading, TEMPERATURES, least_doubtful};
+use super::fallback::{Evidence, Judgement, Reading, TEMPERATURES, least_doubtful, may_lack_speech};
 use super::language::{Detection, LanguageChoice, Survey};
 use super::passage::Passage;
 use super::task::Settings;
@@ -31,6 +31,8 @@ pub(super) struct Attempt {
     /// Its tokens, if only their times are wanted.
     pub script: Option<Vec<u32>>,
     pub needs_whole_window: bool,
+    /// Over music Whisper would write the prompt, and be sure of it. So it gets one only once there is known to be speech.
+    pub is_prompted: bool,
     /// If it was cut from a passage that has two.
     pub likely_language: Option<usize>,
     /// If only its language is wanted.
@@ -121,6 +123,10 @@ impl Window {
         })
     }
 
+    fn awaits_prompt(&self, settings: &Settings) -> bool {
+        !settings.prompt.is_empty() && !self.attempt.is_prompted
+    }
+
     /// Whisper may skip a sentence or stop early, above all in another language, and only its alignment shows that.
     fn may_have_omitted(&self, settings: &Settings) -> bool {
         let is_own_text = !self.reading.log_probabilities.is_empty();
@@ -203,10 +209,17 @@ impl Whisper {
             }
             self.start(settings, window, logits);
         }
-        if window.fed < window.tokens.len() || !self.write(window, logits) {
+        if window.fed < window.tokens.len() {
             return Ok(None);
         }
-        self.conclude(settings, window)
+        if window.reading.tokens.is_empty() {
+            window.annotation = self.generation.barred_chance(logits);
+            if window.awaits_prompt(settings) && !may_lack_speech(window.no_speech, window.annotation) {
+                self.prompt(settings, window);
+                return Ok(None);
+            }
+        }
+        if self.write(window, logits) { self.conclude(settings, window) } else { Ok(None) }
     }
 
     fn detect(&self, logits: &[f32]) -> Detection {
@@ -231,14 +244,20 @@ impl Whisper {
             window.reading.tokens = script;
             return self.align(settings, window);
         }
-        if !settings.prompt.is_empty() {
-            let earlier_text = self.generation.no_timestamps - 2;
-            window.tokens = [&[earlier_text], &settings.prompt[..], &window.tokens].concat();
-            window.fed = 0;
-        }
         window.tokens.extend(self.instructions(settings, window.language));
         window.opening = window.tokens.len();
         window.phase = Phase::Writing;
+        if window.attempt.is_prompted {
+            self.prompt(settings, window);
+        }
+    }
+
+    /// Starts the text anew, after the prompt.
+    fn prompt(&self, settings: &Settings, window: &mut Window) {
+        let earlier_text = self.generation.no_timestamps - 2;
+        window.tokens = [&[earlier_text], &settings.prompt[..], &window.tokens[..window.opening]].concat();
+        (window.opening, window.fed, window.attempt.is_prompted) = (window.tokens.len(), 0, true);
+        (window.reading, window.rejected) = Default::default();
     }
 
     /// What follows the start token.
@@ -251,10 +270,7 @@ impl Whisper {
 
     /// Adds a token, and returns whether the reading is over.
     fn write(&self, window: &mut Window, logits: &mut [f32]) -> bool {
-        let Window { reading, rejected, annotation, .. } = window;
-        if reading.tokens.is_empty() {
-            *annotation = self.generation.barred_chance(logits);
-        }
+        let Window { reading, rejected, .. } = window;
         // The same recording always gives the same text.
         let chance = Noise::new(rejected.len() as u64).uniform(reading.tokens.len());
         let (token, log_probability) =
@@ -321,6 +337,10 @@ impl Whisper {
                 }
                 window.reading = least_doubtful(std::mem::take(&mut window.rejected));
             }
+        }
+        if !window.reading.tokens.is_empty() && window.awaits_prompt(settings) {
+            self.prompt(settings, window);
+            return Ok(None);
         }
         if window.reading.tokens.is_empty() || !(settings.wants_words || window.may_have_omitted(settings)) {
             return Ok(Some(window.close(settings, None)));
