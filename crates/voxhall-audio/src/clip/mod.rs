@@ -71,7 +71,7 @@ enum Purpose {
 enum Stage {
     Unopened,
     Measuring(Box<Container>),
-    Measured(Mix),
+    Measured(Box<Mix>),
     Decoding(Box<(Container, Codec, Mixer)>),
 }
 
@@ -150,7 +150,7 @@ impl Decoder {
             Stage::Measured(mix) => {
                 let container = Container::open(&self.file, self.purpose.longest_seconds())?;
                 let codec = Codec::new(&container.parameters)?;
-                let mixer = Mixer::new(self.purpose, mix, self.expected_samples, self.delay);
+                let mixer = Mixer::new(self.purpose, *mix, self.expected_samples, self.delay);
                 Stage::Decoding((container, codec, mixer).into())
             }
             Stage::Decoding(mut parts) => {
@@ -163,7 +163,7 @@ impl Decoder {
                     }
                 }
                 match mixer.better_mix() {
-                    Some(mix) => Stage::Measured(mix),
+                    Some(mix) => Stage::Measured(mix.into()),
                     None => return self.purpose.complete(parts.2).map(Some),
                 }
             }
@@ -191,7 +191,7 @@ impl Decoder {
             self.purpose.check_not_over(self.delay + container.seconds_in_packets())?;
             self.expected_samples += (self.delay * f64::from(rate)) as usize;
         }
-        Ok(Stage::Measured(Mix::default()))
+        Ok(Stage::Measured(Box::default()))
     }
 }
 
