@@ -104,11 +104,11 @@ fn a_prompt_shapes_speech_and_is_never_written_for_music() {
         request
     };
     let tunes = (0..6).map(|seed| (tune(seed, 4), [names, "Turn on the kitchen lights."][seed as usize % 2]));
-    let spoken = [(speech.clone(), names), (speech, "and so it goes on and on without a stop or a capital")];
+    let spoken =
+        [(speech.clone(), names), (speech, "A table for 2 people, a room for 3 people, a car for 5 people.")];
     let heard = transcribe(&whisper(), spoken.into_iter().chain(tunes).map(prompted));
     let texts: Vec<_> = heard.iter().map(|heard| &heard.text[..]).collect();
-    assert!(texts[0].contains("book a table") && texts[1] != texts[0], "{texts:?}");
-    assert_says(&heard[1], texts[0]);
+    assert!(texts[0].contains("for four people") && texts[1].contains("for 4 people"), "{texts:?}");
     assert_eq!(texts[2..], [""; 6]);
 }
 
